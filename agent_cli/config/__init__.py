@@ -1,0 +1,1 @@
+"""The config file, provider presets, and the settings that they resolve to."""

@@ -1,0 +1,1 @@
+"""The bounded loop and the conversation that it works on."""

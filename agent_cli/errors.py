@@ -1,0 +1,21 @@
+"""Failures that are shown as a message, never as a traceback."""
+
+
+class AgentError(Exception):
+    """A failure whose message names the cause and the next step."""
+
+    exit_code = 1
+
+
+class UsageError(AgentError):
+    """A wrong flag, config or input, found before any request."""
+
+    exit_code = 2
+
+
+class ContextOverflowError(AgentError):
+    """The conversation is longer than the model can read."""
+
+
+class ToolError(Exception):
+    """Raised by a tool to give the model this message, and nothing else, as its error."""

@@ -1,0 +1,130 @@
+"""What happens in a run. `type` and the fields are also the lines of `--jsonl`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+Status = Literal["done", "error", "step_limit", "budget", "truncated", "invalid", "interrupted"]
+ToolStatus = Literal["ok", "error", "denied", "interrupted"]
+
+
+@dataclass(kw_only=True, frozen=True)
+class Usage:
+    """Token counts and cost in USD. What the provider did not report is None."""
+
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost: float | None = None
+
+    def __add__(self, other: Usage) -> Usage:
+        sums = dict(vars(self))
+        for name, count in vars(other).items():
+            if count is not None:
+                sums[name] = (sums[name] or 0) + count
+        return Usage(**sums)
+
+
+@dataclass(kw_only=True)
+class Step:
+    """A request is about to be sent."""
+
+    type: ClassVar = "step"
+    number: int
+
+
+@dataclass(kw_only=True)
+class Reasoning:
+    """A piece of the model's reasoning."""
+
+    type: ClassVar = "reasoning"
+    text: str
+
+
+@dataclass(kw_only=True)
+class Text:
+    """A piece of the model's reply."""
+
+    type: ClassVar = "text"
+    text: str
+
+
+@dataclass(kw_only=True)
+class Retry:
+    """The request failed and is sent again. The text and reasoning of this step are void."""
+
+    type: ClassVar = "retry"
+    message: str
+
+
+@dataclass(kw_only=True)
+class Replied:
+    """A reply has ended."""
+
+    type: ClassVar = "replied"
+    model: str
+    usage: Usage
+    seconds: float
+
+
+@dataclass(kw_only=True)
+class ToolCall:
+    """The model asks for a tool. `arguments` is empty if it sent no JSON object."""
+
+    type: ClassVar = "tool_call"
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class ToolResult:
+    """A call has ended. `result` is the JSON value that the model gets."""
+
+    type: ClassVar = "tool_result"
+    id: str
+    name: str
+    result: Any
+    status: ToolStatus
+    seconds: float
+
+
+@dataclass(kw_only=True)
+class Notice:
+    """Something that the user should know."""
+
+    type: ClassVar = "notice"
+    message: str
+
+
+@dataclass(kw_only=True)
+class Subagent:
+    """An event of the subagent that the call `id` started."""
+
+    type: ClassVar = "subagent"
+    id: str
+    event: Event
+
+
+@dataclass(kw_only=True)
+class Result:
+    """The last event of a run, with the fields of `--json`."""
+
+    type: ClassVar = "result"
+    status: Status
+    answer: str = ""
+    data: Any = None
+    reasoning: str = ""
+    steps: int = 0
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    model: str | None = None
+    conversation: str | None = None
+    error: dict[str, str] | None = None
+
+
+Event = (
+    Step | Reasoning | Text | Retry | Replied | ToolCall | ToolResult | Notice | Subagent | Result
+)

@@ -1,0 +1,1 @@
+"""Defining, finding and running tools."""

@@ -1,0 +1,82 @@
+"""Runs one call: validation, consent, the time limit, and a result whatever happens."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+
+from agent_cli.errors import ToolError
+from agent_cli.events import ToolStatus
+from agent_cli.messages import Call, Json, ToolMessage
+from agent_cli.text import one_line, suggest
+from agent_cli.tooling import results, threads
+from agent_cli.tooling.tool import AnyTool
+
+
+@dataclass(frozen=True)
+class Question:
+    tool: str
+    arguments: Json
+    preview: str = ""
+
+
+Consent = Callable[[Question], Awaitable[str | None]]
+"""Answers None to let the call run, or else what the model is told."""
+
+
+class _DeniedError(ToolError):
+    pass
+
+
+@dataclass
+class Runner:
+    consent: Consent
+    timeout: float
+    result_limit: int
+    _one_question: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def run(self, call: Call, tools: Mapping[str, AnyTool]) -> ToolMessage:
+        """Raises nothing but the cancellation of its own task."""
+        started = time.monotonic()
+        status: ToolStatus = "ok"
+        try:
+            tool, keywords = await self._admit(call, tools)
+            started = time.monotonic()
+            content = results.encode(await self._invoke(tool, keywords), self.result_limit)
+        except BaseException as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            status = "denied" if isinstance(error, _DeniedError) else "error"
+            content = results.encode_error(_describe(error), self.result_limit)
+        return ToolMessage(call.id, content, status, round(time.monotonic() - started, 3))
+
+    async def _admit(self, call: Call, tools: Mapping[str, AnyTool]) -> tuple[AnyTool, Json]:
+        if not (tool := tools.get(call.name)):
+            raise ToolError(f"No tool named '{call.name}' is on offer. {suggest(call.name, tools)}")
+        if call.parsed is None:
+            raise ToolError(f"The arguments are no JSON object: {one_line(call.arguments, 300)}")
+        keywords = tool.validate(call.parsed)
+        if await threads.call(tool.confirm, keywords) if callable(tool.confirm) else tool.confirm:
+            async with self._one_question:
+                preview = await threads.call(tool.preview, keywords) if tool.preview else ""
+                if refusal := await self.consent(Question(tool.name, call.parsed, str(preview))):
+                    raise _DeniedError(refusal)
+        return tool, keywords
+
+    async def _invoke(self, tool: AnyTool, keywords: Json) -> object:
+        seconds = tool.timeout or self.timeout
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                return await threads.call(tool.function, keywords)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        raise ToolError(f"{tool.name} did not finish within its time limit of {seconds:g} s.")
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, ToolError):
+        return str(error) or "The tool failed."
+    if isinstance(error, SystemExit):
+        return f"The tool called sys.exit({error.code!r})."
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

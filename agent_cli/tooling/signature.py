@@ -1,0 +1,57 @@
+"""From a function's signature and docstring to a JSON Schema, and from JSON to its arguments."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, get_type_hints
+
+import docstring_parser
+from pydantic import ConfigDict, Field, ValidationError, create_model
+
+from agent_cli.errors import ToolError
+from agent_cli.messages import Json
+from agent_cli.schemas import map_subschemas
+
+_parse_docstring = cache(docstring_parser.parse)
+
+
+def summary(docstring: str) -> str:
+    """The docstring without its sections on arguments and results."""
+    return (_parse_docstring(docstring).description or "").strip()
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        docstring = _parse_docstring(inspect.getdoc(function) or "")
+        described = {p.arg_name: {"description": p.description} for p in docstring.params}
+        hints = get_type_hints(function, include_extras=True)
+        fields: dict[str, Any] = {}
+        config = ConfigDict(extra="forbid")
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                config["extra"] = "allow"
+            elif parameter.kind is parameter.POSITIONAL_ONLY:
+                raise TypeError(f"a tool is called by keyword, and '{name}' is positional-only")
+            elif parameter.kind is not parameter.VAR_POSITIONAL:
+                default = ... if parameter.default is parameter.empty else parameter.default
+                # The alias frees names that pydantic keeps for itself, such as `schema`.
+                options: Json = {"alias": name, **described.get(name, {})}
+                fields[f"p_{name}"] = (Annotated[hints.get(name, Any), Field(**options)], default)
+        self._model = create_model(function.__name__, __config__=config, **fields)
+        self.schema = _without_titles(self._model.model_json_schema())
+        # Some endpoints refuse this keyword, and `convert` enforces it anyway.
+        self.schema.pop("additionalProperties", None)
+
+    def convert(self, arguments: Json) -> Json:
+        try:
+            values = self._model.model_validate(arguments)
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
+            raise ToolError(f"Invalid arguments: {'; '.join(problems)}") from None
+        named = {name.removeprefix("p_"): value for name, value in vars(values).items()}
+        return named | (values.model_extra or {})
+
+
+def _without_titles(schema: Json) -> Json:
+    """Pydantic's titles repeat the names, at a cost in tokens on every request."""
+    return map_subschemas({k: v for k, v in schema.items() if k != "title"}, _without_titles)

@@ -1,0 +1,115 @@
+"""A tool, and the decorator that makes one of a function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from inspect import getdoc
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from agent_cli import schemas
+from agent_cli.errors import ToolError
+from agent_cli.messages import Json, ToolSpec
+from agent_cli.text import tool_name
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(kw_only=True)
+class Tool(Generic[P, R]):
+    """What every source of tools yields. `function` gets the arguments as keywords."""
+
+    name: str
+    description: str
+    parameters: Json
+    function: Callable[P, R]
+    confirm: bool | Callable[..., bool] = False
+    preview: Callable[..., str] | None = None
+    timeout: float | None = None
+    convert: Callable[[Json], Json] | None = None
+    """Validates arguments and turns them into Python values. By default the schema validates."""
+    source: str = "script"
+
+    def __post_init__(self) -> None:
+        self.name = tool_name(self.name)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        parameters = {"type": "object", "properties": {}} | self.parameters
+        return ToolSpec(self.name, self.description, parameters)
+
+    def validate(self, arguments: Json) -> Json:
+        """The keywords for `function`, or a ToolError that tells the model what to mend."""
+        if self.convert:
+            return self.convert(arguments)
+        if problems := self._check(arguments):
+            raise ToolError(f"Invalid arguments: {'; '.join(problems)}")
+        return arguments
+
+    @cached_property
+    def _check(self) -> Callable[[Any], list[str]]:
+        try:
+            return schemas.checker(self.parameters)
+        except ValueError as error:
+            raise ToolError(f"The schema of {self.name} is not valid: {error}") from None
+
+
+AnyTool = Tool[..., Any]
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: Json | None = None,
+    confirm: bool | Callable[..., bool] = False,
+    preview: Callable[..., str] | None = None,
+    timeout: float | None = None,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: Json | None = None,
+    confirm: bool | Callable[..., bool] = False,
+    preview: Callable[..., str] | None = None,
+    timeout: float | None = None,
+) -> Any:
+    """Offer a function to the model. The function can still be called as before.
+
+    Args:
+        name: In place of the function's name.
+        description: In place of the docstring.
+        parameters: A JSON Schema, in place of the one made from the signature.
+        confirm: Run only with the user's consent. A function decides for each call, and gets
+            the same arguments as the tool.
+        preview: Gets the same arguments, and returns text to show in the consent question.
+        timeout: Seconds that a call may take, in place of the `tool_timeout` setting.
+    """
+
+    def decorate(function: Callable[..., Any]) -> AnyTool:
+        from agent_cli.tooling.signature import Signature, summary
+
+        signature = Signature(function) if parameters is None else None
+        return Tool(
+            name=name or function.__name__,
+            description=description or summary(getdoc(function) or ""),
+            parameters=signature.schema if signature else parameters or {},
+            convert=signature.convert if signature else None,
+            function=function,
+            confirm=confirm,
+            preview=preview,
+            timeout=timeout,
+        )
+
+    if function is not None and not callable(function):
+        raise TypeError("@tool takes its options by keyword, as in @tool(name='search')")
+    return decorate if function is None else decorate(function)
