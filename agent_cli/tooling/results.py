@@ -10,11 +10,14 @@ from agent_cli.text import well_formed
 
 def encode(value: object, limit: int) -> str:
     """The value as JSON of at most `limit` bytes. A longer one keeps its start and its end."""
-    plain = to_jsonable_python(value, fallback=str, inf_nan_mode="null", bytes_mode="base64")
-    text = redact(_dump(plain))
+    try:
+        text = redact(_dump(value))
+    except (TypeError, ValueError):
+        value = to_jsonable_python(value, fallback=str, inf_nan_mode="null", bytes_mode="base64")
+        text = redact(_dump(value))
     if (size := len(text.encode())) <= limit:
         return text
-    whole = redact(plain) if isinstance(plain, str) else text
+    whole = redact(value) if isinstance(value, str) else text
     note = f"The result had {size:,} bytes and its middle was cut. Ask for a smaller part."
     kept = min(limit, len(whole))
     while True:
