@@ -1,0 +1,65 @@
+"""Finds the key for a target, in the environment or through a command."""
+
+import os
+import shlex
+import unicodedata
+from functools import cache
+
+from agent_cli import secrets
+from agent_cli.config.settings import Target
+from agent_cli.errors import UsageError
+
+_COMMAND_SECONDS = 120
+
+
+def key_source(target: Target) -> str:
+    if target.api_key_command:
+        return "the output of api_key_command"
+    return target.api_key_env or "the variable that api_key_env names"
+
+
+def find_key(target: Target) -> str | None:
+    if command := target.api_key_command:
+        key = _run(command if isinstance(command, str) else shlex.join(command))
+    else:
+        key = os.environ.get(target.api_key_env or "", "")
+    if not (key := key.strip(" \t\r\n")):
+        if target.api_key_command:
+            raise UsageError("api_key_command printed no key. Run it by hand to see why.")
+        if target.api_key_env and not target.api_key_optional:
+            name = target.api_key_env
+            raise UsageError(f"{name} is not set. Put your key in it: export {name}=...")
+        return None
+    secrets.protect(key)
+    for place, character in enumerate(key, 1):
+        if not "!" <= character <= "~":
+            name = unicodedata.name(character, "control character").lower()
+            raise UsageError(
+                f"The key in {key_source(target)} has a {name} (U+{ord(character):04X}) at "
+                f"position {place}, probably from pasting. Copy the key again as plain text."
+            )
+    return key
+
+
+@cache
+def _run(command: str) -> str:
+    """The first line only: password managers put notes under the secret."""
+    import subprocess
+
+    try:
+        return subprocess.run(
+            shlex.split(command),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            encoding="utf-8-sig",
+            errors="replace",
+            timeout=_COMMAND_SECONDS,
+            check=True,
+        ).stdout.partition("\n")[0]
+    except subprocess.CalledProcessError as error:
+        cause = f"exited with status {error.returncode}"
+    except subprocess.TimeoutExpired:
+        cause = f"did not end within {_COMMAND_SECONDS} s"
+    except (OSError, ValueError, IndexError) as error:
+        cause = f"could not start ({error})"
+    raise UsageError(f"api_key_command {cause}. Run it by hand to see why.")

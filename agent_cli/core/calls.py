@@ -1,0 +1,63 @@
+"""Runs the calls of one reply at the same time, and gives each exactly one result."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextvars import ContextVar
+
+from agent_cli.core.conversation import Conversation
+from agent_cli.events import Event, Subagent, ToolCall, ToolResult
+from agent_cli.messages import Call, ToolMessage
+from agent_cli.tooling.runner import Runner
+from agent_cli.tooling.tool import AnyTool
+
+_MOST_AT_ONCE = 128
+_SECONDS_TO_STOP = 1.5
+
+report_nested: ContextVar[Callable[[Event], None]] = ContextVar("report_nested")
+"""Within a call, passes a subagent's event on to whoever reads the turn."""
+
+
+async def run_calls(
+    calls: Sequence[Call], tools: Mapping[str, AnyTool], runner: Runner, conversation: Conversation
+) -> AsyncGenerator[Event]:
+    queue = asyncio.Queue[Event]()
+    places = asyncio.Semaphore(_MOST_AT_ONCE)
+    tasks: list[asyncio.Task[None]] = []
+    closed = False
+
+    async def run(call: Call) -> None:
+        report_nested.set(lambda event: queue.put_nowait(Subagent(id=call.id, event=event)))
+        async with places:
+            result = await runner.run(call, tools)
+        if not closed:  # A tool can swallow its cancellation and return much later.
+            conversation.add(result)
+            queue.put_nowait(result_event(call, result))
+
+    try:
+        for call in calls:
+            yield call_event(call)
+        tasks = [asyncio.create_task(run(call)) for call in calls]
+        for _ in calls:
+            while not isinstance(event := await queue.get(), ToolResult):
+                yield event
+            yield event
+    finally:
+        closed = True
+        conversation.close_open_calls()
+        if running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=_SECONDS_TO_STOP)
+
+
+def call_event(call: Call) -> ToolCall:
+    return ToolCall(id=call.id, name=call.name, arguments=call.parsed or {})
+
+
+def result_event(call: Call, result: ToolMessage) -> ToolResult:
+    return ToolResult(
+        id=call.id,
+        name=call.name,
+        result=json.loads(result.content),
+        status=result.status,
+        seconds=result.seconds,
+    )

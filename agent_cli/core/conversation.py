@@ -1,0 +1,130 @@
+"""A conversation that keeps its own shape, whatever is done to it."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from agent_cli.messages import AssistantMessage, Call, Message, ToolMessage, UserMessage
+
+_INTERRUPTED = json.dumps(
+    {"error": "The call was interrupted. It may have had its effect in part or in full."}
+)
+# Strict endpoints refuse a user message that follows anything but the assistant's.
+_BRIDGE = AssistantMessage("(The user wrote again before an answer was given.)")
+_SUMMARY_READ = AssistantMessage("Understood.")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Stands in for the first `covers` messages when the conversation is sent."""
+
+    text: str
+    covers: int
+
+
+@dataclass(frozen=True)
+class Undo:
+    """Takes back the last user message and all that followed it."""
+
+
+Entry = Message | Summary | Undo
+
+
+class Conversation:
+    """It changes only through `add`, so replaying the journal's entries rebuilds it."""
+
+    def __init__(self) -> None:
+        self.journal: Callable[[Entry], None] = lambda entry: None
+        self._messages: list[Message] = []
+        self._summaries: list[tuple[Summary, int]] = []
+        self._open: dict[str, Call] = {}
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """All that was said, summarised or not."""
+        return self._messages
+
+    @property
+    def summary(self) -> Summary | None:
+        return self._summaries[-1][0] if self._summaries else None
+
+    @property
+    def summarised_at(self) -> int:
+        """How many messages there were when the summary was made."""
+        return self._summaries[-1][1] if self._summaries else 0
+
+    @property
+    def last_prompt(self) -> UserMessage | None:
+        return next((m for m in reversed(self._messages) if isinstance(m, UserMessage)), None)
+
+    def add(self, entry: Entry) -> None:
+        """Raises ValueError for an entry that has no place here."""
+        if isinstance(entry, ToolMessage):
+            self._add_result(entry)
+        else:
+            self.close_open_calls()
+            if isinstance(entry, Summary):
+                self._add_summary(entry)
+            elif isinstance(entry, Undo):
+                self._undo()
+            else:
+                self._add_message(entry)
+        self.journal(entry)
+
+    def close_open_calls(self) -> None:
+        for call_id in list(self._open):
+            self.add(ToolMessage(call_id, _INTERRUPTED, "interrupted"))
+
+    def context(self) -> list[Message]:
+        """The messages to send. Each call has its result, and the roles take turns."""
+        self.close_open_calls()
+        context: list[Message] = []
+        start = self.summary.covers if self.summary else 0
+        if self.summary:
+            context.append(UserMessage(self.summary.text))
+        for message in filter(_says_something, self._messages[start:]):
+            unanswered = context and not isinstance(context[-1], AssistantMessage)
+            if unanswered and isinstance(message, UserMessage):
+                context.append(_SUMMARY_READ if self.summary and len(context) == 1 else _BRIDGE)
+            context.append(message)
+        return context
+
+    def _add_message(self, message: UserMessage | AssistantMessage) -> None:
+        if isinstance(message, AssistantMessage):
+            if not self._messages or isinstance(self._messages[-1], AssistantMessage):
+                raise ValueError("a reply that nothing asked for")
+            calls = {call.id: call for call in message.calls}
+            if len(calls) < len(message.calls) or "" in calls:
+                raise ValueError("calls without ids of their own")
+            self._open = calls
+        self._messages.append(message)
+
+    def _add_result(self, result: ToolMessage) -> None:
+        if result.call_id not in self._open or not result.content:
+            raise ValueError("a result that answers no open call")
+        del self._open[result.call_id]
+        # Results arrive as their tools end, and are kept in the order of the calls.
+        results, messages = {result.call_id: result}, self._messages
+        while isinstance(last := messages[-1], ToolMessage):
+            results[last.call_id] = last
+            messages.pop()
+        assert isinstance(last, AssistantMessage)
+        messages += [results[call.id] for call in last.calls if call.id in results]
+
+    def _add_summary(self, summary: Summary) -> None:
+        kept = self._messages[summary.covers :]
+        if not 0 < summary.covers <= len(self._messages):
+            raise ValueError("a summary of messages that are not there")
+        if kept and isinstance(kept[0], ToolMessage):
+            raise ValueError("a summary that parts a call from its result")
+        self._summaries.append((summary, len(self._messages)))
+
+    def _undo(self) -> None:
+        while self._messages and not isinstance(self._messages.pop(), UserMessage):
+            pass
+        left = len(self._messages)
+        self._summaries = [(s, min(at, left)) for s, at in self._summaries if s.covers <= left]
+
+
+def _says_something(message: Message) -> bool:
+    return not isinstance(message, AssistantMessage) or bool(message.calls or message.text.strip())

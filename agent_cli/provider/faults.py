@@ -1,0 +1,152 @@
+"""Reads an endpoint's error: what kind it is, and what the user can do about it."""
+
+import json
+import re
+import time
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from agent_cli.config.keys import key_source
+from agent_cli.config.settings import Settings
+from agent_cli.text import one_line
+
+LONGEST_WAIT = 60
+
+_OVERFLOW = re.compile(
+    r"context.length.exceeded|exceeds? the (available )?context|maximum (context|prompt) length"
+    r"|input token count|prompt is too long|exceeded model token limit|reduce the length"
+    r"|greater than the context length|context.window.exceeded|exceed_context_size",
+    re.IGNORECASE,
+)
+_NO_CREDIT = re.compile(r"insufficient.(quota|credit|balance|funds)|exceeded_current_quota", re.I)
+_DAILY_LIMIT = re.compile(r"daily|per.day", re.IGNORECASE)
+_BAD_KEY = re.compile(r"(invalid|incorrect|valid).api.?key|api.key.(not valid|invalid)", re.I)
+_NO_MODEL = re.compile(r"model.not.found|(unknown|invalid|no such).model", re.IGNORECASE)
+
+
+class Kind(Enum):
+    PASSING = auto()
+    RATE_LIMIT = auto()
+    SILENCE = auto()
+    UNREACHABLE = auto()
+    """Like PASSING, but trying again would not help."""
+    QUOTA = auto()
+    RETIRED = auto()
+    NO_MODEL = auto()
+    KEY = auto()
+    OVERFLOW = auto()
+    REFUSED = auto()
+
+
+@dataclass
+class Fault(Exception):  # noqa: N818
+    kind: Kind
+    message: str
+    """The cause, for the user."""
+    advice: str = ""
+    detail: str = ""
+    """The endpoint's own words and codes."""
+    retry_after: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.advice}".strip()
+
+
+def from_response(settings: Settings, status: int, body: str, retry_after: str | None) -> Fault:
+    try:
+        payload = json.loads(body)
+    except (ValueError, RecursionError):
+        payload = "a web page, not an API's reply" if body.lstrip().startswith("<") else body
+    return from_payload(settings, payload, status, _seconds(retry_after))
+
+
+def from_payload(
+    settings: Settings, payload: Any, status: int | None = None, retry_after: float | None = None
+) -> Fault:
+    """Without `status`, the error came with a 200, and says itself what it is."""
+    error = _unwrap(payload)
+    fields = error if isinstance(error, dict) else {}
+    words = one_line(_words(error), 600) or "no reason given"
+    detail = " ".join([words, *(str(fields.get(key, "")) for key in ("type", "code", "param"))])
+    codes = (str(fields.get(key)) for key in ("status_code", "code", "status"))
+    status = status or next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
+    kind = _kind(status, detail, retry_after)
+    said = f"answered {status}" if status else "reported an error"
+    message = f"{settings.base_url} {said}: {words}{'' if words[-1] in '.!?…' else '.'}"
+    return Fault(kind, message, _advice(settings, kind, status, retry_after), detail, retry_after)
+
+
+def _kind(status: int | None, detail: str, retry_after: float | None) -> Kind:
+    waits_long = (retry_after or 0) > LONGEST_WAIT
+    rules = [
+        (status == 401 or _BAD_KEY.search(detail), Kind.KEY),
+        (status == 402 or _NO_CREDIT.search(detail), Kind.QUOTA),
+        (status == 429 and (waits_long or _DAILY_LIMIT.search(detail)), Kind.QUOTA),
+        (status == 410 or "model_retired" in detail, Kind.RETIRED),
+        (status == 429 or "rate_limit" in detail, Kind.RATE_LIMIT),
+        (status == 413 or _OVERFLOW.search(detail), Kind.OVERFLOW),
+        (status == 404 or _NO_MODEL.search(detail), Kind.NO_MODEL),
+        (status == 501 or waits_long, Kind.UNREACHABLE),
+        # The model wrote a malformed call, and may not the next time.
+        ("tool_use_failed" in detail, Kind.PASSING),
+        (status in (408, 409) or (status or 0) >= 500, Kind.PASSING),
+        (status is None and "invalid_request" not in detail, Kind.PASSING),
+    ]
+    return next((kind for applies, kind in rules if applies), Kind.REFUSED)
+
+
+def _advice(settings: Settings, kind: Kind, status: int | None, retry_after: float | None) -> str:
+    wait = f"in {max(1, round(retry_after / 60))} min" if retry_after else "later"
+    match kind:
+        case Kind.KEY:
+            return f"Check the key in {key_source(settings)}."
+        case Kind.QUOTA:
+            return f"The quota or credit is spent. Top it up, try {wait}, or use another --profile."
+        case Kind.RETIRED if settings.successors:
+            return f"{settings.model} is retired. Use --model {' or '.join(settings.successors)}."
+        case Kind.RETIRED:
+            return f"{settings.model} is retired. `agent models` lists the live ones."
+        case Kind.NO_MODEL:
+            return "Check base_url, and the model's name against `agent models`."
+        case Kind.REFUSED if status == 403:
+            return f"Check that the key in {key_source(settings)} may use {settings.model}."
+        case Kind.REFUSED:
+            return "Run `agent doctor`, or add --debug to see the request."
+        case Kind.OVERFLOW:
+            return "Send less, or use a model with a larger context."
+    return f"Try again {wait}, or use another --profile."
+
+
+def _unwrap(payload: Any) -> Any:
+    if isinstance(payload, list) and payload:
+        return _unwrap(payload[0])
+    if isinstance(payload, dict) and (inner := payload.get("error") or payload.get("errors")):
+        return payload if isinstance(inner, str) else _unwrap(inner)
+    return payload
+
+
+def _words(error: Any) -> str:
+    if isinstance(error, list):
+        return "; ".join(map(_words, error))
+    if not isinstance(error, dict):
+        return "" if error is None else str(error)
+    if "msg" in error:  # A FastAPI server's validation error.
+        return f"{'.'.join(map(str, error.get('loc') or []))}: {error['msg']}"
+    said = [_words(error[key]) for key in ("error", "message", "detail") if error.get(key)]
+    if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
+        said.append(str(metadata["raw"]))
+    return ": ".join(said) or json.dumps(error)
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    if not retry_after:
+        return None
+    if re.fullmatch(r"\d{1,12}(\.\d+)?", retry_after):
+        return float(retry_after)
+    try:
+        return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
+    except ValueError:
+        return None

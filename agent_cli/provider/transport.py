@@ -1,0 +1,222 @@
+"""HTTP to one endpoint through the openai SDK. Every failure leaves here as a Fault."""
+
+import asyncio
+import json
+import logging
+import os
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from typing import Any, cast
+from urllib.parse import parse_qsl
+
+import httpx2
+import openai
+
+from agent_cli import __version__, network, secrets
+from agent_cli.config.settings import Settings
+from agent_cli.messages import Json
+from agent_cli.provider import faults
+from agent_cli.provider.faults import Fault, Kind
+from agent_cli.text import one_line
+
+_LARGEST_BODY = 32 * 2**20
+_CONNECT_SECONDS = 15
+_SECONDS_TO_CLOSE = 0.5
+_log = logging.getLogger("agent_cli.wire")
+
+
+class Silence:
+    """A deadline that only real progress moves, so keep-alive bytes cannot hold a request open."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._clock = asyncio.get_running_loop().time
+        self.restart()
+
+    def restart(self) -> None:
+        self.deadline = self._clock() + self.seconds
+
+    def shorten(self, seconds: float) -> None:
+        self.seconds = min(self.seconds, seconds)
+        self.deadline = min(self.deadline, self._clock() + seconds)
+
+
+class _Watched(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream, silence: Silence) -> None:
+        self._stream, self._silence = stream, silence
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        pieces = aiter(self._stream)
+        while True:
+            async with asyncio.timeout_at(self._silence.deadline):
+                piece = await anext(pieces, None)
+            if piece is None:
+                return
+            yield piece
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """The SDK's own would carry OPENAI_* variables to any host."""
+        return {
+            "Accept": "application/json",
+            "Content-Type": "application/json",
+            "User-Agent": f"agent-cli/{__version__}",
+        }
+
+
+class Transport:
+    def __init__(self, settings: Settings, key: str | None) -> None:
+        self._settings, self._key = settings, key
+        url, _, query = settings.base_url.partition("?")
+        self._sdk = _Client(
+            base_url=url,
+            default_query=dict(parse_qsl(query)),
+            api_key=key or "unused",
+            max_retries=0,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            http_client=network.http_client(url, limits=httpx2.Limits()),
+        )
+        headers = {name: os.getenv(variable) for name, variable in settings.headers_env.items()}
+        headers = {"Authorization": key and f"Bearer {key}"} | headers
+        self._options: openai.RequestOptions = {
+            "headers": {name: value or openai.omit for name, value in headers.items()}
+        }
+
+    async def close(self) -> None:
+        await self._sdk.close()
+
+    async def get(self, path: str, seconds: float) -> Any:
+        with self._as_faults():
+            async with asyncio.timeout(seconds):
+                response = await self._sdk.get(path, cast_to=httpx2.Response, options=self._options)
+            return self._parse(response.text)
+
+    async def complete(self, body: Json, silence: Silence) -> AsyncGenerator[Any]:
+        """The chunks of a stream, or one whole reply. None stands for `[DONE]`."""
+        content = json.dumps(body, separators=(",", ":"))
+        _log.debug("POST %s/chat/completions %s", self._settings.base_url, content)
+        with self._as_faults():
+            async with asyncio.timeout_at(silence.deadline):
+                response = await self._post(content.encode())
+            _log.debug("%s %s", response.status_code, response.headers.get("content-type"))
+            response.stream = _Watched(cast(httpx2.AsyncByteStream, response.stream), silence)
+            async with aclosing(response):
+                if "text/event-stream" not in response.headers.get("content-type", "").lower():
+                    yield self._parse(await self._read(response))
+                    return
+                events = aiter(httpx2.EventSource(response, _LARGEST_BODY))
+                async for event in events:
+                    if event.data.strip() == "[DONE]":
+                        yield None
+                        await _drain(events, silence)
+                        return
+                    if event.data and event.event not in ("ping", "keepalive"):
+                        yield self._parse(event.data, failed=event.event == "error")
+
+    async def _post(self, content: bytes) -> httpx2.Response:
+        # With this `cast_to`, the SDK hands back the unread response and builds no models.
+        response: Any = await self._sdk.post(
+            "/chat/completions",
+            cast_to=httpx2.Response,
+            content=content,
+            options=self._options,
+            stream=True,
+            stream_cls=openai.AsyncStream[Any],
+        )
+        return cast(httpx2.Response, response)
+
+    async def _read(self, response: httpx2.Response) -> str:
+        body = bytearray()
+        async for piece in response.aiter_bytes():
+            body += piece
+            if len(body) > _LARGEST_BODY:
+                raise self._not_an_api(f"more than {_LARGEST_BODY // 2**20} MB")
+        return body.decode("utf-8-sig", "replace")
+
+    def _parse(self, text: str, *, failed: bool = False) -> Any:
+        _log.debug("%s", text)
+        try:
+            payload = json.loads(text)
+        except (ValueError, RecursionError):
+            if failed:
+                raise faults.from_payload(self._settings, self._masked(text)) from None
+            if text.lstrip().startswith("<"):
+                raise self._not_an_api("a web page") from None
+            message = f"{self._settings.base_url} sent text that is not JSON:"
+            sample = one_line(self._masked(text), 80)
+            raise Fault(Kind.PASSING, f"{message} '{sample}'.", "Check base_url.") from None
+        if failed or _is_error(payload):
+            raise faults.from_payload(self._settings, json.loads(self._masked(json.dumps(payload))))
+        return payload
+
+    def _not_an_api(self, what: str) -> Fault:
+        message = f"{self._settings.base_url} answered with {what}, not an API's reply."
+        return Fault(Kind.UNREACHABLE, message, "Check base_url; it usually ends in /v1.")
+
+    def _masked(self, text: str) -> str:
+        """Errors quote the key, and this one may be too short for `redact`."""
+        if self._key and len(self._key) >= 6:
+            text = text.replace(self._key, secrets.MASK)
+        return secrets.redact(text)
+
+    @contextmanager
+    def _as_faults(self) -> Iterator[None]:
+        url = self._settings.base_url
+        try:
+            yield
+        except openai.APIStatusError as error:
+            response, text = error.response, self._masked(error.response.text)
+            _log.debug("%s %s", response.status_code, text)
+            if location := response.is_redirect and response.headers.get("location"):
+                message = f"{url} redirects to {location}, and keys never follow a redirect."
+                raise Fault(Kind.UNREACHABLE, message, "Set base_url to match.") from None
+            retry_after = response.headers.get("retry-after")
+            raise faults.from_response(
+                self._settings, response.status_code, text, retry_after
+            ) from None
+        except TimeoutError:
+            message = f"{url} sent nothing for {self._settings.timeout:g} s."
+            raise Fault(Kind.SILENCE, message, "Raise --timeout if the model is slow.") from None
+        except openai.APIConnectionError as error:
+            raise _connection_fault(url, error) from None
+        except (httpx2.HTTPError, OSError) as error:
+            message = f"The reply from {url} broke off: {str(error) or type(error).__name__}."
+            raise Fault(Kind.PASSING, message, "Try again.") from None
+
+
+def _is_error(payload: Any) -> bool:
+    if isinstance(payload, list):
+        return bool(payload) and _is_error(payload[0])
+    return isinstance(payload, dict) and bool(
+        payload.get("error") or payload.get("errors") or payload.get("object") == "error"
+    )
+
+
+async def _drain(events: AsyncIterator[object], silence: Silence) -> None:
+    """A connection is reused only if its reply was read to the end."""
+    silence.shorten(_SECONDS_TO_CLOSE)
+    with suppress(TimeoutError, httpx2.HTTPError):
+        async for _ in events:
+            pass
+
+
+def _connection_fault(url: str, error: BaseException) -> Fault:
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    for cause in causes:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            message = f"The certificate of {url} is not trusted: {cause.verify_message}."
+            advice = "For a private CA, set SSL_CERT_FILE to its PEM file."
+            return Fault(Kind.UNREACHABLE, message, advice)
+    reason = next((str(cause) for cause in reversed(causes) if str(cause)), "no answer")
+    advice = "Check base_url and that the server runs."
+    if network.proxy_for(url):
+        advice = "Check base_url, and the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY."
+    return Fault(Kind.PASSING, f"Cannot reach {url}: {reason.rstrip('.')}.", advice)

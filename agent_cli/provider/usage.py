@@ -1,0 +1,59 @@
+"""Token counts under each provider's names, and their cost."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from agent_cli.config.settings import Settings
+from agent_cli.events import Usage
+from agent_cli.messages import Json
+
+_CACHED = (
+    "prompt_tokens_details.cached_tokens",
+    "prompt_cache_hit_tokens",
+    "cached_tokens",
+    "num_cached_tokens",
+)
+
+
+def read_usage(reported: Json, settings: Settings) -> Usage:
+    output = _count(reported, "completion_tokens")
+    reasoning = _count(reported, "completion_tokens_details.reasoning_tokens", "reasoning_tokens")
+    if settings.output_excludes_reasoning and output is not None:
+        output += reasoning or 0
+    usage = Usage(
+        input_tokens=_count(reported, "prompt_tokens"),
+        cached_tokens=_count(reported, *_CACHED),
+        output_tokens=output,
+        reasoning_tokens=reasoning,
+    )
+    cost = _number(reported, "cost")
+    return replace(usage, cost=_price(usage, settings) if cost is None else cost)
+
+
+def _price(usage: Usage, settings: Settings) -> float | None:
+    if settings.price_input is None or settings.price_output is None:
+        return None
+    if usage.input_tokens is None or usage.output_tokens is None:
+        return None
+    cached = usage.cached_tokens or 0
+    price_cached = settings.price_input if settings.price_cached is None else settings.price_cached
+    per_million = (
+        (usage.input_tokens - cached) * settings.price_input
+        + cached * price_cached
+        + usage.output_tokens * settings.price_output
+    )
+    return per_million / 1e6
+
+
+def _count(reported: Json, *paths: str) -> int | None:
+    """The largest, since a provider may fill one name and leave a zero under another."""
+    numbers = (_number(reported, path) for path in paths)
+    return max((int(number) for number in numbers if number is not None), default=None)
+
+
+def _number(reported: Json, path: str) -> float | None:
+    value: Any = reported
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, int | float) and 0 <= value < math.inf else None
