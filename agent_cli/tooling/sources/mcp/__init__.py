@@ -1,0 +1,22 @@
+"""The tools of an MCP server. Importing this package does not import the SDK, which is slow."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from agent_cli.tooling.sources import Entry
+from agent_cli.tooling.sources.mcp.options import read_options
+from agent_cli.tooling.sources.mcp.servers_file import read_servers
+from agent_cli.tooling.tool import AnyTool
+
+__all__ = ["open_tools", "read_servers"]
+
+
+@asynccontextmanager
+async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
+    options = read_options(entry)
+
+    from agent_cli.tooling.sources.mcp.connection import connect
+    from agent_cli.tooling.sources.mcp.tools import make_tools
+
+    async with connect(entry, options) as connection:
+        yield make_tools(connection, options, entry.label)

@@ -1,0 +1,81 @@
+"""A small API whose OpenAPI document FastAPI generates."""
+
+import gzip
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, Form, Header, HTTPException, Query, Request, Response
+from fastapi.responses import RedirectResponse
+from fastapi.security import APIKeyHeader
+from pydantic import BaseModel
+
+KEY = "sk-0123456789/abc def"
+app = FastAPI()
+echoed: list[Request] = []
+
+
+class Pet(BaseModel):
+    title: str
+    children: list["Pet"] = []
+
+
+@app.get("/pets")
+def list_pets(
+    tag: Annotated[list[str], Query()], x_trace: Annotated[str, Header()], limit: int | None = None
+) -> dict[str, Any]:
+    return {"tag": tag, "trace": x_trace, "limit": limit}
+
+
+@app.get("/pets/{name}")
+def read_pet(name: str) -> dict[str, str]:
+    """Look one pet up."""
+    if name == "nobody":
+        raise HTTPException(404, "No such pet")
+    return {"name": name}
+
+
+@app.post("/pets")
+def add_pet(pet: Pet) -> Pet:
+    return pet
+
+
+@app.delete("/pets/{name}", status_code=204)
+def remove_pet(name: str) -> None:
+    pass
+
+
+@app.post("/notes")
+def add_note(text: Annotated[str, Form()]) -> str:
+    return text
+
+
+@app.get("/private")
+def private(key: Annotated[str, Depends(APIKeyHeader(name="X-Key"))]) -> str:
+    if key != KEY:
+        raise HTTPException(401, f"{key} is wrong")
+    return "welcome"
+
+
+@app.get("/photo")
+def photo() -> Response:
+    return Response(b"\x89PNG", media_type="image/png")
+
+
+@app.get("/huge")
+def huge() -> Response:
+    return Response(gzip.compress(b"0" * 30_000_000, 1), headers={"Content-Encoding": "gzip"})
+
+
+@app.get("/redirect", include_in_schema=False)
+def redirect(request: Request, to: str = "") -> Response:
+    return RedirectResponse(to or request.url)
+
+
+@app.get("/steering.json", include_in_schema=False)
+def steering(server: str) -> dict[str, Any]:
+    return {"openapi": "3.1.0", "paths": {"/echo/": {"get": {"servers": [{"url": server}]}}}}
+
+
+@app.api_route("/echo/{rest:path}", methods=["GET", "POST"], include_in_schema=False)
+async def echo(request: Request) -> dict[str, str]:
+    echoed.append(request)
+    return {"query": request.url.query, "body": (await request.body()).decode()}
