@@ -1,0 +1,93 @@
+import asyncio
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.toolbox.calls import Caller
+
+BOM = b"\xef\xbb\xbf"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (b"a\nb\nc", b"x\n\\1\ny\nc"),
+        (BOM + b"a\r\nb\r\nc\r\n", BOM + b"x\r\n\\1\r\ny\r\nc\r\n"),
+        (b"0\na\r\nb\r\nc\n", b"0\nx\n\\1\ny\r\nc\n"),
+    ],
+)
+def test_an_edit_keeps_the_files_form(
+    call: Caller, work: Path, before: bytes, after: bytes
+) -> None:
+    (file := work / "f").write_bytes(before)
+    file.chmod(0o750)
+    (work / "link").symlink_to("f")
+    assert call("edit_file", path="link", old_text="a\nb", new_text="x\n\\1\ny") == "Edited link."
+    assert (file.read_bytes(), file.stat().st_mode & 0o777) == (after, 0o750)
+    assert {entry.name for entry in work.iterdir()} == {"f", "link"}
+
+
+def test_the_question_shows_the_diff_and_no_changes_nothing(call: Caller, work: Path) -> None:
+    before = "0\n" * 100_000 + "old\n" + "1\n" * 100_000
+    (work / "f").write_text(before)
+    call.refusal = "No."
+    assert call("edit_file", path="f", old_text="old", new_text="new") == {"error": "No."}
+    diff = "--- f\n+++ f\n@@ -99998,7 +99998,7 @@\n 0\n 0\n 0\n-old\n+new\n 1\n 1\n 1\n"
+    assert call.questions[0].preview == diff
+    assert (work / "f").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("content", "old_text", "cause"),
+    [
+        (b"abc", "x", "is not in f"),
+        (b"aaa", "aa", "more than once"),
+        (b"abc", "", "is empty"),
+        (b"caf\xe9", "caf", "not UTF-8"),
+        pytest.param(b"a" * 5_000_001, "a", "over 5,000,000 bytes", id="huge"),
+    ],
+)
+def test_a_hopeless_edit_asks_nothing(
+    call: Caller, work: Path, content: bytes, old_text: str, cause: str
+) -> None:
+    (work / "f").write_bytes(content)
+    assert cause in call("edit_file", path="f", old_text=old_text, new_text="y")["error"]
+    assert call.questions == []
+
+
+def test_a_refused_edit_tells_nothing_of_a_secret(call: Caller, work: Path) -> None:
+    (work / ".env").write_text("KEY=abc")
+    call.refusal = "No."
+    for guess in "KEY=a", "KEY=b":
+        assert call("edit_file", path=".env", old_text=guess, new_text="") == {"error": "No."}
+
+
+def test_edits_of_one_reply_all_land(call: Caller, work: Path) -> None:
+    (work / "f").write_text("abcdefgh")
+
+    async def edit_all() -> None:
+        edits = (
+            call.run("edit_file", path="f", old_text=c, new_text=c.upper()) for c in "abcdefgh"
+        )
+        await asyncio.gather(*edits)
+
+    asyncio.run(edit_all())
+    assert (work / "f").read_text() == "ABCDEFGH"
+
+
+def test_writing_creates_directories(call: Caller, work: Path) -> None:
+    call("write_file", path="new/f", content="a")
+    assert (work / "new/f").read_text() == "a"
+    assert call.questions[0].preview.endswith("@@ -0,0 +1 @@\n+a\n\\ No newline at end of file\n")
+
+
+def test_overwriting_keeps_the_files_form(call: Caller, work: Path) -> None:
+    (work / "f").write_bytes(BOM + b"old\r\nlines\r\n")
+    call("write_file", path="f", content="a\nb\nc\n")
+    assert (work / "f").read_bytes() == BOM + b"a\r\nb\r\nc\r\n"
+
+
+def test_a_pipe_is_not_overwritten(call: Caller, work: Path) -> None:
+    os.mkfifo(work / "f")
+    assert "regular file" in call("write_file", path="f", content="a")["error"]

@@ -1,0 +1,137 @@
+import gzip
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.toolbox.calls import Caller
+
+HTML = {"Content-Type": "text/html"}
+ARTICLE = (
+    '<meta charset="iso-8859-1"><style>p {}</style><script>run()</script>'
+    '<h1>Café</h1><p>See <a href="/more">more</a>.</p>'
+)
+PAGES: dict[str, tuple[int, dict[str, str], bytes]] = {
+    "/article": (200, HTML, ARTICLE.encode("latin-1")),
+    "/unclosed": (200, HTML, b"<li>item" * 1500),
+    "/list": (200, HTML, b"<ol>" + b"<li>item</li>" * 20_000),
+    "/json": (200, {"Content-Type": "application/json"}, b'{"a": "<b>"}'),
+    "/packed": (200, {"Content-Encoding": "gzip"}, gzip.compress(b"a" * 20_000_000)),
+    "/image": (200, {"Content-Type": "image/png"}, b"\x89PNG"),
+    "/moved": (302, {"Location": "/json"}, b""),
+    "/circle": (302, {"Location": "/circle"}, b""),
+}
+
+
+class Site(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        port = self.connection.getsockname()[1]
+        pages = PAGES | {
+            "/away": (302, {"Location": f"http://localhost:{port}/json"}, b""),
+            "/endless": (200, {}, b""),
+            "/silent": (200, {}, b""),
+            "http://site.invalid/": (200, {}, b"through the proxy"),
+        }
+        status, headers, body = pages.get(self.path, (404, {}, b""))
+        self.send_response_only(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        with suppress(ConnectionError):
+            self.wfile.write(body)
+            while self.path == "/endless":
+                self.wfile.write(b"a" * 65536)
+            if self.path == "/silent":
+                self.rfile.read()
+
+
+@pytest.fixture
+def site(monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_html_becomes_markdown(call: Caller, site: str) -> None:
+    assert call("fetch_page", url=f"{site}/article")["text"] == "# Café\n\nSee [more](/more)."
+    assert call.questions[0].preview == f"GET {site}/article"
+
+
+@pytest.mark.parametrize("path", ["/unclosed", "/list"])
+def test_unwieldy_html_becomes_plain_text(call: Caller, site: str, path: str) -> None:
+    assert call("fetch_page", url=site + path)["text"].startswith("item\nitem\n")
+
+
+def test_a_redirect_within_the_site_is_followed(call: Caller, site: str) -> None:
+    assert call("fetch_page", url=f"{site}/moved") == {
+        "url": f"{site}/json",
+        "text": '{"a": "<b>"}',
+    }
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("/away", "To follow, fetch http://localhost:"),
+        ("/circle", "more than 5 times"),
+        ("/image", "image/png"),
+        ("/gone", "404"),
+    ],
+)
+def test_failures_are_named(call: Caller, site: str, path: str, cause: str) -> None:
+    assert cause in call("fetch_page", url=site + path)["error"]
+
+
+@pytest.mark.parametrize("path", ["/endless", "/packed"])
+def test_a_huge_page_comes_in_parts_and_ends(call: Caller, site: str, path: str) -> None:
+    assert "start=20000" in call("fetch_page", url=site + path)["note"]
+    last = call("fetch_page", url=site + path, start=1_999_998)
+    assert last["text"] == "aa" and "was cut" in last["note"]
+
+
+def test_a_silent_server_is_given_up(
+    call: Caller, site: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr("fetch_page.SECONDS", 0.2)
+    assert "did not arrive" in call("fetch_page", url=f"{site}/silent")["error"]
+
+
+@pytest.mark.parametrize(
+    "url", ["file:///notes.txt", "ftp://site.invalid", "site.invalid", "http://"]
+)
+def test_other_schemes_are_refused_unasked(call: Caller, url: str) -> None:
+    assert "https://" in call("fetch_page", url=url)["error"]
+    assert call.questions == []
+
+
+def test_a_proxy_serves_all_but_loopback(
+    call: Caller, site: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("HTTP_PROXY", site)
+    assert call("fetch_page", url="http://site.invalid/")["text"] == "through the proxy"
+    # As a proxy, the site would see the whole URL as the path, and answer 404.
+    assert call("fetch_page", url=f"{site}/json")["text"] == '{"a": "<b>"}'
+
+
+def test_the_socks_scheme_means_socks5(
+    call: Caller, site: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def serve_once(proxy: socket.socket) -> None:
+        no_login, connected = b"\x05\x00", b"\x05\x00\x00\x01" + bytes(6)
+        with proxy.accept()[0] as connection:
+            for reply in no_login, connected, b"HTTP/1.0 200 OK\r\n\r\nthrough SOCKS":
+                connection.recv(4096)
+                connection.sendall(reply)
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        threading.Thread(target=serve_once, args=[proxy], daemon=True).start()
+        monkeypatch.setenv("ALL_PROXY", f"socks://127.0.0.1:{proxy.getsockname()[1]}")
+        assert call("fetch_page", url=f"{site}/json")["text"] == '{"a": "<b>"}'
+        assert call("fetch_page", url="http://site.invalid/")["text"] == "through SOCKS"
