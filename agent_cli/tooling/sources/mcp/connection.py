@@ -47,18 +47,12 @@ class Connection:
 @asynccontextmanager
 async def connect(entry: Entry, options: Options) -> AsyncIterator[Connection]:
     link: Link = RemoteLink(entry, options) if options.url else StdioLink(entry, options)
-    client = Client(
-        link.transport(),
-        client_info=types.Implementation(name="agent-cli", version=__version__),
-        cache=None,
-        validate_tool_results=False,  # The model never sees the output schema.
-    )
     # Closed by hand: an error that passed through the SDK's task groups would come out as a group.
     stack = AsyncExitStack()
     try:
         try:
             async with asyncio.timeout(options.start_timeout):
-                await stack.enter_async_context(client)
+                client = await _greet(link, stack)
                 tools = await _list_tools(client, entry.label)
         except Exception as error:
             raise _start_failure(error, entry.label, options, link) from None
@@ -68,6 +62,27 @@ async def connect(entry: Entry, options: Options) -> AsyncIterator[Connection]:
             await stack.aclose()
         except Exception as error:
             raise AgentError(f"{entry.label} {_describe(error, link)}.{link.advice()}") from None
+
+
+async def _greet(link: Link, stack: AsyncExitStack) -> Client:
+    """The older handshake goes first: the newer one's probe crashes servers on early SDKs."""
+
+    def client(mode: str) -> Client:
+        return Client(
+            link.transport(),
+            mode=mode,
+            client_info=types.Implementation(name="agent-cli", version=__version__),
+            cache=None,
+            validate_tool_results=False,  # The model never sees the output schema.
+        )
+
+    try:
+        return await stack.enter_async_context(client("legacy"))
+    except Exception as error:
+        cause = _ungrouped(error)
+        if isinstance(cause, ConnectionClosedError) or not isinstance(cause, MCPError):
+            raise
+    return await stack.enter_async_context(client("auto"))
 
 
 async def _list_tools(client: Client, label: str) -> list[types.Tool]:
@@ -94,9 +109,12 @@ def _start_failure(error: Exception, label: str, options: Options, link: Link) -
     return AgentError(f"{label} did not start: it {_describe(error, link)}.{link.advice()}")
 
 
+def _ungrouped(error: Exception) -> Exception:
+    return _ungrouped(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
+
+
 def _describe(error: Exception, link: Link) -> str:
-    while isinstance(error, ExceptionGroup):
-        error = error.exceptions[0]
+    error = _ungrouped(error)
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         what = (

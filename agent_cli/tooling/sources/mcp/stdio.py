@@ -56,6 +56,7 @@ class StdioLink:
 
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[Streams]:
+        self._fault = None
         group = ProcessGroup(await self._spawn())
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()

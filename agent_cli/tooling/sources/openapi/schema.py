@@ -1,9 +1,10 @@
 """Turns OpenAPI's schemas into plain JSON Schema, with their references in `$defs`."""
 
+from functools import cache
 from typing import Any
 
 from agent_cli.messages import Json
-from agent_cli.schemas import map_subschemas
+from agent_cli.schemas import checker, map_subschemas
 from agent_cli.tooling.sources.openapi.document import Document, DocumentError
 from agent_cli.tooling.sources.openapi.names import claim_name, plain_name
 
@@ -56,6 +57,16 @@ def _is_read_only(schema: Any) -> bool:
     return isinstance(schema, dict) and schema.get("readOnly") is True
 
 
+@cache
+def _is_checkable(pattern: str) -> bool:
+    """A pattern in another dialect is left to the API, since it would void the whole schema."""
+    try:
+        checker({"pattern": pattern})
+    except ValueError:
+        return False
+    return True
+
+
 def _modernized(node: Json) -> Json:
     """The node with the keywords of OpenAPI 3.0 in today's spelling."""
     plain = {k: v for k, v in node.items() if k not in _DROPPED and not k.startswith("x-")}
@@ -64,6 +75,8 @@ def _modernized(node: Json) -> Json:
             plain[flag] = plain.pop(bound)
     if isinstance(plain.get("required"), bool):  # A common slip, which would void the schema.
         del plain["required"]
+    if "pattern" in plain and not _is_checkable(str(plain["pattern"])):
+        del plain["pattern"]
     if node.get("nullable") is not True:
         return plain
     if isinstance(plain.get("type"), str) and not plain.keys() & {"enum", "allOf", "$ref"}:

@@ -43,7 +43,7 @@ def reply(method: str, params: dict[str, Any]) -> dict[str, Any] | None:
         return {"result": list_tools(params.get("cursor"))}
     if method == "tools/call":
         return call(params["name"], params.get("arguments", {}))
-    return {"error": {"code": -32601, "message": "Method not found"}}
+    sys.exit(f"Like a server on an early SDK, I cannot take {method}.")
 
 
 if "stubborn" in FAULTS:

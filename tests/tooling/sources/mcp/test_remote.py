@@ -31,6 +31,8 @@ async def gate(request: Request, forward: Any) -> Any:
             return RedirectResponse(f"http://localhost:{request.url.port}/mcp")
     if request.headers.get("Authorization") != f"Bearer {KEY}":
         return Response(status_code=401)
+    if "new-only" in request.query_params and "MCP-Protocol-Version" not in request.headers:
+        return Response(status_code=400)
     return await forward(request)
 
 
@@ -52,9 +54,12 @@ def address() -> Iterator[str]:
         thread.join()
 
 
-def test_a_header_from_the_environment(address: str, monkeypatch: pytest.MonkeyPatch) -> None:
+@pytest.mark.parametrize("path", ["/mcp", "/mcp?new-only"])
+def test_either_handshake_with_a_key(
+    address: str, path: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
     monkeypatch.setenv("DEMO", KEY)
-    value = {"url": f"{address}/mcp", "headers": {"Authorization": "Bearer ${DEMO}"}}
+    value = {"url": address + path, "headers": {"Authorization": "Bearer ${DEMO}"}}
     assert results(value, ("repeat", {"text": KEY})) == [{"text": secrets.MASK}]
 
 

@@ -130,3 +130,8 @@ def test_an_upload_is_left_out_unless_it_is_named() -> None:
 def test_operations_with_one_id_stay_apart() -> None:
     paths = {path: {"get": {"operationId": "list"}} for path in ("/a", "/b")}
     assert list(listed(saved(paths, servers=SERVERS))) == ["list", "list_2"]
+
+
+def test_slips_do_not_void_a_schema() -> None:
+    spec = saved({"/a": with_body({"pattern": "^(?:{[a-f]})$", "required": True})}, servers=SERVERS)
+    assert listed(spec)["post_a"].validate({"body": "b"}) == {"body": "b"}
