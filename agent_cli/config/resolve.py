@@ -46,20 +46,27 @@ def resolve(config: Config, choice: Choice) -> Settings:
     profile = _profile(config, choice)
     added = {key: choice.overrides[key] for key in _ADDED_TO if key in choice.overrides}
     own = profile | {k: v for k, v in choice.overrides.items() if k not in added}
-    preset = dict(_preset(config, own))
+    preset = _preset(config, own)
     own.pop("provider", None)
-    rules = preset.pop("models", {})
-    base = Settings(**preset | own)
-    for patterns, rule in rules.items():
-        if any(fnmatchcase(base.plain_model.lower(), p) for p in patterns.lower().split("|")):
-            preset |= rule
-    table = preset | known_models.facts(base.base_url, base.plain_model) | own
+    general = {key: value for key, value in preset.items() if key != "models"}
+    base = Settings(**general | own)
+    listed = known_models.facts(base.base_url, base.plain_model)
+    table = general | model_rules(preset, base.plain_model) | listed | own
     table |= {key: [*getattr(Settings(**table), key), *more] for key, more in added.items()}
     settings = parse_table(Settings, table, "the settings")
     secrets.protect_variables(filter(None, [settings.api_key_env]))
     if settings.starts_server and not settings.base_url:
         return settings
     return replace(settings, base_url=_checked_url(settings.base_url))
+
+
+def model_rules(preset: Json, model: str) -> Json:
+    """What a provider's preset sets for this model."""
+    merged: Json = {}
+    for patterns, rule in preset.get("models", {}).items():
+        if any(fnmatchcase(model.lower(), pattern) for pattern in patterns.lower().split("|")):
+            merged |= rule
+    return merged
 
 
 def as_profile(config: Config, choice: Choice) -> Json:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from agent_cli.core import compaction
+from agent_cli.core.answer_format import correction
+from agent_cli.core.budget import Budget
 from agent_cli.core.calls import run_calls
 from agent_cli.core.conversation import Conversation
 from agent_cli.core.prompt import SYSTEM_PROMPT
@@ -33,11 +35,12 @@ class Turn:
         conversation: Conversation,
         *,
         inbox: Callable[[], UserMessage | None] = lambda: None,
-        budget: Tally | None = None,
+        budget: Budget | None = None,
     ) -> None:
-        """`inbox` gives what the user has said meanwhile. A subagent spends its parent's `budget`."""
+        """`inbox` gives what the user has said meanwhile. Turns can share a `budget`."""
         self.setup, self.conversation, self.tally = setup, conversation, Tally()
-        self._inbox, self._budget = inbox, budget or self.tally
+        self.budget = budget or Budget(setup.settings)
+        self._inbox = inbox
         self._corrections = 0
         self._reply: Reply | None = None
         self._data: Any = None
@@ -48,6 +51,8 @@ class Turn:
             async with aclosing(self._steps()) as events:
                 async for event in events:
                     self.tally.add(event)
+                    if isinstance(event, Replied):
+                        self.budget.spend(event.usage)
                     yield event
             result = self.result("done")
         except AgentError as error:
@@ -66,7 +71,7 @@ class Turn:
     async def _steps(self) -> AsyncGenerator[Event]:
         setup, conversation = self.setup, self.conversation
         for number in range(1, setup.settings.max_steps + 1):
-            self._budget.check_budget(setup.settings)
+            self.budget.check()
             if number > 1 and (message := self._inbox()):
                 conversation.add(message)
             choice, tools = self._offer()
@@ -156,13 +161,13 @@ class Turn:
             self._data = data
         elif self._corrections < _MOST_CORRECTIONS:
             self._corrections += 1
-            self.conversation.add(UserMessage(answer_format.correction(problems)))
+            self.conversation.add(UserMessage(correction(problems)))
         else:
             tries = counted(self._corrections + 1, "attempt")
             raise StopError(
                 "invalid",
-                f"The answer did not fit the schema in {tries}: {'; '.join(problems)}. "
-                "Simplify the schema, or use a stronger model.",
+                f"The answer did not fit in {tries}: {'; '.join(problems)}. "
+                "Ask for something simpler, or use a stronger model.",
             )
         return "; ".join(problems)
 

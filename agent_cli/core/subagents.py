@@ -33,7 +33,10 @@ def subagent_tool(parent: Turn) -> AnyTool:
     async def spawn(task: str, **_: object) -> str:
         conversation = Conversation()
         conversation.add(UserMessage(task))
-        async with places, aclosing(Turn(setup, conversation, budget=parent.tally).run()) as events:
+        async with (
+            places,
+            aclosing(Turn(setup, conversation, budget=parent.budget).run()) as events,
+        ):
             async for event in events:
                 report_nested.get()(event)
         assert isinstance(event, Result)

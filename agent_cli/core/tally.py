@@ -1,8 +1,6 @@
-"""Adds a turn's events up to its result, and holds them against the budget."""
+"""Adds a turn's events up to its result."""
 
 from agent_cli import events
-from agent_cli.config.settings import Settings
-from agent_cli.core.setup import StopError
 from agent_cli.events import Event, Result, Status, Usage
 from agent_cli.messages import Json
 
@@ -39,29 +37,6 @@ class Tally:
             case events.ToolResult():
                 call = next(call for call in reversed(self._calls) if call["id"] == event.id)
                 call |= {"result": event.result, "status": event.status}
-
-    def check_budget(self, settings: Settings) -> None:
-        """Raises StopError if another request would go past a budget, or might."""
-        if not self.steps:
-            return
-        usage = self.usage
-        tokens = usage.input_tokens and usage.input_tokens + (usage.output_tokens or 0)
-        budgets = [
-            ("--max-total-tokens", settings.max_total_tokens, tokens, "{:,} tokens"),
-            ("--max-cost", settings.max_cost, usage.cost, "${:g}"),
-        ]
-        for flag, limit, spent, amount in budgets:
-            if limit and spent is None:
-                raise StopError(
-                    "budget",
-                    f"Stopped, because {flag} cannot be kept: the endpoint reports no token "
-                    "counts, or the profile sets no price_input and price_output.",
-                )
-            if limit and spent and spent >= limit:
-                used, allowed = amount.format(spent), amount.format(limit)
-                raise StopError(
-                    "budget", f"Stopped after {used} of {allowed}. Raise {flag} to go further."
-                )
 
     def result(self, status: Status, model: str, error: str | None = None) -> Result:
         return Result(

@@ -1,16 +1,21 @@
 """The model that the loop talks to: an endpoint, and its fallback for when that is out."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from typing import TYPE_CHECKING
 
 from agent_cli.config.known_models import ModelInfo
 from agent_cli.config.settings import Settings
 from agent_cli.errors import AgentError, ContextOverflowError
 from agent_cli.events import Retry
-from agent_cli.provider.endpoint import Endpoint, ReplyEvent
 from agent_cli.provider.faults import Fault, Kind
 from agent_cli.provider.request import Request
+
+if TYPE_CHECKING:  # That module imports openai.
+    from agent_cli.provider.endpoint import Endpoint, ReplyEvent
 
 # A wrong key or request is the user's to mend, and a fallback would hide it.
 _NOT_FOR_A_FALLBACK = (Kind.KEY, Kind.OVERFLOW, Kind.REFUSED)

@@ -22,6 +22,8 @@ class Entry:
     """A table, or a string as the short form."""
     base: Path
     """The directory that relative paths start from."""
+    required: bool = False
+    """Named by a flag, so that going on without it would be a surprise."""
 
     @property
     def label(self) -> str:

@@ -1,0 +1,1 @@
+"""Saved conversations. docs/stored-format.md describes the files."""

@@ -1,0 +1,56 @@
+"""Reads standard input, whole or line by line, within the limits."""
+
+import os
+import select
+from collections.abc import AsyncGenerator, Callable
+
+from agent_cli.app.attachments import LARGEST_INPUT, as_text
+from agent_cli.errors import UsageError
+from agent_cli.tooling.threads import in_thread
+
+LONGEST_LINE = 1_000_000
+_PATIENCE = 2
+_BLOCK = 1 << 16
+_CONVERT = "Convert it to UTF-8 text, or use --attach for an image."
+
+
+def read_all(stdin: int, warn: Callable[[str], None]) -> str:
+    if os.isatty(stdin):
+        return ""
+    if not select.select([stdin], [], [], _PATIENCE)[0]:
+        warn("Waiting for stdin. If nothing is coming, add --no-stdin.")
+    data = bytearray()
+    while block := _read(stdin):
+        data += block
+        if len(data) > LARGEST_INPUT:
+            raise UsageError(
+                f"stdin is over the limit of {LARGEST_INPUT // 10**6} MB. "
+                "Send a part, or use --each for one run a line."
+            )
+    return as_text(bytes(data), "stdin", _CONVERT)
+
+
+async def read_lines(stdin: int) -> AsyncGenerator[str]:
+    """The lines that are not blank. Holds one block of the input at a time."""
+    rest = b""
+    while True:
+        block = await in_thread(lambda: _read(stdin))
+        data = rest + block
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 if block else len(data)
+        as_text(block, "stdin", _CONVERT)
+        if len(rest := data[end:]) > LONGEST_LINE:
+            limit = LONGEST_LINE // 10**6
+            raise UsageError(f"A line of stdin is over {limit} MB. Split it, or drop --each.")
+        for line in data[:end].splitlines():
+            if (text := as_text(line, "stdin")).strip():
+                yield text
+        if not block:
+            return
+
+
+def _read(stdin: int) -> bytes:
+    select.select([stdin], [], [])  # The parent may have made it non-blocking.
+    try:
+        return os.read(stdin, _BLOCK)
+    except OSError as error:
+        raise UsageError(f"Cannot read stdin: {error.strerror}. Add --no-stdin.") from None

@@ -1,0 +1,92 @@
+"""The questions of `agent init`. A flag answers its question."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+
+import typer
+
+from agent_cli.app.catalog import live_models
+from agent_cli.app.connector import Connector
+from agent_cli.cli import running
+from agent_cli.cli.options import Where
+from agent_cli.config import file
+from agent_cli.config.file import Config
+from agent_cli.config.resolve import Choice, resolve
+from agent_cli.errors import AgentError, UsageError
+from agent_cli.messages import Json
+from agent_cli.text import printable, suggest
+
+_OTHER = "another endpoint"
+_DRAFT = Choice("draft")
+_MOST_LISTED = 30
+
+
+def set_up(where: Where) -> None:
+    asking = os.isatty(0)
+    table = {key: value for key, value in vars(where).items() if value and key != "profile"}
+    config = replace(file.load(), profiles={"draft": table})
+    if not (where.provider or where.base_url):
+        if not asking:
+            raise UsageError("There is no terminal to ask on. Add --provider or --base-url.")
+        table |= _ask_provider(list(config.presets))
+    settings = resolve(config, _DRAFT)
+    if not where.model and not settings.starts_server:
+        if not (asking or settings.model):
+            raise UsageError("That endpoint has no default model. Add --model.")
+        table["model"] = _ask_model(config, settings.model) if asking else settings.model
+    name = where.profile or settings.provider or "default"
+    if asking and not where.profile:
+        name = typer.prompt("Name of the profile", default=name).strip()
+    print(f"Saved the profile '{name}' in {file.save_profile(name, table, make_default=True)}.")
+    if (default := file.load().default_profile) != name:
+        print(f"config.toml keeps '{default}' as the default, so add --profile {name}.")
+    if (variable := settings.api_key_env) and not (
+        settings.api_key_optional or os.getenv(variable)
+    ):
+        print(f"Put your key in the environment: export {variable}=...")
+    print("Check it with `agent doctor`, then start a chat with `agent`.")
+
+
+def _ask_provider(providers: list[str]) -> Json:
+    options = [*providers, _OTHER]
+    _show_numbered(options)
+    while (provider := _pick("Provider", options, "").lower()) not in options:
+        print(suggest(provider, options))
+    if provider != _OTHER:
+        return {"provider": provider}
+    table = {"base_url": typer.prompt("Base URL, such as https://HOST/v1").strip()}
+    question = "Name of the variable that holds its key (not the key), if it needs one"
+    while variable := typer.prompt(question, default="", show_default=False).strip():
+        if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
+            return table | {"api_key_env": variable}
+        print("Write a variable's name in capitals, such as WORK_API_KEY.")
+    return table
+
+
+def _ask_model(config: Config, default: str) -> str:
+    live: list[str] = []
+    with suppress(AgentError), closing(Connector(config, print)) as connector:
+        live = [info.id for info in running.run(live_models(connector, connector.prepare(_DRAFT)))]
+    _show_numbered(shown := live[:_MOST_LISTED])
+    if len(live) > len(shown):
+        print(f"… and {len(live) - len(shown)} more, which `agent models` lists.")
+    model = _pick("Model", shown, default)
+    if live and model not in (*live, default):
+        print(printable(f"The endpoint does not list {model}. {suggest(model, live)}"))
+        model = _pick("Model", shown, model)
+    return model
+
+
+def _show_numbered(options: Sequence[str]) -> None:
+    for number, option in enumerate(options, 1):
+        print(f"{number:3}  {printable(option)}")
+
+
+def _pick(question: str, options: Sequence[str], default: str) -> str:
+    typed = str(typer.prompt(question, default=default or None)).strip()
+    return (
+        options[int(typed) - 1] if typed.isdecimal() and 0 < int(typed) <= len(options) else typed
+    )

@@ -1,0 +1,66 @@
+"""The `agent` command."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from agent_cli import __version__
+from agent_cli.cli import ask, chat, conversations, doctor, init, models, tools
+from agent_cli.cli.options import with_option_groups
+from agent_cli.errors import AgentError
+
+app = typer.Typer(
+    help="Chat with a model that calls your own tools, through any OpenAI-compatible endpoint.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (chat.chat, ask.ask, models.models, doctor.doctor, init.init):
+    app.command()(with_option_groups(command))
+app.add_typer(tools.app, name="tools")
+app.add_typer(conversations.app, name="conversations")
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"agent {__version__}")
+        raise typer.Exit
+    if not context.invoked_subcommand:
+        print(context.get_help(), file=sys.stderr)
+        raise typer.Exit(2)
+
+
+def run() -> int:
+    bare = len(sys.argv) == 1 and "_AGENT_COMPLETE" not in os.environ
+    if sys.stdout:
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(["chat"] if bare and os.isatty(0) and os.isatty(1) else None, prog_name="agent")
+    except SystemExit as ending:
+        # Typer turns a closed pipe into exit code 1.
+        if isinstance(ending.__context__, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        return int(ending.code or 0)
+    except Exception as error:
+        from agent_cli.ui.streams import tell
+
+        tell(sys.stderr, f"agent: {error if isinstance(error, AgentError) else _unforeseen(error)}")
+        return error.exit_code if isinstance(error, AgentError) else 1
+    return 0
+
+
+def _unforeseen(error: Exception) -> str:
+    if "--debug" in sys.argv:
+        import traceback
+
+        return "".join(traceback.format_exception(error))
+    if isinstance(error, OSError):
+        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
+    return f"An unexpected {type(error).__name__}: {error}. Run again with --debug, and report it."

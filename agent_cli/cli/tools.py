@@ -1,0 +1,52 @@
+"""`agent tools`"""
+
+from typing import Annotated
+
+import typer
+
+from agent_cli.cli import completions
+from agent_cli.cli.options import ToolOptions, Where, with_option_groups
+
+app = typer.Typer(help="See what the model sees, call a tool, or start one.", no_args_is_help=True)
+_NAME = typer.Argument(metavar="NAME", autocompletion=completions.tools)
+
+
+@app.command("list")
+@with_option_groups
+def list_all(
+    where: Where,
+    options: ToolOptions,
+    name: Annotated[str | None, _NAME] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with the schemas.")] = False,
+) -> None:
+    """List the tools. With a NAME, show its schema as the model sees it."""
+    from agent_cli.cli.workbench import Workbench
+
+    Workbench(where, options).list_tools(name, as_json)
+
+
+@app.command()
+@with_option_groups
+def run(
+    where: Where,
+    options: ToolOptions,
+    name: Annotated[str, _NAME],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(help="KEY=VALUE pairs, or one JSON object.")
+    ] = None,
+) -> None:
+    """Call a tool with no model, and print what the model would get."""
+    from agent_cli.cli.workbench import Workbench
+
+    raise typer.Exit(Workbench(where, options).run_tool(name, arguments or []))
+
+
+@app.command()
+def new(name: str) -> None:
+    """Start a plugin in your tools directory, and print its path."""
+    import sys
+
+    from agent_cli.app.new_plugin import create_plugin
+
+    print(create_plugin(name))
+    print(f"Edit it, then try: agent tools run {name} text=hello", file=sys.stderr)

@@ -1,0 +1,28 @@
+"""Takes the user's lines one by one, and survives whatever each brings."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from agent_cli.errors import AgentError
+from agent_cli.ui.chat.commands import run_command
+from agent_cli.ui.chat.inbox import as_command, interruptible
+from agent_cli.ui.chat.state import ChatState
+
+
+async def converse(
+    state: ChatState, next_line: Callable[[], Awaitable[str | None]], *, echo: bool
+) -> None:
+    transcript = state.screen.transcript
+    while (line := await next_line()) is not None:
+        state.screen.show_notes()
+        if echo:
+            transcript.prompt(line)
+        command = as_command(line)
+        work = asyncio.create_task(run_command(state, *command) if command else state.send(line))
+        state.inbox.interrupt = work.cancel
+        try:
+            await interruptible(work)
+        except AgentError as error:
+            state.say(str(error), "red")
+        finally:
+            transcript.settle()

@@ -1,0 +1,1 @@
+"""Turns events into styled lines for a terminal."""

@@ -1,0 +1,82 @@
+"""Tool calls on the screen: running, finished, and asking for consent."""
+
+import time
+from dataclasses import dataclass, field
+
+from rich.text import Text
+
+from agent_cli.events import Event, ToolCall, ToolResult
+from agent_cli.text import one_line, printable
+from agent_cli.tooling.runner import Question
+from agent_cli.ui import wording
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_MARKS = {"ok": ("✓", "green"), "error": ("✗", "red")}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@dataclass
+class CallView:
+    call: ToolCall
+    result: ToolResult | None = None
+    nested: list["CallView"] = field(default_factory=list)
+    """The calls of the subagent that this call started."""
+    started: float = field(default_factory=time.monotonic)
+
+    def follow(self, event: Event) -> None:
+        if isinstance(event, ToolCall):
+            self.nested.append(CallView(event))
+        elif isinstance(event, ToolResult):
+            next(view for view in reversed(self.nested) if view.call.id == event.id).result = event
+
+    def running(self, indent: str = "") -> list[Text]:
+        mark, colour = self._mark() if self.result else (spinner(), "cyan")
+        waited = time.monotonic() - self.started
+        clock = f" {waited:.0f} s" if waited >= 1 and not self.result else ""
+        line = Text.assemble(indent, (mark, colour), " ", self._signature(200), (clock, "dim"))
+        line.no_wrap, line.overflow = True, "ellipsis"
+        return [line, *(row for view in self.nested[-3:] for row in view.running(indent + "  "))]
+
+    def finished(self, width: int, numbered: list["CallView"], indent: str = "") -> list[Text]:
+        """Adds itself to `numbered`, by which /result finds what is shortened here."""
+        numbered.append(self)
+        number, (mark, colour) = len(numbered), self._mark()
+        status = self.result.status if self.result else "interrupted"
+        note: str = status if status != "ok" else ""
+        if self.result and status in ("ok", "error"):
+            note = f"{note} {wording.duration(self.result.seconds)}".strip()
+        signature = self._signature(max(2 * width - 40, 40))
+        lines = [Text.assemble(indent, (mark, colour), " ", signature, (f"  {note}", "dim"))]
+        for view in self.nested:
+            lines += view.finished(width, numbered, indent + "  ")
+        if self.result and status != "interrupted":
+            whole = wording.result_text(self.result.result)
+            short = printable(
+                one_line(whole, max(width - len(indent) - 16, 20) * (1 if status == "ok" else 3))
+            )
+            more = f" /result {number}" if short.endswith("…") else ""
+            lines.append(Text(f"{indent}  └ {short}{more}", "dim"))
+        return lines
+
+    def _mark(self) -> tuple[str, str]:
+        return _MARKS.get(self.result.status if self.result else "", ("⊘", "yellow"))
+
+    def _signature(self, limit: int) -> Text:
+        text = printable(wording.call_text(self.call.name, self.call.arguments, limit))
+        name, bracket, rest = text.partition("(")
+        return Text.assemble((name, "bold"), bracket + rest)
+
+
+def spinner() -> str:
+    return _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
+
+
+def question_lines(question: Question) -> list[Text]:
+    """Nothing is shortened: consent is to what will really run."""
+    lines = [Text.assemble(("? ", "bold yellow"), (question.tool, "bold"), " needs your consent")]
+    if question.arguments:
+        arguments = printable(wording.in_full(question.arguments))
+        lines += [Text(f"  {line}") for line in arguments.split("\n")]
+    for line in printable(question.preview).splitlines():
+        lines.append(Text(f"  {line}", _DIFF_STYLES.get(line[:1], "")))
+    return lines

@@ -1,0 +1,81 @@
+"""What every way of drawing on a terminal offers."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, TextIO
+
+from agent_cli.ui.streams import Streams
+
+if TYPE_CHECKING:
+    from agent_cli.app.consent import Answer
+    from agent_cli.tooling.runner import Question
+    from agent_cli.ui.render.transcript import Transcript
+
+FRAME_SECONDS = 0.05
+_MOST_NOTES = 200
+
+
+class Screen(ABC):
+    def __init__(self, streams: Streams, terminal: TextIO) -> None:
+        self.streams, self.terminal = streams, terminal
+        self._notes = deque[tuple[str, str]](maxlen=_MOST_NOTES)
+
+    @cached_property
+    def transcript(self) -> "Transcript":
+        """Made when first needed, so that a prompt need not wait for Rich."""
+        from agent_cli.ui.render.transcript import Transcript
+
+        return Transcript(self.terminal)
+
+    @asynccontextmanager
+    async def showing(self) -> AsyncIterator[None]:
+        with self.streams.capturing(lambda line: self._notes.append((line, "dim"))):
+            async with self._drawing():
+                frames = asyncio.create_task(self._frames())
+                try:
+                    yield
+                finally:
+                    frames.cancel()
+                    self.show_notes()
+
+    def warn(self, message: str) -> None:
+        """Safe on any thread."""
+        self._notes.append((message, "yellow"))
+
+    def show_notes(self) -> None:
+        while self._notes:
+            self.transcript.say(*self._notes.popleft())
+
+    @abstractmethod
+    async def ask(self, label: str) -> str:
+        """A line that the user typed after seeing the label, and never before."""
+
+    async def consent(self, question: "Question") -> "Answer":
+        from agent_cli.app.consent import Answer
+        from agent_cli.ui.render.calls import question_lines
+
+        self.transcript.add(question_lines(question), f"question {id(question)}")
+        while True:
+            typed = await self.ask("Allow? y, n [reason] or a (always): ")
+            word, _, reason = typed.strip().partition(" ")
+            word = word.lower().rstrip(",.:")
+            if word in ("y", "yes", "a", "always") and not reason:
+                return Answer(allowed=True, always=word.startswith("a"))
+            if word in ("n", "no"):
+                return Answer(allowed=False, reason=reason.strip())
+
+    @abstractmethod
+    def _drawing(self) -> AbstractAsyncContextManager[None]: ...
+
+    @abstractmethod
+    def _frame(self) -> None: ...
+
+    async def _frames(self) -> None:
+        while True:
+            await asyncio.sleep(FRAME_SECONDS)
+            self.show_notes()
+            self._frame()

@@ -1,0 +1,88 @@
+"""Takes the standard streams away from tools, so that nothing they print or read is ours."""
+
+import codecs
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TextIO
+
+from agent_cli.secrets import redact
+from agent_cli.text import printable
+
+_LONGEST_LINE = 2000
+
+
+class Streams:
+    """From here on, descriptor 0 is empty, and 1 leads to standard error."""
+
+    def __init__(self, *, quiet: bool = False) -> None:
+        self.stdin = os.dup(0)
+        self.out, self.err = _private(1), _private(2)
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nowhere, 0)
+        self._strays = nowhere if quiet else self.err.fileno()
+        _redirect(self._strays)
+        sys.stdout = sys.stderr
+
+    @cached_property
+    def keyboard(self) -> int | None:
+        """Where a person can answer a question on standard error, even when stdin is a pipe."""
+        if self.err.isatty():
+            with suppress(OSError):
+                return self.stdin if os.isatty(self.stdin) else os.open("/dev/tty", os.O_RDONLY)
+        return None
+
+    @contextmanager
+    def capturing(self, show: Callable[[str], None]) -> Iterator[None]:
+        """Pass each line that tools print to `show`, on another thread."""
+        source, sink = os.pipe()
+
+        def pump() -> None:
+            with os.fdopen(source, errors="replace") as lines:
+                while line := lines.readline(_LONGEST_LINE):
+                    show(line.rstrip())
+
+        reader = threading.Thread(target=pump, daemon=True)
+        reader.start()
+        _redirect(sink)
+        os.close(sink)
+        try:
+            yield
+        finally:
+            _redirect(self._strays)
+            reader.join(0.1)  # A tool's child may hold the pipe open for ever.
+
+
+def emit(stream: TextIO, text: str) -> None:
+    """Write at once. A pipe gets the text as it is, and a terminal nothing to obey."""
+    stream.write(printable(text) if stream.isatty() else text)
+    stream.flush()
+
+
+def emit_json(stream: TextIO, value: object, indent: int | None = None) -> None:
+    text = json.dumps(value, ensure_ascii=False, default=vars, indent=indent)
+    # Escapes keep the value whole in a narrow encoding, on a terminal, and for line splitters.
+    unicode = codecs.lookup(stream.encoding).name == "utf-8"
+    if not unicode or printable(text) != text or "\u2028" in text or "\u2029" in text:
+        text = json.dumps(value, default=vars, indent=indent).replace("\x7f", "\\u007f")
+    emit(stream, text + "\n")
+
+
+def tell(stream: TextIO, message: str) -> None:
+    """A line for the user, on a stream that nobody may be reading any more."""
+    with suppress(OSError):
+        emit(stream, printable(redact(message)) + "\n")
+
+
+def _private(descriptor: int) -> TextIO:
+    encoding = sys.stderr.encoding if sys.stderr else None
+    return os.fdopen(os.dup(descriptor), "w", encoding=encoding, errors="replace", newline="")
+
+
+def _redirect(target: int) -> None:
+    os.dup2(target, 1)
+    os.dup2(target, 2)

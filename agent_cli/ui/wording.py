@@ -1,0 +1,68 @@
+"""Calls, results and counts as short plain text."""
+
+import json
+from typing import Any
+
+from agent_cli.events import Usage
+from agent_cli.messages import Json
+from agent_cli.text import one_line
+
+
+def call_text(name: str, arguments: Json, limit: int) -> str:
+    listed = ", ".join(f"{key}={_json(value)}" for key, value in arguments.items())
+    return f"{one_line(name, 80)}({one_line(listed, limit) if listed else ''})"
+
+
+def result_text(result: Any) -> str:
+    if isinstance(result, dict) and result.keys() == {"error"}:
+        result = result["error"]
+    return result if isinstance(result, str) and result.strip() else _json(result)
+
+
+def in_full(value: Any) -> str:
+    """All of a value, with its texts as they would be read rather than as JSON escapes them."""
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, dict) or not value:
+        return _json(value, indent=2)
+    lines = []
+    for key, item in value.items():
+        text = item if isinstance(item, str) and "\n" in item else _json(item)
+        if len(text) > 100 and not isinstance(item, str):
+            text = _json(item, indent=2)
+        lines.append(
+            f"{key}:\n    " + text.replace("\n", "\n    ") if "\n" in text else f"{key}: {text}"
+        )
+    return "\n".join(lines)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def usage_text(usage: Usage, seconds: float = 0) -> str:
+    """`seconds` is the time spent waiting for replies."""
+    parts = []
+    if usage.input_tokens is not None:
+        cached = "" if usage.cached_tokens is None else f" ({usage.cached_tokens:,} cached)"
+        parts.append(f"{usage.input_tokens:,} in{cached}")
+    if usage.output_tokens is not None:
+        reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+        parts.append(f"{usage.output_tokens:,} out{reasoning}")
+        if seconds:
+            speed = usage.output_tokens / seconds
+            parts.append(f"{speed:,.{1 if speed < 10 else 0}f} tok/s")
+    if usage.cost is not None:
+        parts.append("<$0.0001" if 0 < usage.cost < 0.0001 else f"${usage.cost:.4f}")
+    return " · ".join(parts) or "no token counts reported"
+
+
+def columns(rows: list[list[str]]) -> str:
+    """Aligned rows. The last column is left ragged, so it can hold any text."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join([*map(str.ljust, row[:-1], widths), row[-1]]).rstrip() for row in rows)
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
