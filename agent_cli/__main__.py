@@ -10,8 +10,10 @@ from contextlib import suppress
 def main() -> None:
     # Imports make many objects and no garbage. `cli.running` turns the collector back on.
     gc.disable()
+    from agent_cli.cli import deferred_imports
     from agent_cli.cli.main import run
 
+    deferred_imports.install()
     code = run()
     # Tearing the interpreter down costs a tenth of a second, and would wait for a stuck tool.
     atexit._run_exitfuncs()
