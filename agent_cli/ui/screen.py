@@ -56,9 +56,9 @@ class Screen(ABC):
 
     async def consent(self, question: "Question") -> "Answer":
         from agent_cli.app.consent import Answer
-        from agent_cli.ui.render.calls import question_lines
+        from agent_cli.ui.render.calls import question_block
 
-        self.transcript.add(question_lines(question), f"question {id(question)}")
+        self.transcript.add([question_block(question)])
         while True:
             typed = await self.ask("Allow? y, n [reason] or a (always): ")
             word, _, reason = typed.strip().partition(" ")

@@ -40,8 +40,7 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
 
 
-def usage_text(usage: Usage, seconds: float = 0) -> str:
-    """`seconds` is the time spent waiting for replies."""
+def usage_text(usage: Usage, speed: float = 0) -> str:
     parts = []
     if usage.input_tokens is not None:
         cached = "" if usage.cached_tokens is None else f" ({usage.cached_tokens:,} cached)"
@@ -49,9 +48,8 @@ def usage_text(usage: Usage, seconds: float = 0) -> str:
     if usage.output_tokens is not None:
         reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
         parts.append(f"{usage.output_tokens:,} out{reasoning}")
-        if seconds:
-            speed = usage.output_tokens / seconds
-            parts.append(f"{speed:,.{1 if speed < 10 else 0}f} tok/s")
+    if speed:
+        parts.append(f"{speed:,.{1 if speed < 10 else 0}f} tok/s")
     if usage.cost is not None:
         parts.append("<$0.0001" if 0 < usage.cost < 0.0001 else f"${usage.cost:.4f}")
     return " · ".join(parts) or "no token counts reported"

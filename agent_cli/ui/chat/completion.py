@@ -17,7 +17,7 @@ class ChatCompleter(Completer):
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
         text = document.text_before_cursor
         if re.fullmatch(r"/\w*", text):
-            for name, each in COMMANDS.items():
+            for name, each in sorted(COMMANDS.items()):
                 if name.startswith(text[1:].lower()):
                     yield Completion(f"/{name}", -len(text), display_meta=each.summary)
         elif (typed := re.fullmatch(r"/(\w+) +(.*)", text)) and (command := COMMANDS.get(typed[1])):

@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer, DynamicCompleter
 from prompt_toolkit.enums import DEFAULT_BUFFER, EditingMode
@@ -27,19 +26,17 @@ from prompt_toolkit.layout import (
     Window,
 )
 from prompt_toolkit.output import ColorDepth
-from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
 from agent_cli.text import one_line, printable
 from agent_cli.ui.chat.inbox import Inbox
+from agent_cli.ui.chat.inline_app import InlineApp
 from agent_cli.ui.chat.keys import message_keys
 from agent_cli.ui.screen import Screen
 from agent_cli.ui.streams import Streams
 
 _PAUSE_BEFORE_A_QUESTION = 0.7
-# A terminal that knows these shows a frame only when it is whole; the others ignore them.
-_BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
 _STYLE = Style.from_dict({"mark": "bold ansicyan", "question": "bold ansiyellow", "status": "dim"})
 
 
@@ -50,8 +47,7 @@ class PromptScreen(Screen):
         self.completer: Completer | None = None
         self._inbox = inbox
         self._unfinished: list[str] = []
-        self._finished = ""
-        self._question = self._bar_drawn = ""
+        self._question = self._status = ""
         self._last_key = 0.0
         self._answers = asyncio.Queue[str]()
         self._answer = Buffer(multiline=False, accept_handler=self._accept_answer)
@@ -61,22 +57,16 @@ class PromptScreen(Screen):
             completer=DynamicCompleter(lambda: self.completer),
             complete_while_typing=True,
         )
-        output = Vt100_Output.from_pty(streams.out, os.getenv("TERM"))
-        output.enable_cpr = False  # Nothing here depends on the cursor's row.
-        self._app = _Application(
+        self._app = InlineApp(
+            streams.out,
             layout=self._layout(),
             key_bindings=message_keys(self._draft, inbox, streams, self.warn),
             editing_mode=EditingMode.VI if vi else EditingMode.EMACS,
             style=_STYLE,
             color_depth=ColorDepth.from_env() or ColorDepth.DEPTH_8_BIT,
-            erase_when_done=True,
-            min_redraw_interval=0.01,
-            before_render=lambda _: self._print_finished(),
-            after_render=lambda _: self._end_frame(),
             input=Vt100Input(
                 os.fdopen(streams.stdin, encoding=streams.out.encoding, closefd=False)
             ),
-            output=output,
         )
         self._app.key_processor.before_key_press += self._note_key
 
@@ -85,6 +75,7 @@ class PromptScreen(Screen):
         while (wait := self._last_key + _PAUSE_BEFORE_A_QUESTION - time.monotonic()) > 0:
             await asyncio.sleep(wait)
         self._question, self._answers = label, asyncio.Queue()
+        self._collect()
         self._answer.reset()
         self._app.layout.focus(self._answer)
         self._app.invalidate()
@@ -119,37 +110,23 @@ class PromptScreen(Screen):
                 await running
 
     def _frame(self) -> None:
-        before = self._unfinished
+        before = self._unfinished, self._status
         self._collect()
-        if self._finished or self._unfinished != before or self._bar() != self._bar_drawn:
+        if self._app.to_print or (self._unfinished, self._status) != before:
             self._app.invalidate()
 
     def _collect(self) -> None:
+        self._status = printable(self.status())
         if "transcript" in vars(self):
-            self._finished += self.transcript.take()
+            self._app.to_print += self.transcript.take()
             room = max(self._app.output.get_size().rows - 6, 2)
             self._unfinished = [] if self._question else self.transcript.unfinished(room)
-
-    def _print_finished(self) -> None:
-        self._app.output.write_raw(_BEGIN_FRAME)
-        if self._finished:
-            self._app.renderer.erase()
-            self._app.output.write_raw(self._finished)
-            self._finished = ""
-
-    def _end_frame(self) -> None:
-        self._bar_drawn = self._bar()
-        self._app.output.write_raw(_END_FRAME)
-        self._app.output.flush()
 
     def _above(self) -> ANSI:
         waiting = [
             f"\x1b[2m↳ {printable(one_line(line, 200))}\x1b[0m" for line in self._inbox.lines
         ]
         return ANSI("\n".join([*self._unfinished, *waiting[-3:], ""]))
-
-    def _bar(self) -> str:
-        return printable(self.status())
 
     def _layout(self) -> Layout:
         asking, search = Condition(lambda: bool(self._question)), SearchToolbar()
@@ -171,20 +148,6 @@ class PromptScreen(Screen):
             ConditionalContainer(answer, asking),
             search,
             VSplit([CompletionsMenu(max_height=8)], align=HorizontalAlign.LEFT),
-            Window(FormattedTextControl(lambda: [("class:status", self._bar())]), height=1),
+            Window(FormattedTextControl(lambda: [("class:status", self._status)]), height=1),
         ]
         return Layout(HSplit(rows), focused_element=draft)
-
-
-class _Application(Application[None]):
-    def _on_resize(self) -> None:
-        """A narrower terminal rewraps our rows, so there are more of them to erase."""
-        screen, columns = self.renderer.last_rendered_screen, self.output.get_size().columns
-        if screen and not os.getenv("XTERM_VERSION"):  # xterm cuts rows off instead.
-            cursor = screen.get_cursor_position(self.layout.current_window)
-            rows = (screen.data_buffer[y] for y in range(cursor.y))
-            ends = (
-                max((x for x, cell in row.items() if cell.char != " "), default=0) for row in rows
-            )
-            self.output.cursor_up(sum(end // columns for end in [*ends, cursor.x]))
-        super()._on_resize()

@@ -3,12 +3,14 @@
 import time
 from dataclasses import dataclass, field
 
+from rich.table import Table
 from rich.text import Text
 
 from agent_cli.events import Event, ToolCall, ToolResult
 from agent_cli.text import one_line, printable
 from agent_cli.tooling.runner import Question
 from agent_cli.ui import wording
+from agent_cli.ui.render.painter import hanging
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MARKS = {"ok": ("✓", "green"), "error": ("✗", "red")}
@@ -37,7 +39,7 @@ class CallView:
         line.no_wrap, line.overflow = True, "ellipsis"
         return [line, *(row for view in self.nested[-3:] for row in view.running(indent + "  "))]
 
-    def finished(self, width: int, numbered: list["CallView"], indent: str = "") -> list[Text]:
+    def finished(self, width: int, numbered: list["CallView"], indent: str = "") -> list[Table]:
         """Adds itself to `numbered`, by which /result finds what is shortened here."""
         numbered.append(self)
         number, (mark, colour) = len(numbered), self._mark()
@@ -46,7 +48,8 @@ class CallView:
         if self.result and status in ("ok", "error"):
             note = f"{note} {wording.duration(self.result.seconds)}".strip()
         signature = self._signature(max(2 * width - 40, 40))
-        lines = [Text.assemble(indent, (mark, colour), " ", signature, (f"  {note}", "dim"))]
+        signature.append(f"  {note}", "dim")
+        lines = [hanging(Text(f"{indent}{mark} ", colour), signature)]
         for view in self.nested:
             lines += view.finished(width, numbered, indent + "  ")
         if self.result and status != "interrupted":
@@ -55,7 +58,7 @@ class CallView:
                 one_line(whole, max(width - len(indent) - 16, 20) * (1 if status == "ok" else 3))
             )
             more = f" /result {number}" if short.endswith("…") else ""
-            lines.append(Text(f"{indent}  └ {short}{more}", "dim"))
+            lines.append(hanging(Text(f"{indent}  └ ", "dim"), Text(short + more, "dim")))
         return lines
 
     def _mark(self) -> tuple[str, str]:
@@ -71,12 +74,11 @@ def spinner() -> str:
     return _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
 
 
-def question_lines(question: Question) -> list[Text]:
+def question_block(question: Question) -> Table:
     """Nothing is shortened: consent is to what will really run."""
-    lines = [Text.assemble(("? ", "bold yellow"), (question.tool, "bold"), " needs your consent")]
+    lines = [Text.assemble((question.tool, "bold"), " needs your consent")]
     if question.arguments:
-        arguments = printable(wording.in_full(question.arguments))
-        lines += [Text(f"  {line}") for line in arguments.split("\n")]
+        lines.append(Text(printable(wording.in_full(question.arguments)).rstrip()))
     for line in printable(question.preview).splitlines():
-        lines.append(Text(f"  {line}", _DIFF_STYLES.get(line[:1], "")))
-    return lines
+        lines.append(Text(line, _DIFF_STYLES.get(line[:1], "")))
+    return hanging(Text("? ", "bold yellow"), Text("\n").join(lines))

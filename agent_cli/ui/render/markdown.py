@@ -12,6 +12,8 @@ from agent_cli.ui.render.prose import PARSER, Prose
 
 _FENCE = re.compile(r"^( *)(`{3,}(?=[^`\n]*\n)|~{3,})(.*)\n", re.MULTILINE)
 
+_PARAGRAPH = re.compile(r"(?:[^\W\d]|\*\*|`)[^|\n]*")
+
 
 @dataclass
 class _Fence:
@@ -41,7 +43,7 @@ class MarkdownFlow(Flow):
                 if self._fence:
                     return lines
             if not (opening := _FENCE.search(self._rest)):
-                return lines + self._blocks()
+                return lines + self._blocks() + self._full_rows()
             lines += self._commit(opening.start())
             self._split_off(len(opening[0]))
             lines += self._open(*opening.groups())
@@ -94,6 +96,23 @@ class MarkdownFlow(Flow):
             done += self._commit(length)
             self._rest = (header if len(header) < length // 2 else "") + self._rest
         return done
+
+    def _full_rows(self) -> list[str]:
+        """The rows of a paragraph that are full. A resize can repeat only what is still redrawn."""
+        source = self._rest.strip()
+        if len(source) <= self._painter.console.width or not _PARAGRAPH.fullmatch(source):
+            return []
+        last_row = self._prose(self._rest)[-1]
+        head = source.removesuffix(last_row)
+        unclosed = any(head.count(mark) % 2 for mark in ("`", "*", "**", "~~"))
+        if (
+            head == source
+            or unclosed
+            or head.count("[") > head.count("]")
+            or not last_row[:1].isalpha()
+        ):
+            return []
+        return self._commit(self._rest.index(source) + len(head))
 
     def _commit(self, length: int) -> list[str]:
         source = self._split_off(length)

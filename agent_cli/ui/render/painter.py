@@ -6,6 +6,8 @@ from typing import TextIO
 
 from rich.console import COLOR_SYSTEMS, Console, RenderableType
 from rich.segment import Segment
+from rich.table import Table
+from rich.text import Text
 from rich.theme import Theme
 
 from agent_cli.secrets import redact
@@ -15,6 +17,15 @@ from agent_cli.text import printable
 _THEME = Theme(
     {"markdown.code": "cyan", "markdown.code_block": "none", "markdown.h1": "bold underline"}
 )
+
+
+def hanging(mark: Text, body: RenderableType) -> Table:
+    """The body, wrapped to the right of the mark."""
+    grid = Table.grid()
+    grid.add_column(width=mark.cell_len, no_wrap=True)
+    grid.add_column(overflow="fold")
+    grid.add_row(mark, body)
+    return grid
 
 
 class Painter:

@@ -8,6 +8,8 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
+from agent_cli.ui.render.painter import hanging
+
 # As HTML, `<String>` would vanish, and so would a reference's definition and an image's URL.
 PARSER = MarkdownIt(options_update={"html": False})
 PARSER.enable(["strikethrough", "table"]).disable(["reference", "image"])
@@ -26,9 +28,17 @@ class _Table(markdown.TableElement):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
             assert isinstance(table, Table)
+            table.show_edge = False
             for column in table.columns:
                 column.overflow = "fold"
             yield table
+
+
+class _Item(markdown.ListItem):
+    def render_number(
+        self, console: Console, options: ConsoleOptions, number: int, last_number: int
+    ) -> RenderResult:
+        yield hanging(Text(f"{number}. ", "markdown.item.number"), self.elements)
 
 
 class Prose(markdown.Markdown):
@@ -36,6 +46,7 @@ class Prose(markdown.Markdown):
         "heading_open": _Heading,
         "code_block": _Code,
         "fence": _Code,
+        "list_item_open": _Item,
         "table_open": _Table,
     }
 

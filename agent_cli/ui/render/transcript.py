@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
+from rich.console import RenderableType
 from rich.text import Text
 
 from agent_cli import events
@@ -15,7 +16,7 @@ from agent_cli.ui import wording
 from agent_cli.ui.render.calls import CallView, spinner
 from agent_cli.ui.render.flow import Flow
 from agent_cli.ui.render.markdown import MarkdownFlow
-from agent_cli.ui.render.painter import Painter
+from agent_cli.ui.render.painter import Painter, hanging
 from agent_cli.ui.render.reasoning import ReasoningFlow
 
 _MOST_PROMPT_LINES = 12
@@ -31,7 +32,7 @@ class Transcript:
         self._last_kind = ""
         self._flow: Flow | None = None
         self._running: dict[str, CallView] = {}
-        self._reply_seconds = 0.0
+        self._replies: list[events.Replied] = []
 
     def show(self, event: Event) -> None:
         match event:
@@ -42,7 +43,7 @@ class Transcript:
             case events.Step():
                 self.waiting_since = time.monotonic()
             case events.Replied():
-                self._reply_seconds += event.seconds
+                self._replies.append(event)
                 self._end_flow()
             case events.Retry():
                 void = " The text above is void." if self._flow else ""
@@ -58,8 +59,8 @@ class Transcript:
     def say(self, text: str, style: str = "") -> None:
         self.add([Text(printable(text).rstrip("\n"), style)], "note")
 
-    def add(self, lines: Iterable[Text], kind: str) -> None:
-        """Lines of another kind than the last are set off by a blank line."""
+    def add(self, lines: Iterable[RenderableType], kind: str = "") -> None:
+        """Lines are set off by a blank one, unless they follow others of their kind."""
         self._drain()
         self._append([row for line in lines for row in self.painter.lines(line) or [""]], kind)
 
@@ -67,8 +68,7 @@ class Transcript:
         lines = printable(text).split("\n")
         if (hidden := len(lines) - _MOST_PROMPT_LINES) > 1:
             lines[_MOST_PROMPT_LINES:] = [f"… and {counted(hidden, 'more line')}"]
-        self._last_kind = self._last_kind and "other"
-        self.add([Text.assemble(("> ", "bold cyan"), ("\n  ".join(lines), "bold"))], "prompt")
+        self.add([hanging(Text("> ", "bold cyan"), Text("\n".join(lines), "bold"))])
 
     def replay(self, messages: Sequence[Message]) -> None:
         calls = {}
@@ -130,9 +130,11 @@ class Transcript:
 
     def _conclude(self, result: events.Result) -> None:
         self.settle()
-        if self._reply_seconds or result.usage != events.Usage():
-            self.add([Text(wording.usage_text(result.usage, self._reply_seconds), "dim")], "usage")
-        self._reply_seconds = 0
+        replies, self._replies = self._replies, []
+        if replies:
+            tokens = sum(reply.usage.output_tokens or 0 for reply in replies)
+            speed = tokens / max(sum(reply.seconds for reply in replies), 0.001)
+            self.add([Text(wording.usage_text(result.usage, speed), "dim")])
 
     def _flow_of(self, kind: type[MarkdownFlow | ReasoningFlow]) -> Flow:
         if not isinstance(self._flow, kind):
@@ -150,5 +152,5 @@ class Transcript:
 
     def _append(self, lines: list[str], kind: str) -> None:
         if lines:
-            self._finished += ["", *lines] if self._last_kind not in ("", kind) else lines
-            self._last_kind = kind
+            self._finished += lines if self._last_kind in ("", kind) else ["", *lines]
+            self._last_kind = kind or "single"

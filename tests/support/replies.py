@@ -1,0 +1,58 @@
+"""Replies for the fake endpoint to give."""
+
+import json
+from dataclasses import dataclass, field
+
+COUNTS = {"prompt_tokens": 50, "completion_tokens": 5}
+
+
+@dataclass
+class Raw:
+    """`parts` holds text or bytes to send, and functions to call in between, such as a wait."""
+
+    parts: object
+    status: int = 200
+    headers: dict = field(default_factory=lambda: {"Content-Type": "text/event-stream"})
+
+
+def sse(payload):
+    return f"data: {payload if isinstance(payload, str) else json.dumps(payload)}\n\n"
+
+
+def delta(**fields):
+    return sse({"choices": [{"delta": fields}]})
+
+
+def ending(reason="stop", usage=COUNTS):
+    return sse({"choices": [{"delta": {}, "finish_reason": reason}], "usage": usage}) + sse(
+        "[DONE]"
+    )
+
+
+def json_reply(payload, status=200, **headers):
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    return Raw([json.dumps(payload)], status, {"Content-Type": "application/json", **headers})
+
+
+def failure(status, message, code=None, **headers):
+    return json_reply({"error": {"message": message, "code": code}}, status, **headers)
+
+
+def text(content, reason="stop", usage=COUNTS, **fields):
+    return Raw([delta(**fields), delta(content=content), ending(reason, usage)])
+
+
+def calls(*wanted, reason="tool_calls", usage=COUNTS, **fields):
+    """Each of `wanted` is a tool's name and its arguments."""
+    listed = [
+        {
+            "index": index,
+            "id": f"id-{index}",
+            "function": {
+                "name": name,
+                "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
+            },
+        }
+        for index, (name, arguments) in enumerate(wanted)
+    ]
+    return Raw([delta(tool_calls=listed, **fields), ending(reason, usage)])
