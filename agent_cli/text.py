@@ -36,10 +36,13 @@ def counted(number: int, noun: str) -> str:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest of the known words, or else lists them."""
-    from difflib import get_close_matches
+    from difflib import SequenceMatcher, get_close_matches
 
     by_folded = {name.casefold(): name for name in known}
     if near := get_close_matches(word.casefold(), by_folded):
+        # A name that is much further off than the nearest would only distract.
+        best = SequenceMatcher(None, near[0], word.casefold()).ratio()
+        near = get_close_matches(word.casefold(), near, cutoff=best - 0.1)
         return f"Did you mean {' or '.join(by_folded[name] for name in near)}?"
     if not by_folded:
         return "There are none."

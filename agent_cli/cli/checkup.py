@@ -70,7 +70,7 @@ class Checkup:
             self._say(
                 "ok", "endpoint", f"{settings.base_url} lists {counted(len(listed), 'model')}"
             )
-            if settings.plain_model in listed:
+            if settings.is_among(listed):
                 self._say("ok", "model", settings.model)
             else:
                 doubt = (

@@ -1,6 +1,7 @@
 """Finds the key for a target, in the environment or through a command."""
 
 import os
+import re
 import shlex
 import unicodedata
 from functools import cache
@@ -22,7 +23,7 @@ def find_key(target: Target) -> str | None:
     if command := target.api_key_command:
         key = _run(command if isinstance(command, str) else shlex.join(command))
     else:
-        key = os.environ.get(target.api_key_env or "", "")
+        key = _read(target.api_key_env) if target.api_key_env else ""
     if not (key := key.strip(" \t\r\n")):
         if target.api_key_command:
             raise UsageError("api_key_command printed no key. Run it by hand to see why.")
@@ -39,6 +40,13 @@ def find_key(target: Target) -> str | None:
                 f"position {place}, probably from pasting. Copy the key again as plain text."
             )
     return key
+
+
+def _read(variable: str) -> str:
+    # People paste the key itself here, and then it must not be quoted as a missing variable.
+    if variable not in os.environ and not re.fullmatch("[A-Z_][A-Z0-9_]*", variable):
+        raise UsageError("api_key_env takes the name of a variable, such as MY_KEY, not the key.")
+    return os.environ.get(variable, "")
 
 
 @cache

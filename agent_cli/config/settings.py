@@ -1,5 +1,6 @@
 """Every key that a profile or a provider can set. docs/config.md describes each."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
@@ -95,6 +96,9 @@ class Settings(Target):
         """The model's id without a suffix that only switches its mode."""
         suffix = next((s for s in self.model_suffixes if self.model.endswith(s)), "")
         return self.model.removesuffix(suffix)
+
+    def is_among(self, models: Collection[str]) -> bool:
+        return any(self.plain_model + suffix in models for suffix in ("", *self.model_suffixes))
 
     @property
     def author(self) -> str:

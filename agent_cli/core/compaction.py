@@ -48,13 +48,19 @@ def cut_point(conversation: Conversation, model: Model) -> int | None:
 async def compact(conversation: Conversation, model: Model) -> AsyncGenerator[Notice | Replied]:
     """The conversation is changed only when the whole summary is there."""
     conversation.close_open_calls()
+    window = model.settings.context_window
     if not (cut := cut_point(conversation, model)):
+        if window and (size := context_tokens(conversation)) > window:
+            # Some servers drop what does not fit, and say nothing.
+            yield Notice(
+                message=f"The message has about {size:,} tokens and the model reads {window:,}, "
+                "so it may miss a part. Send less, or use a model with a larger context."
+            )
         return
     messages, earlier = conversation.messages, conversation.summary
     older = messages[earlier.covers if earlier else 0 : cut]
     yield Notice(message=f"Summarising {counted(len(older), 'earlier message')} to make room.")
     summary, left = earlier.text if earlier else "", _transcript(older)
-    window = model.settings.context_window
     piece = window * CHARACTERS_PER_TOKEN // 2 if window else len(left)
     while left:
         prompt = UserMessage(f"{summary}\n\n{left[:piece]}\n\n---\nWrite the summary now.".strip())

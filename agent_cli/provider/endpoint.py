@@ -148,7 +148,8 @@ class Endpoint:
         return refusals.refused_part(body, fault.detail, refused)
 
     def _backoff(self, fault: Fault, failures: int) -> float:
-        wait = fault.retry_after or _FIRST_BACKOFF * 2 ** (failures - 1) * random.uniform(1, 1.5)
+        if (wait := fault.retry_after) is None:
+            wait = _FIRST_BACKOFF * 2 ** (failures - 1) * random.uniform(1, 1.5)
         if fault.kind is Kind.RATE_LIMIT:
             self._paused_until = max(self._paused_until, time.monotonic() + wait)
         return wait
@@ -159,6 +160,6 @@ class Endpoint:
         ):
             with suppress(Fault):
                 live, model = [info.id for info in await self.models()], self.settings.plain_model
-                if live and model not in live:
+                if live and not self.settings.is_among(live):
                     fault.advice = f"It does not list {model}. {suggest(model, live)}"
         return fault

@@ -51,8 +51,12 @@ class _Pieces:
         self._pieces.append(piece)
         return piece
 
+    def finish(self) -> str:
+        self._pieces.append(rest := well_formed(self._half))
+        return rest
+
     def __str__(self) -> str:
-        return "".join(self._pieces) + well_formed(self._half)
+        return "".join(self._pieces)
 
 
 class ReplyBuilder:
@@ -89,7 +93,9 @@ class ReplyBuilder:
         return self._add_delta(choice["message"] | {"tool_calls": numbered})
 
     def flush(self) -> list[Text | Reasoning]:
-        return self._events(*self._tags.finish())
+        events = self._events(*self._tags.finish())
+        events += [Reasoning(text=rest)] if (rest := self._reasoning.finish()) else []
+        return events + ([Text(text=rest)] if (rest := self._text.finish()) else [])
 
     def reply(self) -> Reply:
         details = {"reasoning_details": join_details(self._details)} if self._details else {}

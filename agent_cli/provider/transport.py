@@ -20,6 +20,7 @@ from agent_cli.provider import faults
 from agent_cli.provider.faults import Fault, Kind
 from agent_cli.text import one_line
 
+_SSE = "text/event-stream"
 _LARGEST_BODY = 32 * 2**20
 _CONNECT_SECONDS = 15
 _SECONDS_TO_CLOSE = 0.5
@@ -107,9 +108,14 @@ class Transport:
             _log.debug("%s %s", response.status_code, response.headers.get("content-type"))
             response.stream = _Watched(cast(httpx2.AsyncByteStream, response.stream), silence)
             async with aclosing(response):
-                if "text/event-stream" not in response.headers.get("content-type", "").lower():
-                    yield self._parse(await self._read(response))
-                    return
+                if _SSE not in response.headers.get("content-type", "").lower():
+                    text = await self._read(response, silence)
+                    if not text.lstrip().startswith(("data:", "event:", ":")):
+                        yield self._whole(text)
+                        return
+                    # A stream that a proxy has given the wrong type.
+                    headers, request = {"content-type": _SSE}, response.request
+                    response = httpx2.Response(200, headers=headers, text=text, request=request)
                 events = aiter(httpx2.EventSource(response, _LARGEST_BODY))
                 async for event in events:
                     if event.data.strip() == "[DONE]":
@@ -131,13 +137,21 @@ class Transport:
         )
         return cast(httpx2.Response, response)
 
-    async def _read(self, response: httpx2.Response) -> str:
+    async def _read(self, response: httpx2.Response, silence: Silence) -> str:
         body = bytearray()
         async for piece in response.aiter_bytes():
             body += piece
+            if piece.strip() and not piece.startswith(b":"):
+                silence.restart()
             if len(body) > _LARGEST_BODY:
                 raise self._not_an_api(f"more than {_LARGEST_BODY // 2**20} MB")
         return body.decode("utf-8-sig", "replace")
+
+    def _whole(self, text: str) -> Any:
+        payload = self._parse(text)
+        if not isinstance(payload, dict) or "choices" not in payload:
+            raise self._not_an_api("JSON that is no chat completion")
+        return payload
 
     def _parse(self, text: str, *, failed: bool = False) -> Any:
         _log.debug("%s", text)
@@ -147,7 +161,7 @@ class Transport:
             if failed:
                 raise faults.from_payload(self._settings, self._masked(text)) from None
             if text.lstrip().startswith("<"):
-                raise self._not_an_api("a web page") from None
+                raise self._not_an_api("a web page, not an API's reply") from None
             message = f"{self._settings.base_url} sent text that is not JSON:"
             sample = one_line(self._masked(text), 80)
             raise Fault(Kind.PASSING, f"{message} '{sample}'.", "Check base_url.") from None
@@ -156,7 +170,7 @@ class Transport:
         return payload
 
     def _not_an_api(self, what: str) -> Fault:
-        message = f"{self._settings.base_url} answered with {what}, not an API's reply."
+        message = f"{self._settings.base_url} answered with {what}."
         return Fault(Kind.UNREACHABLE, message, "Check base_url; it usually ends in /v1.")
 
     def _masked(self, text: str) -> str:

@@ -67,6 +67,7 @@ class Screen(ABC):
                 return Answer(allowed=True, always=word.startswith("a"))
             if word in ("n", "no"):
                 return Answer(allowed=False, reason=reason.strip())
+            self.transcript.say("Answer y, n or a, and press Enter.", "dim")
 
     @abstractmethod
     def _drawing(self) -> AbstractAsyncContextManager[None]: ...

@@ -24,7 +24,7 @@ async def model(state: ChatState, name: str) -> None:
     known = state.known_models()
     await _set(state, model=name)
     state.say(f"The model is {name}.", "dim")
-    if known and state.assistant.settings.plain_model not in known:
+    if known and not state.assistant.settings.is_among(known):
         state.say(f"The endpoint does not list it. {suggest(name, known)}", "yellow")
 
 

@@ -1,0 +1,135 @@
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from agent_cli import __version__
+from tests.support.replies import calls, failure, text
+
+
+def imported(agent, *arguments):
+    agent.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    return {line.rpartition("|")[2].strip() for line in agent(*arguments).err.splitlines()}
+
+
+def test_help_imports_nothing_heavy(agent):
+    modules = imported(agent, "--help")
+    assert "typer" in modules
+    assert not modules & {"openai", "rich", "prompt_toolkit", "pydantic", "asyncio"}
+
+
+def test_ask_imports_no_library_that_it_does_not_use(agent, endpoint):
+    endpoint.play(text("Hi."))
+    modules = imported(agent, "ask", "go")
+    assert "openai" in modules
+    unused = {
+        "mcp",
+        "yaml",
+        "sqlite3",
+        "rich",
+        "prompt_toolkit",
+        "jsonschema_rs",
+        "huggingface_hub",
+    }
+    assert not modules & {*unused, "openai.types.responses.response"}
+
+
+def test_version():
+    command = [sys.executable, "-m", "agent_cli", "--version"]
+    assert subprocess.check_output(command, text=True) == f"agent {__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("ask --profile t", "test"),
+        ("chat --provider runware --model moonshotai:", "moonshotai:kimi@k2.6"),
+        ("ask --tool-choice dou", "double"),
+        ("tools run read_", "read_file"),
+    ],
+)
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_completion(agent, shell, words, expected):
+    agent("tools", "list")
+    agent.env |= {
+        "_AGENT_COMPLETE": f"complete_{shell}",
+        "COMP_WORDS": f"agent {words}",
+        "COMP_CWORD": str(len(words.split())),
+        "_TYPER_COMPLETE_ARGS": f"agent {words}",
+        "_TYPER_COMPLETE_FISH_ACTION": "get-args",
+    }
+    assert expected in agent().out.replace("\\", "")
+
+
+def test_models(agent, endpoint):
+    pricing = {"prompt": "0.0000002", "completion": "0.000001"}
+    endpoint.models = [
+        {"id": "m", "context_length": 9000, "pricing": pricing, "input_modalities": ["image"]},
+        {"id": "embedder", "supported_operations": ["EMBEDDINGS"]},
+    ]
+    assert agent("models").out.split("\n")[1].split() == ["m", "9,000", "0.2", "/", "1", "vision"]
+    assert [model["id"] for model in agent("models", "--json").json] == ["m"]
+    endpoint.play(text("Hi."))
+    assert agent("ask", "--json", "go").json["usage"]["cost"] == pytest.approx(15e-6)
+
+
+def test_a_new_tool_can_be_listed_and_run(agent):
+    assert agent("tools", "new", "count").out.strip().endswith("tools/count.py")
+    assert agent("tools", "new", "count").code == 2
+    assert agent("tools", "new", "../x").code == 2
+    assert "count(text)" in agent("tools", "list").out
+    assert agent("tools", "list", "count").json["parameters"]["required"] == ["text"]
+    assert agent("tools", "run", "count", "text=12").json == {"words": 1}
+    assert agent("tools", "run", "double", '{"number": 4}').json == 8
+    assert agent("tools", "run", "double", "number=x").code == 1
+    assert agent("tools", "run", "touch", "file=a").code == 1
+    assert agent("tools", "run", "touch", "file=a", "--yes").code == 0
+
+
+def test_doctor_passes(agent, endpoint):
+    endpoint.play(calls(("count_visitors", {})), lambda body: text(body["messages"][-1]["content"]))
+    outcome = agent("doctor")
+    assert (outcome.code, "answered from its result" in outcome.out) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("config", "reply", "expected"),
+    [
+        ("oops = 1", None, "FAIL config"),
+        ('api_key_env = "UNSET"', None, "FAIL key"),
+        ('[commands]\nx = "no-such-program"', text("Hi."), "FAIL plugins"),
+        ("", text("I guess 3."), "FAIL round trip"),
+        ("", failure(401, "No."), "AGENT_CLI_API_KEY"),
+    ],
+)
+def test_doctor_fails(agent, endpoint, config, reply, expected):
+    agent.configure(config)
+    endpoint.play(reply)
+    outcome = agent("doctor")
+    assert (outcome.code, expected in outcome.out) == (1, True)
+
+
+def test_init_by_flags(agent):
+    (agent.home / "config.toml").write_text(mine := "# Mine.\n")
+    assert agent("init").code == 2
+    assert "export RUNWARE_API_KEY" in agent("init", "--provider", "runware").out
+    assert tomllib.loads((agent.home / "config.auto.toml").read_text()) == {
+        "default_profile": "runware",
+        "profiles": {"runware": {"provider": "runware", "model": "google:gemini@3.1-pro"}},
+    }
+    assert (agent.home / "config.toml").read_text() == mine
+
+
+def test_init_by_questions(agent, endpoint):
+    (agent.home / "config.toml").unlink()
+    terminal = agent.on_terminal("init")
+    terminal.wait("Provider:")
+    terminal.send("another endpoint", until="Base URL")
+    terminal.send(endpoint.url, until="variable")
+    terminal.send("", until="Model:")
+    terminal.send("1", until="Name of the profile")
+    terminal.send("")
+    assert terminal.exit_code() == 0
+    endpoint.play(text("Hi."))
+    assert agent("ask", "--json", "go").json["model"] == "m"

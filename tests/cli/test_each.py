@@ -1,0 +1,78 @@
+import asyncio
+import json
+import subprocess
+import threading
+
+from agent_cli.app.batch import in_order
+from tests.support.replies import failure, text
+
+
+def line_of(body):
+    return body["messages"][-1]["content"].split("\n")[-1]
+
+
+def test_rows_keep_their_order_and_a_failure_stops_no_other(agent, endpoint):
+    together = threading.Barrier(3, timeout=30)
+
+    def reply(body):
+        together.wait()
+        return failure(400, "No.") if line_of(body) == "b" else text(line_of(body).upper())
+
+    endpoint.play(reply)
+    outcome = agent("ask", "--each", "-j", "3", "shout", stdin=b"\xef\xbb\xbfa\r\n\r\n \nb\rc")
+    rows = [(row["input"], row["status"], row["answer"]) for row in outcome.rows]
+    assert rows == [("a", "done", "A"), ("b", "error", ""), ("c", "done", "C")]
+    assert (outcome.code, agent.saved()) == (1, [])
+
+
+def test_a_row_comes_before_the_input_ends(agent, endpoint):
+    endpoint.play(text("Hi."))
+    process = agent.start("ask", "--each", stdin=subprocess.PIPE)
+    process.stdin.write(b"first\n")
+    process.stdin.flush()
+    assert json.loads(process.stdout.readline())["input"] == "first"
+
+
+def test_a_rate_limit_holds_back_the_other_workers(agent, endpoint):
+    endpoint.play(failure(429, "Slow down.", Retry_After="50"), text("Hi."))
+    process = agent.start("ask", "--each", stdin=subprocess.PIPE)
+    for line in (b"first\n", b"second\n"):
+        process.stdin.write(line)
+        process.stdin.flush()
+        assert line != b"first\n" or b"Slow down." in process.stderr.readline()
+    second_request = threading.Event()
+    endpoint.play(lambda _: second_request.set())
+    assert not second_request.wait(0.5)
+
+
+def test_the_budget_is_for_all_rows(agent, endpoint):
+    endpoint.play(text("Hi."))
+    outcome = agent("ask", "--each", "-j", "1", "--max-total-tokens", "100", stdin=b"a\nb\nc\n")
+    assert [row["status"] for row in outcome.rows] == ["done", "done", "budget"]
+    assert len(endpoint.bodies) == 2
+
+
+def test_a_slow_line_bounds_how_much_input_is_read():
+    read = []
+
+    async def lines():
+        while True:
+            read.append("line")
+            yield "slow" if len(read) == 1 else "quick"
+
+    async def work(line):
+        for _ in range(5000 if line == "slow" else 0):
+            await asyncio.sleep(0)
+        return len(read)
+
+    async def first():
+        return await anext(in_order(lines(), work, jobs=2))
+
+    assert 2 < asyncio.run(first()) < 40
+
+
+def test_progress_on_a_terminal(agent, endpoint):
+    endpoint.play(text("Hi."))
+    command = f"seq 3 | {agent.program} ask --each count > rows"
+    terminal = agent.on_terminal("-c", command, program="sh")
+    assert (terminal.exit_code(), terminal.text) == (0, "3 rows · 150 in · 15 out")

@@ -1,0 +1,72 @@
+import pytest
+
+from tests.support.endpoint import FakeEndpoint
+from tests.support.replies import calls, failure, text
+
+KEY = "sk-0123456789abcdefghij"
+
+
+def test_a_missing_key(agent, endpoint):
+    outcome = agent("ask", "--provider", "runware", "--base-url", endpoint.url, "go")
+    assert (outcome.code, endpoint.bodies) == (2, [])
+    assert "RUNWARE_API_KEY is not set" in outcome.err
+
+
+@pytest.mark.parametrize("key", [f"{KEY}\xa0", f"sk-01234\xa0{KEY[8:]}"])
+def test_a_no_break_space_in_a_key(agent, key):
+    agent.env["AGENT_CLI_API_KEY"] = key
+    outcome = agent("ask", "go")
+    assert (outcome.code, "no-break space" in outcome.err) == (2, True)
+    assert KEY[8:] not in outcome.err
+
+
+def test_openai_variables_reach_openai_alone(agent, endpoint):
+    names = ["API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"]
+    agent.env |= {f"OPENAI_{name}": f"private-{name}" for name in names}
+    agent.env["OPENAI_CUSTOM_HEADERS"] = "X-Token: private"
+    endpoint.play(text("Hi."))
+    agent("ask", "go")
+    agent("ask", "--provider", "openai", "--base-url", endpoint.url, "--model", "m", "go")
+    other, openai = endpoint.headers
+    assert "private" not in str(other)
+    assert "authorization" not in other
+    assert openai["openai-organization"] == "private-ORG_ID"
+
+
+def test_the_default_profiles_key_does_not_follow_a_flag(agent):
+    agent.configure('api_key_env = "WORK_KEY"')
+    agent.env |= {"WORK_KEY": KEY, "LLMTR_API_KEY": "llmtr"}
+    with FakeEndpoint() as elsewhere:
+        elsewhere.play(text("Hi."))
+        agent("ask", "--base-url", elsewhere.url, "go")
+        agent("ask", "--base-url", elsewhere.url, "--provider", "llmtr", "go")
+    assert [h.get("authorization") for h in elsewhere.headers] == [None, "Bearer llmtr"]
+
+
+def test_a_key_command_runs_only_when_its_profile_is_used(agent, endpoint):
+    command = f"sh -c 'touch ran; echo {KEY}; echo a note'"
+    agent.configure(
+        f'fallback = "spare"\n[profiles.spare]\nbase_url = "{endpoint.url}"\nmodel = "b"\n'
+        f'api_key_command = "{command}"'
+    )
+    endpoint.play(text("Hi."), failure(402, "Spent."), text("Hi."))
+    agent("ask", "go")
+    assert not (agent.cwd / "ran").exists()
+    assert agent("ask", "--json", "go").json["model"] == "b"
+    assert endpoint.headers[-1]["authorization"] == f"Bearer {KEY}"
+
+
+def test_a_key_command_that_fails(agent):
+    agent.configure('api_key_command = ["false"]')
+    assert "api_key_command exited with status 1" in agent("ask", "go").err
+
+
+def test_a_key_is_neither_shown_nor_stored_nor_sent_as_text(agent, endpoint):
+    agent.env |= {"AGENT_CLI_API_KEY": KEY, "GROQ_API_KEY": KEY[::-1]}
+    (agent.cwd / "notes.txt").write_text(f"{KEY} and {KEY[::-1]}")
+    endpoint.play(calls(("read_file", {"path": "notes.txt"})), failure(401, f"Wrong: {KEY}"))
+    outcome = agent("ask", "--debug", "--jsonl", f"Mine is {KEY}")
+    everything = outcome.out + outcome.err + agent.saved()[0].read_text() + str(endpoint.bodies)
+    assert "debug: POST" in outcome.err
+    assert KEY not in everything
+    assert KEY[::-1] not in everything

@@ -1,0 +1,111 @@
+import time
+
+import pytest
+
+from tests.support.replies import Raw, calls, delta, failure, json_reply, sse, text
+
+HTML = {"Content-Type": "text/html", "Retry-After": "0"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "requests", "expected"),
+    [
+        (failure(503, "Busy.", Retry_After="0"), 4, "503: Busy."),
+        (Raw(["<html>Bad gateway</html>"], 502, HTML), 4, "a web page"),
+        (Raw(["<html>Welcome</html>"], 200, HTML), 1, "Check base_url"),
+        (failure(429, "Slow down.", Retry_After="7200"), 1, "in 120 min"),
+        (failure(429, "Daily limit reached.", Retry_After="5"), 1, "quota"),
+        (failure(429, "No.", "insufficient_quota"), 1, "quota"),
+        (failure(402, "Pay."), 1, "quota"),
+        (failure(401, "Who?"), 1, "AGENT_CLI_API_KEY"),
+        (failure(400, "API key not valid."), 1, "AGENT_CLI_API_KEY"),
+        (json_reply({"errors": [{"message": "Not so."}]}, 400), 1, "400: Not so."),
+        (json_reply({"error": "Plain words"}, 400), 1, "400: Plain words."),
+        (json_reply({"error": {"code": 403, "metadata": {"raw": "Upstream"}}}), 1, "Upstream"),
+        (json_reply({}, 307, Location="/elsewhere"), 1, "redirects to /elsewhere"),
+        (Raw([sse({"choices": ["what"]})]), 1, "no chat completion"),
+        (json_reply({"status": "healthy"}), 1, "no chat completion"),
+    ],
+)
+def test_an_error_names_its_cause(run, endpoint, reply, requests, expected):
+    endpoint.play(reply)
+    result = run()[-1]
+    assert (result.status, len(endpoint.bodies)) == ("error", requests)
+    assert expected in result.error["message"]
+
+
+@pytest.mark.parametrize("end", [[], [sse({"error": {"code": 502}})], [sse("{torn")]])
+def test_a_stream_that_breaks_off_is_asked_for_again(run, endpoint, end):
+    endpoint.play(Raw([delta(reasoning_content="Lost", content="Lost"), *end]), text("Whole."))
+    *events, result = run()
+    assert "retry" in [event.type for event in events]
+    assert (result.answer, result.reasoning) == ("Whole.", "")
+
+
+@pytest.mark.parametrize("filler", [": ping\n\n", delta(content="")])
+def test_filler_is_no_progress(run, endpoint, filler):
+    endpoint.play(Raw([filler, lambda: time.sleep(0.02)] * 3000))
+    assert "--timeout" in run(timeout=0.1)[-1].error["message"]
+
+
+def test_a_model_that_is_not_live_gets_the_nearest_names(run, endpoint):
+    endpoint.models = [{"id": "big-model-2"}, {"id": "other"}]
+    endpoint.play(failure(404, "Unknown.", "model_not_found"))
+    assert "Did you mean big-model-2?" in run(model="big-model")[-1].error["message"]
+
+
+def note(word: str = "") -> str:
+    return word
+
+
+def refusing(endpoint, field, refusal):
+    script = [calls(("note", {}), reasoning_content="Hm."), calls(("note", {})), text("Done.")]
+    endpoint.play(lambda body: refusal if f"'{field}'" in str(body) else script.pop(0))
+
+
+@pytest.mark.parametrize(
+    ("field", "settings"),
+    [
+        ("stream_options", {}),
+        ("max_tokens", {"max_tokens": 99}),
+        ("temperature", {"temperature": 0.5}),
+        ("reasoning_effort", {"reasoning": "high"}),
+        ("tool_choice", {"tool_choice": "required"}),
+        ("reasoning_content", {}),
+    ],
+)
+def test_a_refused_field_is_left_out_from_then_on(run, endpoint, field, settings):
+    detail = [{"loc": ["body", field], "msg": "Extra inputs are not permitted"}]
+    refusing(endpoint, field, json_reply({"detail": detail}, 422))
+    assert run(tools=[note], **settings)[-1].answer == "Done."
+    assert len(endpoint.bodies) == 4
+    assert endpoint.bodies[-1].get("max_completion_tokens") == settings.get("max_tokens")
+
+
+def test_a_token_limit_that_is_too_large_is_not_renamed(run, endpoint):
+    endpoint.play(failure(400, "max_tokens must be at most 10."))
+    assert run(max_tokens=99)[-1].status == "error"
+    assert len(endpoint.bodies) == 1
+
+
+@pytest.mark.parametrize(
+    "outage",
+    [failure(503, "Down.", Retry_After="0"), failure(402, "Spent."), failure(410, "Gone.")],
+)
+def test_the_fallback_takes_over_in_mid_turn(run, endpoint, outage):
+    def reply(body):
+        if body["model"] == "spare":
+            return text("Here.")
+        return outage if body["messages"][2:] else calls(("note", {}), reasoning_content="Hm.")
+
+    endpoint.play(reply)
+    *events, result = run(tools=[note], fallback="spare")
+    assert (result.answer, result.model) == ("Here.", "spare")
+    assert any("Switching to spare" in event.message for event in events if event.type == "retry")
+    assert "reasoning_content" not in endpoint.messages[2]
+    assert endpoint.messages[3]["tool_call_id"].isalnum()
+
+
+def test_a_fallback_does_not_hide_a_wrong_key(run, endpoint):
+    endpoint.play(failure(401, "No."), text("Hidden."))
+    assert run(fallback="spare")[-1].status == "error"

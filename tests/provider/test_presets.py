@@ -1,0 +1,132 @@
+import pytest
+from pydantic import BaseModel
+
+from agent_cli import tool
+from agent_cli.config.file import Config
+from agent_cli.config.resolve import Choice, resolve
+from tests.support.replies import calls, failure, text
+
+PRESETS = Config().presets
+A1, QWEN = "internlm/agents-a1-free", "qwen/qwen3.6-35b-a3b"
+
+
+def ping() -> str:
+    return "pong"
+
+
+@pytest.fixture(autouse=True)
+def keys(home, monkeypatch):
+    for name, preset in PRESETS.items():
+        if "api_key_env" in preset:
+            monkeypatch.setenv(preset["api_key_env"], f"key-of-{name}")
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_and_model_rule_is_valid(name):
+    rules = PRESETS[name].get("models", {})
+    for model in ["m", *(rule.split("|")[-1].replace("[6-9]", "6") for rule in rules)]:
+        assert (
+            resolve(Config(), Choice(overrides={"provider": name, "model": model})).model == model
+        )
+
+
+@pytest.mark.parametrize(
+    ("provider", "settings", "expected"),
+    [
+        ("runware", {}, {"max_completion_tokens": 32768, "max_tokens": None}),
+        (
+            "runware",
+            {"model": "moonshotai-kimi-k2-6", "max_tokens": 10**6},
+            {"max_completion_tokens": 49152},
+        ),
+        ("llmtr", {"max_tokens": 100}, {"max_tokens": 8192}),
+        ("llmtr", {"max_tokens": 100, "max_tokens_floor": 1}, {"max_tokens": 100}),
+        ("llmtr", {"reasoning": "high"}, {"reasoning": True, "reasoning_effort": None}),
+        ("llmtr", {"model": f"{A1}:think", "tool_choice": "required"}, {"tool_choice": None}),
+        ("llmtr", {"model": A1, "tool_choice": "none"}, {"tools": None}),
+        ("openai", {"model": "gpt-5.5", "reasoning": "high"}, {"reasoning_effort": "none"}),
+        ("openrouter", {"reasoning": "low"}, {"reasoning": {"effort": "low"}}),
+        ("gemini", {"model": "gemini-3-pro", "reasoning": "off"}, {"reasoning_effort": None}),
+        ("deepseek", {"tool_choice": "required"}, {"tool_choice": None}),
+        ("deepseek", {"tool_choice": "required", "reasoning": "off"}, {"tool_choice": "required"}),
+        ("moonshot", {"temperature": 0.2}, {"temperature": None}),
+        ("vllm", {"reasoning": "off"}, {"chat_template_kwargs": {"enable_thinking": False}}),
+        ("lmstudio", {"tool_choice": "ping"}, {"tool_choice": None}),
+        ("xai", {"extra_body": {"seed": 1}}, {"seed": 1}),
+    ],
+)
+def test_each_provider_gets_its_own_spelling(run, endpoint, provider, settings, expected):
+    endpoint.play(text("Hi."))
+    run(tools=[ping], provider=provider, **settings)
+    assert {key: endpoint.bodies[0].get(key) for key in expected} == expected
+    assert endpoint.headers[0].get("authorization", f"Bearer key-of-{provider}").endswith(provider)
+
+
+def test_a_choice_asked_for_in_words_is_announced_and_stays_in_the_prefix(run, endpoint):
+    endpoint.play(calls(("ping", {})), text("Done."))
+    events = run(tools=[ping], provider="llmtr", model=QWEN, tool_choice="ping")
+    assert "asked in words" in events[1].message
+    assert endpoint.bodies[0]["messages"][1] == endpoint.messages[1]
+    assert "call the tool ping" in endpoint.messages[1]["content"]
+
+
+def test_the_placeholder_parameter_never_reaches_the_tool(run, endpoint):
+    endpoint.play(calls(("ping", {"unused": "x"})), text("Done."))
+    run(tools=[ping], provider="runware")
+    assert endpoint.tools["ping"]["parameters"]["properties"]
+    assert endpoint.results == ["pong"]
+
+
+def test_a_retired_model_names_its_successors(run, endpoint):
+    endpoint.play(failure(410, "Gone."))
+    assert QWEN in run(provider="llmtr", model=A1)[-1].error["message"]
+
+
+def test_the_word_on_free_models_comes_once(run, endpoint, caplog):
+    endpoint.play(text("Hi."))
+    for _ in range(2):
+        run(provider="llmtr", model=A1)
+    assert caplog.text.count("may log") == 1
+
+
+def test_a_new_provider_needs_only_config(run, endpoint, home):
+    (home / "config.toml").write_text(
+        "[providers.acme]\nreasoning_on = { ponder = 1 }\n"
+        '[providers.acme.models."m*"]\nmax_tokens = 7'
+    )
+    endpoint.play(text("Hi."))
+    run(provider="acme", reasoning="on")
+    assert {"ponder": 1, "max_tokens": 7}.items() <= endpoint.bodies[0].items()
+
+
+@pytest.mark.parametrize("name", ["look.up weather", "天気", "9" + "x" * 80])
+def test_any_tool_name_works(run, endpoint, name):
+    def call_the_first(body):
+        return calls((body["tool_choice"]["function"]["name"], {}))
+
+    endpoint.play(call_the_first, text("Done."))
+    run(tools=[tool(name=name)(ping), tool(name=name + "!")(lambda: "other")], tool_choice=name)
+    assert (endpoint.results, len(endpoint.tools)) == (["pong"], 2)
+
+
+class Point(BaseModel):
+    title: str
+
+
+class Tree(BaseModel):
+    children: list["Tree"] = []
+
+
+def test_references_are_written_out_and_recursion_is_explained(run, endpoint):
+    def line(start: Point, end: Point) -> str:
+        return start.title + end.title
+
+    def prune(tree: Tree):
+        pass
+
+    script = [calls(("line", {"start": {"title": "a"}, "end": {"title": "b"}})), text("Done.")]
+    refusal = failure(400, 'Unknown name "$ref" in parameters.')
+    endpoint.play(lambda body: refusal if "$" in str(body["tools"]) else script.pop(0))
+    events = run(tools=[line, prune])
+    assert "prune is left out: its schema is recursive" in events[1].message
+    assert endpoint.results == ["ab"]

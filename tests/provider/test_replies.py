@@ -1,0 +1,123 @@
+import json
+
+import pytest
+
+from tests.support.replies import Raw, calls, delta, ending, json_reply, sse, text
+
+
+def note(word: str = "none") -> str:
+    return word
+
+
+def piece(arguments, name=None, **fields):
+    return delta(tool_calls=[{**fields, "function": {"name": name, "arguments": arguments}}])
+
+
+A, B = '{"word": "a"}', '{"word": "b"}'
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        ([piece(A, "note", id="1"), piece(B, "note", id="2")], "a b"),
+        ([piece(A, "note"), piece(B, "note")], "a b"),
+        ([piece(A, "note", id="1", index=0), piece(B, "note", id="1", index=0)], "a b"),
+        ([piece(A, "note", id="1", index=0), piece(A, "note", id="1", index=1)], "a a"),
+        ([piece(A, "note", id="1", index=0), piece(A, "note", id="1", index=0)], "a"),
+        ([piece("{}", "note", id="1", index=0), piece(A, index=0)], "a"),
+        ([piece(A[:4], "note", id="1", index=3), piece(A[4:], id="fresh", index=3)], "a"),
+        ([piece("", "no", id="1", index=0), piece(A, "te", index=0)], "a"),
+        ([piece(A[:4], "note", id="1"), piece(B, "note", id="2"), piece(A[4:], id="1")], "a b"),
+        ([piece({"word": "a"}, "note"), piece(json.dumps(B), "note", index=1)], "a b"),
+        ([piece(None, "note", index=0), piece("null", "note", index=1)], "none none"),
+    ],
+)
+def test_call_fragments(run, endpoint, parts, expected):
+    endpoint.play(Raw([*parts, ending()]), text("Done."))
+    run(tools=[note])
+    assert endpoint.results == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("content", "reasoning", "answer"),
+    [
+        ("\n<think>a < b</think>\n\nSo.", "a < b", "So."),
+        ("Use <think>x</think>.", "", "Use <think>x</think>."),
+        ("<thing>", "", "<thing>"),
+        ("<th", "", "<th"),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 3, 100])
+def test_think_tags(run, endpoint, content, reasoning, answer, size):
+    parts = [delta(content=content[at : at + size]) for at in range(0, len(content), size)]
+    endpoint.play(Raw([*parts, ending()]))
+    result = run()[-1]
+    assert (result.reasoning, result.answer) == (reasoning, answer)
+
+
+def test_unicode_line_separators_are_text(run, endpoint):
+    chunk = {"choices": [{"delta": {"content": "a\u2028b\x85c"}}]}
+    endpoint.play(Raw([sse(json.dumps(chunk, ensure_ascii=False)), ending()]))
+    assert run()[-1].answer == "a\u2028b\x85c"
+
+
+def test_lone_surrogates_are_replaced_and_split_pairs_joined(run, endpoint):
+    def broken(word: str):
+        return {"k\udc00": word + "\ud800"}
+
+    parts = [delta(content=part) for part in ("x\udc00", "\ud83d", "\ude00", "\ud83d")]
+    endpoint.play(calls(("broken", {"word": "\ud800"})), Raw([*parts, ending()]))
+    assert run(tools=[broken])[-1].answer == "x\ufffd😀\ufffd"
+    assert endpoint.results == [{"k\ufffd": "\ufffd\ufffd"}]
+
+
+def test_whole_replies(run, endpoint):
+    wanted = [{"id": "1", "index": 0, "function": {"name": "note", "arguments": A}}] * 2
+    endpoint.play(
+        json_reply({"choices": [{"message": {"content": None, "tool_calls": wanted}}]}),
+        json_reply({"choices": [{"message": {"content": "Done."}, "finish_reason": "stop"}]}),
+    )
+    assert run(tools=[note], stream=False)[-1].answer == "Done."
+    assert endpoint.results == ["a", "a"]
+    assert "stream" not in endpoint.bodies[0]
+
+
+THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"reasoning_content": "Hm."},
+        {"reasoning": "Hm."},
+        {"reasoning_details": [{"type": "reasoning.text", "text": "Hm.", "signature": "s"}]},
+        {"content": [THOUGHT]},
+    ],
+)
+def test_reasoning_goes_back_as_it_came(run, endpoint, fields):
+    endpoint.play(calls(("note", {}), **fields), text("Done."))
+    assert run(tools=[note])[-1].reasoning == "Hm."
+    assert fields.items() <= endpoint.messages[2].items()
+
+
+def test_cost_counts_cached_tokens_at_their_price(run, endpoint):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 10, "prompt_cache_hit_tokens": 400}
+    endpoint.play(text("Hi.", usage=usage))
+    result = run(price_input=2, price_cached=0.5, price_output=10)[-1]
+    assert result.usage.cached_tokens == 400
+    assert result.usage.cost == pytest.approx((600 * 2 + 400 * 0.5 + 10 * 10) / 1e6)
+
+
+def test_a_connection_left_open_after_the_end_does_not_matter(run, endpoint):
+    endpoint.play(Raw([delta(content="Hi."), ending(), endpoint.hold]))
+    assert run()[-1].answer == "Hi."
+
+
+def test_a_stream_under_the_wrong_content_type(run, endpoint):
+    endpoint.play(Raw(text("Hi.").parts, headers={"Content-Type": "application/json"}))
+    assert run()[-1].answer == "Hi."
+
+
+def test_an_endless_reply_is_cut_off(run, endpoint):
+    endpoint.play(Raw(iter(lambda: delta(content="x" * 10_000), None)))
+    assert run()[-1].status == "truncated"

@@ -1,0 +1,171 @@
+"""What the chat shows."""
+
+import re
+
+import pytest
+
+from tests.support.replies import Raw, calls, delta, ending, text
+
+MARKDOWN = """\
+# Title
+
+Some **bold** words and Vec<String> in [/tmp/x].
+
+1. one
+2. two
+
+| Town | Name |
+|---|---|
+| 東京 | Tokyo |
+
+```python
+def f():
+    return "code"
+```
+"""
+
+
+def test_a_whole_turn(agent, endpoint):
+    agent.configure("context_window = 10000\nprice_input = 1\nprice_output = 1")
+    usage = {"prompt_tokens": 1000, "completion_tokens": 20, "cached_tokens": 640}
+    endpoint.play(
+        calls(("double", {"number": 21}), reasoning_content="Pondering"),
+        text(MARKDOWN, usage=usage),
+    )
+    chat = agent.chat()
+    chat.send("Hello", until="tok/s")
+    chat.wait("context 10%")
+    shown = re.sub(r"\d+ ms|[\d,]+ tok/s", "N", chat.text).split("\n", 2)[2]
+    assert (
+        shown.replace("─", "-")
+        == """\
+> Hello
+
+│ Pondering
+
+✓ double(number=21)  N
+  └ 42
+
+Title
+
+Some bold words and Vec<String> in [/tmp/x].
+
+1. one
+2. two
+
+Town  Name
+-----------
+東京  Tokyo
+
+-- python ------------------------------
+def f():
+    return "code"
+----------------------------------------
+
+1,050 in (640 cached) · 25 out · N · $0.0011
+
+>
+test · m · context 10% · tools auto · reasoning default"""
+    )
+    assert chat.cell_at("bold").bold
+    assert chat.cell_at("def f").fg != chat.cell_at('"code"').fg
+    chat.type("\x04")
+    assert chat.exit_code() == 0
+    assert chat.text.endswith(f"--resume {agent.saved()[0].stem}")
+
+
+def test_parallel_calls_spin_side_by_side(agent, endpoint):
+    endpoint.play(calls(("wait_for", {"file": "a"}), ("wait_for", {"file": "b"})), text("Both."))
+    chat = agent.chat()
+    chat.send("go")
+    chat.wait(lambda: len(re.findall("[⠀-⣿] wait_for", chat.text)) == 2)
+    (agent.cwd / "b").touch()
+    chat.wait('✓ wait_for(file="b")')
+    assert re.search('[⠀-⣿] wait_for\\(file="a"', chat.text)
+
+
+def test_subagents_are_nested_and_stop_together(agent, endpoint):
+    spawn = calls(("spawn_subagent", {"task": "a"}), ("spawn_subagent", {"task": "b"}))
+    endpoint.play(spawn, calls(("wait_for", {"file": "never"})))
+    chat = agent.chat("--subagents")
+    chat.send("go")
+    chat.wait(lambda: len(re.findall("\n  [⠀-⣿] wait_for", chat.text)) == 2)
+    chat.type("\x03")
+    chat.wait("Stopped.")
+    assert chat.text.count("interrupted") == 4
+
+
+def test_a_long_answer_is_shown_once_even_across_a_resize(agent, endpoint):
+    def part(numbers):
+        return [delta(content=f"Paragraph {number} ends.\n\n") for number in numbers]
+
+    endpoint.play(Raw([*part(range(60)), endpoint.hold, *part(range(60, 90)), ending()]))
+    chat = agent.chat()
+    chat.send("go", until="Paragraph 59")
+    chat.resize(60)
+    endpoint.released.set()
+    chat.wait("tok/s")
+    assert re.findall(r"Paragraph (\d+)", chat.text) == [str(number) for number in range(90)]
+
+
+def test_escapes_from_anywhere_stay_text(agent, endpoint):
+    evil = "\x1b]0;owned\x07\x9b2J[/red]"
+    answer = f"{evil} <http://a.test/%1b]0;owned%07> &#27; \n```{evil}\n{evil}\n```\nEnd."
+    endpoint.play(calls(("echo", {"text": evil}), (evil, {}), reasoning_content=evil), text(answer))
+    chat = agent.chat()
+    chat.send("go", until="tok/s")
+    chat.send("/result 2", until="> /result")
+    assert "\\x1b]0;owned\\x07\\x9b2J[/red]" in chat.text
+    assert b"\x1b]" not in chat.received
+    assert "\x9b".encode() + b"2J" not in chat.received
+
+
+def test_no_color(agent, endpoint):
+    agent.env["NO_COLOR"] = "1"
+    endpoint.play(calls(("double", {"number": 1})), text(MARKDOWN))
+    chat = agent.chat()
+    chat.send("go", until="tok/s")
+    assert {(cell.fg, cell.bg) for row in chat.rows for cell in row} == {("default", "default")}
+
+
+def test_a_narrow_terminal_loses_no_text(agent, endpoint):
+    endpoint.play(
+        text("日本語のとても長いテキストです" * 3 + "\n\n|a|b|\n|-|-|\n|unbreakableword|x|")
+    )
+    chat = agent.chat(columns=16, rows=8)
+    chat.send("go", until="tok/s")
+    assert "日本語のとても長いテキストです" * 3 in chat.text.replace("\n", "")
+    assert "…" not in chat.text
+
+
+def test_a_dumb_terminal_gets_no_escapes(agent, endpoint):
+    agent.env["TERM"] = "dumb"
+    endpoint.play(calls(("touch", {"file": "made"})), text(MARKDOWN))
+    chat = agent.chat()
+    chat.send("go", until="Allow?")
+    chat.send("y", until="tok/s")
+    chat.type("\x04")
+    assert (chat.exit_code(), (agent.cwd / "made").exists()) == (0, True)
+    assert b"\x1b" not in chat.received
+
+
+@pytest.mark.parametrize("after", ["", " > answer"])
+def test_ask_on_a_terminal(agent, endpoint, after):
+    endpoint.play(
+        calls(("touch", {"file": "made"}), reasoning_content="Hm."), text("It is **made**.")
+    )
+    terminal = agent.on_terminal("-c", f"echo go | {agent.program} ask{after}", program="sh")
+    terminal.wait("Allow?")
+    terminal.send("y")
+    assert terminal.exit_code() == 0
+    assert all(part in terminal.text for part in ("│ Hm.", '✓ touch(file="made")', "100 in"))
+    assert terminal.text.count("It is made.") == (not after)
+    assert not after or (agent.cwd / "answer").read_text() == "It is **made**.\n"
+
+
+def test_the_bell(agent, endpoint):
+    agent.configure("[chat]\nbell_after = 0.000001")
+    endpoint.play(text("Hi."))
+    chat = agent.chat()
+    chat.send("go", until="tok/s")
+    assert chat.received.count(b"\a") == 1
