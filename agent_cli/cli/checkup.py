@@ -100,7 +100,7 @@ class Checkup:
     def _say(self, verdict: str, name: str, message: str) -> None:
         if verdict == "FAIL":
             self._failed.add(name)
-        tell(self._streams.out, f"{verdict:<5}{name:<12}{message}")
+        tell(self._streams.out, f"{verdict:<5}{name:<12}{message}", hang=" " * 17)
 
 
 async def _round_trip(connector: Connector, ready: Ready) -> str:

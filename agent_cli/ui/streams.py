@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from textwrap import TextWrapper
 from typing import TextIO
 
 from agent_cli.secrets import redact
@@ -72,10 +73,14 @@ def emit_json(stream: TextIO, value: object, indent: int | None = None) -> None:
     emit(stream, text + "\n")
 
 
-def tell(stream: TextIO, message: str) -> None:
+def tell(stream: TextIO, message: str, hang: str = "") -> None:
     """A line for the user, on a stream that nobody may be reading any more."""
+    lines = printable(redact(message)).split("\n")
     with suppress(OSError):
-        emit(stream, printable(redact(message)) + "\n")
+        if stream.isatty() and (width := os.get_terminal_size(stream.fileno()).columns):
+            wrapper = TextWrapper(width, "", hang, break_long_words=False, break_on_hyphens=False)
+            lines = list(map(wrapper.fill, lines))
+        emit(stream, "\n".join(lines) + "\n")
 
 
 def _private(descriptor: int) -> TextIO:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-COUNTS = {"prompt_tokens": 50, "completion_tokens": 5}
+COUNTS = {"prompt_tokens": 50, "completion_tokens": 5, "total_tokens": 55}
 
 
 @dataclass
@@ -19,14 +19,18 @@ def sse(payload):
     return f"data: {payload if isinstance(payload, str) else json.dumps(payload)}\n\n"
 
 
+def _chunk(fields, reason, **more):
+    choice = {"index": 0, "delta": fields, "finish_reason": reason}
+    stamp = {"id": "fake", "object": "chat.completion.chunk", "created": 0, "model": "m"}
+    return sse({**stamp, "choices": [choice], **more})
+
+
 def delta(**fields):
-    return sse({"choices": [{"delta": fields}]})
+    return _chunk(fields, None)
 
 
 def ending(reason="stop", usage=COUNTS):
-    return sse({"choices": [{"delta": {}, "finish_reason": reason}], "usage": usage}) + sse(
-        "[DONE]"
-    )
+    return _chunk({}, reason, usage=usage) + sse("[DONE]")
 
 
 def json_reply(payload, status=200, **headers):
@@ -42,12 +46,13 @@ def text(content, reason="stop", usage=COUNTS, **fields):
     return Raw([delta(**fields), delta(content=content), ending(reason, usage)])
 
 
-def calls(*wanted, reason="tool_calls", usage=COUNTS, **fields):
+def calls(*wanted, reason="tool_calls", usage=COUNTS, ids="id", **fields):
     """Each of `wanted` is a tool's name and its arguments."""
     listed = [
         {
             "index": index,
-            "id": f"id-{index}",
+            "id": f"{ids}-{index}",
+            "type": "function",
             "function": {
                 "name": name,
                 "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),

@@ -81,6 +81,12 @@ class Terminal:
         while self._read() and not self.received.endswith(b"\x1b[?2026l"):  # The frame's end.
             pass
 
+    def time_of(self, data):
+        """The moment at which these bytes arrive."""
+        while data not in self.received:
+            assert self._read() or self.process.poll() is None, self.text
+        return time.perf_counter()
+
     def exit_code(self):
         self.wait(lambda: self.process.poll() is not None)
         while self._read():

@@ -142,12 +142,13 @@ class PromptScreen(Screen):
             wrap_lines=True,
             dont_extend_height=True,
         )
+        status = FormattedTextControl(lambda: self._status)
         rows: list[AnyContainer] = [
             Window(FormattedTextControl(self._above), dont_extend_height=True),
             ConditionalContainer(draft, ~asking),
             ConditionalContainer(answer, asking),
             search,
             VSplit([CompletionsMenu(max_height=8)], align=HorizontalAlign.LEFT),
-            Window(FormattedTextControl(lambda: [("class:status", self._status)]), height=1),
+            Window(status, style="class:status", wrap_lines=True, dont_extend_height=True),
         ]
         return Layout(HSplit(rows), focused_element=draft)

@@ -1,0 +1,56 @@
+"""Draws a real chat as docs/chat.svg. Run as `python -m scripts.screenshot [CHAT FLAGS]`."""
+
+import os
+import sys
+from html import escape
+from itertools import groupby
+from pathlib import Path
+
+from tests.support.command import AGENT
+from tests.support.terminal import Terminal
+
+COLUMNS, CELL_WIDTH, CELL_HEIGHT, MARGIN = 84, 8.4, 19, 16
+COLOURS = {"green": "#7ec77e", "cyan": "#5fc4d4", "brown": "#e0bb6a", "red": "#ee7a7a"}
+COLOURS |= {"blue": "#7aa7f0", "brightblue": "#7aa7f0", "magenta": "#c792ea"}
+PROMPTS = [
+    "What is 1234 * 5678?",
+    "What time is it in Tokyo and in Lima?",
+    "/tool_choice none",
+    "Write a Python function that tells whether a word is a palindrome.",
+]
+
+
+def hold_chat(flags: list[str]) -> list[list]:
+    env = os.environ | {"TERM": "xterm-256color"}
+    with Terminal([AGENT, "chat", "--no-save", *flags], env, ".", COLUMNS, 60) as chat:
+        chat.wait("/help", seconds=600)
+        for turn, prompt in enumerate(PROMPTS):
+            chat.send(prompt)
+            answers = sum(not earlier.startswith("/") for earlier in PROMPTS[: turn + 1])
+            chat.wait(lambda answers=answers: chat.text.count("tok/s") == answers, seconds=600)
+        lines = chat.text.split("\n")
+        return chat.rows[next(n for n, line in enumerate(lines) if "/help" in line) : len(lines)]
+
+
+def draw(rows: list[list]) -> str:
+    width, height = COLUMNS * CELL_WIDTH + 2 * MARGIN, len(rows) * CELL_HEIGHT + 2 * MARGIN
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height}" '
+        'font-family="Menlo, DejaVu Sans Mono, Consolas, monospace" font-size="14">',
+        '<rect width="100%" height="100%" rx="8" fill="#1b1d23"/>',
+    ]
+    for y, row in enumerate(rows):
+        for (colour, bold), run in groupby(enumerate(row), lambda at: (at[1].fg, at[1].bold)):
+            cells = list(run)
+            text = escape("".join(cell.data for _, cell in cells).replace(" ", "\xa0"))
+            parts.append(
+                f'<text x="{MARGIN + cells[0][0] * CELL_WIDTH:.1f}" '
+                f'y="{MARGIN + 14 + y * CELL_HEIGHT}" fill="{COLOURS.get(colour, "#d5d8df")}" '
+                f'font-weight="{"bold" if bold else "normal"}">{text}</text>'
+            )
+    return "\n".join([*parts, "</svg>\n"])
+
+
+if __name__ == "__main__":
+    picture = Path(__file__).parent.parent / "docs" / "chat.svg"
+    picture.write_text(draw(hold_chat(sys.argv[1:])), encoding="utf-8")
