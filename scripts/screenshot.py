@@ -13,10 +13,11 @@ COLUMNS, CELL_WIDTH, CELL_HEIGHT, MARGIN = 84, 8.4, 19, 16
 COLOURS = {"green": "#7ec77e", "cyan": "#5fc4d4", "brown": "#e0bb6a", "red": "#ee7a7a"}
 COLOURS |= {"blue": "#7aa7f0", "brightblue": "#7aa7f0", "magenta": "#c792ea"}
 PROMPTS = [
-    "What is 1234 * 5678?",
-    "What time is it in Tokyo and in Lima?",
     "/tool_choice none",
-    "Write a Python function that tells whether a word is a palindrome.",
+    "Write a Python function that reverses a string.",
+    "/tool_choice auto",
+    "What is 1234 * 5678?",
+    "What day of the week is it in Tokyo and in Lima?",
 ]
 
 
@@ -36,13 +37,14 @@ def draw(rows: list[list]) -> str:
     width, height = COLUMNS * CELL_WIDTH + 2 * MARGIN, len(rows) * CELL_HEIGHT + 2 * MARGIN
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height}" '
-        'font-family="Menlo, DejaVu Sans Mono, Consolas, monospace" font-size="14">',
+        'font-family="Menlo, DejaVu Sans Mono, Consolas, monospace" font-size="14" '
+        'xml:space="preserve">',
         '<rect width="100%" height="100%" rx="8" fill="#1b1d23"/>',
     ]
     for y, row in enumerate(rows):
         for (colour, bold), run in groupby(enumerate(row), lambda at: (at[1].fg, at[1].bold)):
             cells = list(run)
-            text = escape("".join(cell.data for _, cell in cells).replace(" ", "\xa0"))
+            text = escape("".join(cell.data for _, cell in cells))
             parts.append(
                 f'<text x="{MARGIN + cells[0][0] * CELL_WIDTH:.1f}" '
                 f'y="{MARGIN + 14 + y * CELL_HEIGHT}" fill="{COLOURS.get(colour, "#d5d8df")}" '

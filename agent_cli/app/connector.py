@@ -13,11 +13,11 @@ from agent_cli.config.keys import find_key
 from agent_cli.config.resolve import Choice, resolve
 from agent_cli.config.settings import Settings
 from agent_cli.errors import UsageError
-from agent_cli.provider.model import Model
 from agent_cli.tooling.threads import in_thread
 
 if TYPE_CHECKING:
     from agent_cli.provider.endpoint import Endpoint
+    from agent_cli.provider.model import Model
 
 _STARTER_NOTICE = (
     "This is the starter model: small, and often wrong. "
@@ -71,7 +71,9 @@ class Connector:
             self._tell_once(settings.notice)
         return ready
 
-    def model(self, ready: Ready) -> Model:
+    def model(self, ready: Ready) -> "Model":
+        from agent_cli.provider.model import Model
+
         async def fallback() -> "Endpoint":
             return _endpoint(await in_thread(lambda: self.prepare(self._fallback_of(ready))))
 
