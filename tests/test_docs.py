@@ -46,7 +46,7 @@ def test_config_in_the_manual_loads_and_links_lead_somewhere(home, page):
         assert path.exists()
         if anchor:
             headings = re.findall("^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in ["-".join(re.findall(r"[\w-]+", line.lower())) for line in headings]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import re
+import ssl
 import time
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -75,6 +76,22 @@ def from_payload(
     said = f"answered {status}" if status else "reported an error"
     message = f"{settings.base_url} {said}: {words}{'' if words[-1] in '.!?…' else '.'}"
     return Fault(kind, message, _advice(settings, kind, status, retry_after), detail, retry_after)
+
+
+def from_connection(url: str, error: BaseException, *, proxied: bool) -> Fault:
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    for cause in causes:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            message = f"The certificate of {url} is not trusted: {cause.verify_message}."
+            advice = "For a private CA, set SSL_CERT_FILE to its PEM file."
+            return Fault(Kind.UNREACHABLE, message, advice)
+    reason = next((str(cause) for cause in reversed(causes) if str(cause)), "no answer")
+    advice = "Check base_url and that the server runs."
+    if proxied:
+        advice = "Check base_url, and the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY."
+    return Fault(Kind.PASSING, f"Cannot reach {url}: {reason.rstrip('.')}.", advice)
 
 
 def _kind(status: int | None, detail: str, retry_after: float | None) -> Kind:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import os
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any, cast
@@ -18,6 +17,7 @@ from agent_cli.config.settings import Settings
 from agent_cli.messages import Json
 from agent_cli.provider import faults
 from agent_cli.provider.faults import Fault, Kind
+from agent_cli.provider.silence import Silence, WatchedStream
 from agent_cli.text import one_line
 
 _SSE = "text/event-stream"
@@ -25,39 +25,6 @@ _LARGEST_BODY = 32 * 2**20
 _CONNECT_SECONDS = 15
 _SECONDS_TO_CLOSE = 0.5
 _log = logging.getLogger("agent_cli.wire")
-
-
-class Silence:
-    """A deadline that only real progress moves, so keep-alive bytes cannot hold a request open."""
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self._clock = asyncio.get_running_loop().time
-        self.restart()
-
-    def restart(self) -> None:
-        self.deadline = self._clock() + self.seconds
-
-    def shorten(self, seconds: float) -> None:
-        self.seconds = min(self.seconds, seconds)
-        self.deadline = min(self.deadline, self._clock() + seconds)
-
-
-class _Watched(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, silence: Silence) -> None:
-        self._stream, self._silence = stream, silence
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        pieces = aiter(self._stream)
-        while True:
-            async with asyncio.timeout_at(self._silence.deadline):
-                piece = await anext(pieces, None)
-            if piece is None:
-                return
-            yield piece
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
 
 
 class _Client(openai.AsyncOpenAI):
@@ -106,7 +73,7 @@ class Transport:
             async with asyncio.timeout_at(silence.deadline):
                 response = await self._post(content.encode())
             _log.debug("%s %s", response.status_code, response.headers.get("content-type"))
-            response.stream = _Watched(cast(httpx2.AsyncByteStream, response.stream), silence)
+            response.stream = WatchedStream(cast(httpx2.AsyncByteStream, response.stream), silence)
             async with aclosing(response):
                 if _SSE not in response.headers.get("content-type", "").lower():
                     text = await self._read(response, silence)
@@ -198,7 +165,7 @@ class Transport:
             message = f"{url} sent nothing for {self._settings.timeout:g} s."
             raise Fault(Kind.SILENCE, message, "Raise --timeout if the model is slow.") from None
         except openai.APIConnectionError as error:
-            raise _connection_fault(url, error) from None
+            raise faults.from_connection(url, error, proxied=bool(network.proxy_for(url))) from None
         except (httpx2.HTTPError, OSError) as error:
             message = f"The reply from {url} broke off: {str(error) or type(error).__name__}."
             raise Fault(Kind.PASSING, message, "Try again.") from None
@@ -218,19 +185,3 @@ async def _drain(events: AsyncIterator[object], silence: Silence) -> None:
     with suppress(TimeoutError, httpx2.HTTPError):
         async for _ in events:
             pass
-
-
-def _connection_fault(url: str, error: BaseException) -> Fault:
-    causes = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
-    for cause in causes:
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            message = f"The certificate of {url} is not trusted: {cause.verify_message}."
-            advice = "For a private CA, set SSL_CERT_FILE to its PEM file."
-            return Fault(Kind.UNREACHABLE, message, advice)
-    reason = next((str(cause) for cause in reversed(causes) if str(cause)), "no answer")
-    advice = "Check base_url and that the server runs."
-    if network.proxy_for(url):
-        advice = "Check base_url, and the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY."
-    return Fault(Kind.PASSING, f"Cannot reach {url}: {reason.rstrip('.')}.", advice)
