@@ -1,16 +1,17 @@
-"""The public API: these names and `agent_cli.events`. Every other module is internal."""
+"""The public API: these names. Every other module is internal."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from agent_cli import events
     from agent_cli.app.api import Agent
     from agent_cli.errors import AgentError, ToolError
     from agent_cli.tooling.process import run_command
     from agent_cli.tooling.tool import tool
 
 __version__ = "0.1.0"
-__all__ = ["Agent", "AgentError", "ToolError", "run_command", "tool"]
+__all__ = ["Agent", "AgentError", "ToolError", "events", "run_command", "tool"]
 
 # Resolved on first use, so that `agent --help` pays for none of them.
 _HOMES = {
@@ -24,6 +25,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "events":
+            return import_module("agent_cli.events")
         if name not in _HOMES:
             raise AttributeError(f"module 'agent_cli' has no attribute {name!r}")
         return getattr(import_module(f"agent_cli.{_HOMES[name]}"), name)

@@ -10,6 +10,10 @@ from contextlib import suppress
 def main() -> None:
     # Imports make many objects and no garbage. `cli.running` turns the collector back on.
     gc.disable()
+    # A standard descriptor that was closed would be taken by the next file opened.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
     from agent_cli.cli import deferred_imports
     from agent_cli.cli.main import run
 

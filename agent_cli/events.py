@@ -5,7 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-Status = Literal["done", "error", "step_limit", "budget", "truncated", "invalid", "interrupted"]
+__all__ = [
+    "Event",
+    "Notice",
+    "Reasoning",
+    "ReplyEnd",
+    "Result",
+    "Retry",
+    "Step",
+    "Subagent",
+    "Text",
+    "ToolCall",
+    "ToolResult",
+    "Usage",
+]
+
+Status = Literal[
+    "done", "error", "step_limit", "budget_limit", "truncated", "invalid", "interrupted"
+]
 ToolStatus = Literal["ok", "error", "denied", "interrupted"]
 
 
@@ -60,10 +77,10 @@ class Retry:
 
 
 @dataclass(kw_only=True)
-class Replied:
+class ReplyEnd:
     """A reply has ended."""
 
-    type: ClassVar = "replied"
+    type: ClassVar = "reply_end"
     model: str
     usage: Usage
     seconds: float
@@ -126,5 +143,5 @@ class Result:
 
 
 Event = (
-    Step | Reasoning | Text | Retry | Replied | ToolCall | ToolResult | Notice | Subagent | Result
+    Step | Reasoning | Text | Retry | ReplyEnd | ToolCall | ToolResult | Notice | Subagent | Result
 )

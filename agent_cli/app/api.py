@@ -40,6 +40,8 @@ class Agent:
         approve: Callable[..., Any] | None = None,
         **settings: Any,
     ) -> None:
+        if ignored := settings.keys() & {"toolbox", "sources"}:
+            raise AgentError(f"Agent takes no '{ignored.pop()}'. Pass its tools as functions.")
         self._toolset = Toolset([t if isinstance(t, Tool) else tool(t) for t in tools])
         self._choice = Choice(profile, settings)
         self._approve = approve

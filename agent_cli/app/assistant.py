@@ -87,12 +87,11 @@ class Assistant:
             runner=Runner(consent, settings.tool_timeout, settings.max_result_bytes),
             answer_format=self.answer_format,
         )
-        turn = Turn(setup, conversation, inbox=inbox, budget=budget)
+        budget = budget or Budget(settings)
         if settings.subagents:
-            turn.setup = replace(
-                setup, tools=tools | {subagents.NAME: subagents.subagent_tool(turn)}
-            )
-        return turn
+            spawn = subagents.subagent_tool(setup, budget)
+            setup = replace(setup, tools=tools | {spawn.name: spawn})
+        return Turn(setup, conversation, inbox=inbox, budget=budget)
 
     def _check(self, settings: Settings) -> None:
         if not settings.model:

@@ -51,9 +51,13 @@ def read_bytes(name: str) -> bytes:
 
 
 def as_text(data: bytes, name: str, advice: str = "Give it as UTF-8 text.") -> str:
-    if b"\0" in data or data.startswith(b"%PDF-"):
-        raise UsageError(f"{name} is binary or UTF-16, not text that can be read. {advice}")
+    refuse_binary(data, name, advice)
     return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+
+
+def refuse_binary(data: bytes, name: str, advice: str) -> None:
+    if b"\0" in data:
+        raise UsageError(f"{name} is binary or UTF-16, not text that can be read. {advice}")
 
 
 def check_visible(attachments: Sequence[Attachment], settings: Settings) -> None:

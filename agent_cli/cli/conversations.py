@@ -57,14 +57,13 @@ def show(name: Annotated[str | None, _ID] = None) -> None:
 def export(
     name: Annotated[str | None, _ID] = None,
     form: Annotated[Literal["markdown", "json"], typer.Option("--format")] = "markdown",
-    as_json: AsJson = False,
 ) -> None:
     """Print one whole, as Markdown or JSON."""
     from agent_cli.app.store import export
     from agent_cli.ui.streams import emit, emit_json
 
     name, contents = _read(name)
-    if as_json or form == "json":
+    if form == "json":
         emit_json(sys.stdout, export.as_json(name, contents.conversation), indent=2)
     else:
         emit(sys.stdout, export.as_markdown(contents.conversation))
@@ -90,11 +89,13 @@ def _read(prefix: str | None) -> "tuple[str, Contents]":
 
 
 def _print_list(found: "list[Listed]", as_json: bool, if_none: str) -> None:
+    from agent_cli.app.store.records import iso_time
     from agent_cli.ui import listings
     from agent_cli.ui.streams import emit, emit_json
 
     if as_json:
-        emit_json(sys.stdout, found)
+        rows = [vars(listed) | {"updated": iso_time(listed.updated)} for listed in found]
+        emit_json(sys.stdout, rows)
     elif found:
         emit(sys.stdout, listings.conversations(found))
     else:

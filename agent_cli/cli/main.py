@@ -9,6 +9,7 @@ import typer
 
 from agent_cli import __version__
 from agent_cli.cli import ask, chat, conversations, doctor, init, models, tools
+from agent_cli.cli.failures import unforeseen
 from agent_cli.cli.options import with_option_groups
 from agent_cli.errors import AgentError
 
@@ -51,16 +52,6 @@ def run() -> int:
     except Exception as error:
         from agent_cli.ui.streams import tell
 
-        tell(sys.stderr, f"agent: {error if isinstance(error, AgentError) else _unforeseen(error)}")
+        tell(sys.stderr, f"agent: {error if isinstance(error, AgentError) else unforeseen(error)}")
         return error.exit_code if isinstance(error, AgentError) else 1
     return 0
-
-
-def _unforeseen(error: Exception) -> str:
-    if "--debug" in sys.argv:
-        import traceback
-
-        return "".join(traceback.format_exception(error))
-    if isinstance(error, OSError):
-        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
-    return f"An unexpected {type(error).__name__}: {error}. Run again with --debug, and report it."

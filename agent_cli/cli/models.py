@@ -27,6 +27,6 @@ def models(
         ready = wiring.prepare(connector, wiring.choice_from(where), streams)
         found = running.run(live_models(connector, ready))
     if as_json:
-        emit_json(streams.out, found)
+        emit_json(streams.out, list(map(listings.model_as_json, found)))
     else:
         emit(streams.out, listings.models(found))

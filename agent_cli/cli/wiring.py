@@ -13,7 +13,7 @@ from agent_cli.app.toolset import ConfiguredToolset, Toolset
 from agent_cli.cli.options import ToolOptions, TurnOptions, Where
 from agent_cli.config.file import Config
 from agent_cli.config.resolve import Choice
-from agent_cli.config.settings import Settings
+from agent_cli.config.settings import Settings, reasoning_value
 from agent_cli.errors import UsageError
 from agent_cli.text import well_formed
 from agent_cli.tooling.sources import Entry
@@ -36,17 +36,17 @@ def choice_from(
     tools, turn = tools or ToolOptions(), turn or TurnOptions()
     flags = vars(where) | vars(tools) | vars(turn)
     overrides = {
-        key: value for key, value in flags.items() if key in _SETTINGS and value is not None
+        key: well_formed(value) if isinstance(value, str) else value
+        for key, value in flags.items()
+        if key in _SETTINGS and value is not None
     }
     refuse_together(system=turn.system, system_file=turn.system_file)
     for adding in ("tools", "toolbox", "mcp", "openapi", "sqlite", "subagents"):
         refuse_together(no_tools=tools.no_tools, **{adding: flags[adding]})
-    if turn.system:
-        overrides["system"] = well_formed(turn.system)
     if turn.system_file:
         overrides["system"] = as_text(read_bytes(turn.system_file), turn.system_file).strip()
     if turn.reasoning:
-        overrides["reasoning"] = "off" if turn.reasoning == "none" else turn.reasoning.lower()
+        overrides["reasoning"] = reasoning_value(turn.reasoning)
     if tools.tools:
         overrides["tools"] = [str(Path(path).expanduser().absolute()) for path in tools.tools]
     if tools.no_tools:
@@ -84,10 +84,12 @@ def prepare(connector: Connector, choice: Choice, streams: Streams, *, yes: bool
 
 
 def log_wire(show: Warn) -> None:
-    handler = logging.Handler()
-    vars(handler)["emit"] = lambda record: show(f"debug: {record.getMessage()}")
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            show(f"debug: {record.getMessage()}")
+
     log = logging.getLogger("agent_cli.wire")
-    log.addHandler(handler)
+    log.addHandler(Handler())
     log.setLevel(logging.DEBUG)
     log.propagate = False
 

@@ -16,6 +16,8 @@ _COMMAND_SECONDS = 120
 def key_source(target: Target) -> str:
     if target.api_key_command:
         return "the output of api_key_command"
+    if target.headers_env and not os.getenv(target.api_key_env or ""):
+        return " or ".join(target.headers_env.values())
     return target.api_key_env or "the variable that api_key_env names"
 
 
@@ -31,13 +33,29 @@ def find_key(target: Target) -> str | None:
             name = target.api_key_env
             raise UsageError(f"{name} is not set. Put your key in it: export {name}=...")
         return None
+    return _sendable(key, key_source(target))
+
+
+def find_headers(target: Target) -> dict[str, str]:
+    values = {
+        name: os.getenv(variable, "").strip(" \t\r\n")
+        for name, variable in target.headers_env.items()
+    }
+    return {
+        name: _sendable(value, target.headers_env[name], " ")
+        for name, value in values.items()
+        if value
+    }
+
+
+def _sendable(key: str, source: str, lowest: str = "!") -> str:
     secrets.protect(key)
     for place, character in enumerate(key, 1):
-        if not "!" <= character <= "~":
+        if not lowest <= character <= "~":
             name = unicodedata.name(character, "control character").lower()
             raise UsageError(
-                f"The key in {key_source(target)} has a {name} (U+{ord(character):04X}) at "
-                f"position {place}, probably from pasting. Copy the key again as plain text."
+                f"The key in {source} has a {name} (U+{ord(character):04X}) at position "
+                f"{place}, probably from pasting. Copy the key again as plain text."
             )
     return key
 

@@ -1,6 +1,7 @@
 """Flags over profile over preset."""
 
 import os
+import re
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -35,6 +36,11 @@ class Choice:
     def of_profile(self, name: str) -> "Choice":
         """Another profile, without the overrides that were meant for this one's endpoint."""
         return Choice(name, {k: v for k, v in self.overrides.items() if k not in TARGET_KEYS})
+
+    def pinned(self, config: Config) -> "Choice":
+        """Names the default profile, unless a flag has pointed away from it."""
+        elsewhere = "provider" in self.overrides or "base_url" in self.overrides
+        return self if elsewhere else replace(self, profile=self.profile_name(config))
 
     def profile_name(self, config: Config) -> str | None:
         return self.profile or os.environ.get("AGENT_CLI_PROFILE") or config.default_profile
@@ -93,15 +99,18 @@ def _profile(config: Config, choice: Choice) -> Json:
         return profile
     # The profile's key must not follow a flag to another host.
     kept = {key: value for key, value in profile.items() if key not in TARGET_KEYS}
-    if "provider" not in choice.overrides and "model" in profile:
+    same_provider = choice.overrides.get("provider", profile.get("provider")) == profile.get(
+        "provider"
+    )
+    if same_provider and "model" in profile:
         kept["model"] = profile["model"]
     return kept
 
 
 def _points_elsewhere(config: Config, profile: Json, choice: Choice) -> bool:
     provider, url = choice.overrides.get("provider"), choice.overrides.get("base_url")
-    if provider:
-        return str(provider).lower() != str(profile.get("provider")).lower()
+    if provider and str(provider).lower() != str(profile.get("provider")).lower():
+        return True
     if not url or choice.profile:
         return False
     own_url = profile.get("base_url") or _preset(config, profile).get("base_url")
@@ -120,7 +129,9 @@ def _preset(config: Config, own: Json) -> Json:
 
 def _protect_keys(config: Config) -> None:
     tables = [*config.presets.values(), *config.profiles.values(), _BARE_PRESET]
-    secrets.protect_variables(table["api_key_env"] for table in tables if "api_key_env" in table)
+    for table in tables:
+        secrets.protect_variables(table.get("headers_env", {}).values())
+        secrets.protect_variables(filter(None, [table.get("api_key_env")]))
 
 
 def _origin(url: str) -> tuple[str, str]:
@@ -133,8 +144,8 @@ def _checked_url(url: str) -> str:
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
-    if "@" in url.partition("//")[2].partition("/")[0]:
-        raise UsageError("base_url holds a password. Remove it, and give a key with api_key_env.")
+    if re.search(r"//[^/]*@|[?&][\w-]*(key|token|secret)=", url, re.IGNORECASE):
+        raise UsageError("base_url holds a password or key. Remove it, and use api_key_env.")
     if not usable or not url.isprintable() or " " in url:
         raise UsageError(f"base_url '{url}' is not an HTTP URL. Write it as https://HOST/v1.")
     path = parts.path.rstrip("/").removesuffix("/chat/completions")

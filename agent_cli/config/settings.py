@@ -19,6 +19,11 @@ ResponseFormat = Literal["json_schema", "json_object"]
 DEFAULT_TOOLBOX = ("calculate", "current_time", "list_files", "read_file", "search_files")
 
 
+def reasoning_value(typed: str) -> str:
+    """`none` is what the API calls off."""
+    return "off" if typed.lower() == "none" else typed.lower()
+
+
 @dataclass(kw_only=True, frozen=True)
 class Target:
     """Where to send, and how that place differs. None of it carries over to another provider."""

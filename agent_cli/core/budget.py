@@ -25,10 +25,10 @@ class Budget:
         for flag, limit, used, amount in limits:
             if limit and used is None:
                 raise StopError(
-                    "budget",
+                    "budget_limit",
                     f"Stopped, because {flag} cannot be kept: the endpoint reports no token "
                     "counts, or the profile sets no price_input and price_output.",
                 )
             if limit and used and used >= limit:
                 message = f"Stopped after {amount(used)} of {amount(limit)}. Raise {flag} to go on."
-                raise StopError("budget", message)
+                raise StopError("budget_limit", message)

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from agent_cli.core.conversation import Conversation, Summary
 from agent_cli.core.size import CHARACTERS_PER_TOKEN, context_tokens, tokens_in
 from agent_cli.errors import AgentError, ContextOverflowError
-from agent_cli.events import Notice, Replied, Retry
+from agent_cli.events import Notice, ReplyEnd, Retry
 from agent_cli.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from agent_cli.provider.model import Model
 from agent_cli.provider.reply import Reply
@@ -45,7 +45,7 @@ def cut_point(conversation: Conversation, model: Model) -> int | None:
     return cut if cut > start else None
 
 
-async def compact(conversation: Conversation, model: Model) -> AsyncGenerator[Notice | Replied]:
+async def compact(conversation: Conversation, model: Model) -> AsyncGenerator[Notice | ReplyEnd]:
     """The conversation is changed only when the whole summary is there."""
     conversation.close_open_calls()
     window = model.settings.context_window
@@ -77,9 +77,12 @@ async def compact(conversation: Conversation, model: Model) -> AsyncGenerator[No
                 raise
             continue
         seconds = round(time.monotonic() - started, 3)
-        yield Replied(model=reply.model, usage=reply.message.usage, seconds=seconds)
-        if not reply.message.text.strip() or reply.finish == "filtered":
-            raise AgentError("The model wrote no summary, so nothing was compacted. Try again.")
+        yield ReplyEnd(model=reply.model, usage=reply.message.usage, seconds=seconds)
+        if not reply.message.text.strip() or reply.finish != "stop":
+            raise AgentError(
+                "The model wrote no whole summary, so nothing was compacted. "
+                "Try again, or raise --max-tokens."
+            )
         summary = f"A summary of our conversation so far:\n{reply.message.text.strip()}"
         left = left[piece:]
     conversation.add(Summary(summary + _open_request(messages, cut), cut))

@@ -24,7 +24,9 @@ class Summary:
 
 @dataclass(frozen=True)
 class Undo:
-    """Takes back the last user message and all that followed it."""
+    """Takes back the last user message and all that followed it, or only the last answer."""
+
+    whole_turn: bool = True
 
 
 Entry = Message | Summary | Undo
@@ -66,7 +68,7 @@ class Conversation:
             if isinstance(entry, Summary):
                 self._add_summary(entry)
             elif isinstance(entry, Undo):
-                self._undo()
+                self._undo(entry)
             else:
                 self._add_message(entry)
         self.journal(entry)
@@ -119,9 +121,12 @@ class Conversation:
             raise ValueError("a summary that parts a call from its result")
         self._summaries.append((summary, len(self._messages)))
 
-    def _undo(self) -> None:
-        while self._messages and not isinstance(self._messages.pop(), UserMessage):
-            pass
+    def _undo(self, undo: Undo) -> None:
+        if undo.whole_turn:
+            while self._messages and not isinstance(self._messages.pop(), UserMessage):
+                pass
+        elif self._messages and isinstance(self._messages[-1], AssistantMessage):
+            self._messages.pop()
         left = len(self._messages)
         self._summaries = [(s, min(at, left)) for s, at in self._summaries if s.covers <= left]
 

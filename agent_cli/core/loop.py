@@ -11,11 +11,11 @@ from agent_cli.core.answer_format import correction
 from agent_cli.core.budget import Budget
 from agent_cli.core.calls import run_calls
 from agent_cli.core.conversation import Conversation
-from agent_cli.core.prompt import SYSTEM_PROMPT
+from agent_cli.core.prompt import system_prompt
 from agent_cli.core.setup import Setup, StopError
 from agent_cli.core.tally import Tally
 from agent_cli.errors import AgentError, ContextOverflowError
-from agent_cli.events import Event, Notice, Replied, Result, Status, Step
+from agent_cli.events import Event, Notice, ReplyEnd, Result, Status, Step
 from agent_cli.messages import AssistantMessage, UserMessage
 from agent_cli.provider.reply import Reply
 from agent_cli.provider.request import Request
@@ -51,7 +51,7 @@ class Turn:
             async with aclosing(self._steps()) as events:
                 async for event in events:
                     self.tally.add(event)
-                    if isinstance(event, Replied):
+                    if isinstance(event, ReplyEnd):
                         self.budget.spend(event.usage)
                     yield event
             result = self.result("done")
@@ -90,7 +90,7 @@ class Turn:
                 continue
             if choice not in ("auto", "none"):
                 yield Notice(message=f"The model made no call, despite the choice '{choice}'.")
-            if not (problems := self._misfits(reply.text)):
+            if not (problems := self._accept_or_correct(reply.text, number)):
                 return
             yield Notice(message=f"The answer does not fit ({problems}). Asking again.")
         steps = counted(setup.settings.max_steps, "step")
@@ -126,7 +126,7 @@ class Turn:
                     async for notice in notices:
                         yield notice
             request = Request(
-                system=SYSTEM_PROMPT if setup.settings.system is None else setup.settings.system,
+                system=system_prompt(setup.settings),
                 messages=conversation.context(),
                 tools=[tool.spec for tool in tools.values()],
                 tool_choice=choice,
@@ -144,22 +144,22 @@ class Turn:
                     raise
                 needs_room = True
 
-    def _keep(self, reply: Reply, started: float) -> Replied:
+    def _keep(self, reply: Reply, started: float) -> ReplyEnd:
         # The calls of a reply that was cut off may be incomplete, and must never run.
         message = reply.message if reply.finish == "stop" else replace(reply.message, calls=())
         self.conversation.add(message)
         self._reply = reply
         seconds = round(time.monotonic() - started, 3)
-        return Replied(model=reply.model, usage=message.usage, seconds=seconds)
+        return ReplyEnd(model=reply.model, usage=message.usage, seconds=seconds)
 
-    def _misfits(self, answer: str) -> str:
-        """How the answer misses its format. If it does, the model is told."""
+    def _accept_or_correct(self, answer: str, step: int) -> str:
+        """Returns how the answer misses its format, once the model has been told."""
         if not (answer_format := self.setup.answer_format):
             return ""
         data, problems = answer_format.read(answer)
         if not problems:
             self._data = data
-        elif self._corrections < _MOST_CORRECTIONS:
+        elif self._corrections < _MOST_CORRECTIONS and step < self.setup.settings.max_steps:
             self._corrections += 1
             self.conversation.add(UserMessage(correction(problems)))
         else:

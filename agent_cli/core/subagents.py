@@ -5,9 +5,11 @@ import math
 from contextlib import aclosing
 from dataclasses import replace
 
+from agent_cli.core.budget import Budget
 from agent_cli.core.calls import report_nested
 from agent_cli.core.conversation import Conversation
 from agent_cli.core.loop import Turn
+from agent_cli.core.setup import Setup
 from agent_cli.errors import ToolError
 from agent_cli.events import Result
 from agent_cli.messages import UserMessage
@@ -22,12 +24,12 @@ It sees nothing of this conversation. Several can work at once."""
 _TASK = {"type": "string", "minLength": 1, "description": "The task, with all that it needs."}
 
 
-def subagent_tool(parent: Turn) -> AnyTool:
-    """Made before the parent has this tool, so that a child cannot spawn."""
-    settings = parent.setup.settings
+def subagent_tool(parent: Setup, budget: Budget) -> AnyTool:
+    """`parent` does not have this tool yet, so a child cannot spawn."""
+    settings = parent.settings
     steps = min(settings.max_steps, _MOST_STEPS)
     settings = replace(settings, tool_choice="auto", max_steps=steps)
-    setup = replace(parent.setup, settings=settings, answer_format=None)
+    setup = replace(parent, settings=settings, answer_format=None)
     places = asyncio.Semaphore(_MOST_AT_ONCE)
 
     async def spawn(task: str, **_: object) -> str:
@@ -35,7 +37,7 @@ def subagent_tool(parent: Turn) -> AnyTool:
         conversation.add(UserMessage(task))
         async with (
             places,
-            aclosing(Turn(setup, conversation, budget=parent.budget).run()) as events,
+            aclosing(Turn(setup, conversation, budget=budget).run()) as events,
         ):
             async for event in events:
                 report_nested.get()(event)

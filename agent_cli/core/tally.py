@@ -29,7 +29,7 @@ class Tally:
                 self._reasoning.append([])
             case events.Retry():
                 self._text, self._reasoning[-1:] = [], [[]]
-            case events.Replied(usage=usage) | events.Subagent(event=events.Replied(usage=usage)):
+            case events.ReplyEnd(usage=usage) | events.Subagent(event=events.ReplyEnd(usage=usage)):
                 self.usage += usage
             case events.ToolCall():
                 self._text = []

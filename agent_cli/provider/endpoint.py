@@ -18,7 +18,8 @@ from agent_cli.provider.catalog import read_models
 from agent_cli.provider.faults import Fault, Kind
 from agent_cli.provider.reply import Reply, ReplyBuilder
 from agent_cli.provider.request import Request, Speller, without_placeholder
-from agent_cli.provider.transport import Silence, Transport
+from agent_cli.provider.silence import Silence
+from agent_cli.provider.transport import DONE, Transport
 from agent_cli.text import suggest
 
 ReplyEvent = Text | Reasoning | Retry | Notice | Reply
@@ -61,23 +62,26 @@ class Endpoint:
             draft = self._speller.spell(request, refused)
             for notice in self._untold(draft.compromises):
                 yield notice
-            while (pause := self._paused_until - time.monotonic()) > 0:
-                await asyncio.sleep(pause)
+            await self._wait_out_pause()
+            spoke = False
             try:
                 async with aclosing(self._attempt(request, draft.body)) as events:
                     async for event in events:
+                        spoke = True
                         yield event
             except Fault as fault:
                 if part := self._refused_part(fault, draft.body, refused):
                     refused |= {part}
-                    if refusals.is_worth_a_word(part):
+                    if spoke or refusals.is_worth_a_word(part):
                         yield Retry(message=f"{fault.message} Trying without {part}.")
-                    continue
-                if (failures := failures + 1) > _RETRIES.get(fault.kind, 0):
+                elif (failures := failures + 1) <= _RETRIES.get(fault.kind, 0):
+                    wait = self._backoff(fault, failures)
+                    yield Retry(message=f"{fault.message} Trying again in {wait:.1f} s.")
+                    await asyncio.sleep(wait)
+                else:
+                    if spoke and fault.kind is Kind.OVERFLOW:  # The loop will ask again.
+                        yield Retry(message=fault.message)
                     raise await self._explained(fault) from None
-                wait = self._backoff(fault, failures)
-                yield Retry(message=f"{fault.message} Trying again in {wait:.1f} s.")
-                await asyncio.sleep(wait)
             else:
                 # Kept only now: a part that was dropped in vain was not the cause.
                 self._refused |= refused
@@ -110,8 +114,8 @@ class Endpoint:
             yield event
         yield self._tidied(builder.reply(), request)
 
-    def _read(self, builder: ReplyBuilder, chunk: Json | None) -> list[Text | Reasoning]:
-        if chunk is None:
+    def _read(self, builder: ReplyBuilder, chunk: Json) -> list[Text | Reasoning]:
+        if chunk is DONE:
             builder.finish = builder.finish or "stop"
             return []
         try:
@@ -146,6 +150,10 @@ class Endpoint:
         if fault.kind not in (Kind.REFUSED, Kind.NO_MODEL):
             return None
         return refusals.refused_part(body, fault.detail, refused)
+
+    async def _wait_out_pause(self) -> None:
+        while (pause := self._paused_until - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
 
     def _backoff(self, fault: Fault, failures: int) -> float:
         if (wait := fault.retry_after) is None:

@@ -21,7 +21,9 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(r"insufficient.(quota|credit|balance|funds)|exceeded_current_quota", re.I)
-_DAILY_LIMIT = re.compile(r"daily|per.day", re.IGNORECASE)
+_NO_TOOLS = re.compile(
+    r"support[a-z]* (for )?(tool|function)|tool.*not supported|--jinja|auto-tool", re.I
+)
 _BAD_KEY = re.compile(r"(invalid|incorrect|valid).api.?key|api.key.(not valid|invalid)", re.I)
 _NO_MODEL = re.compile(r"model.not.found|(unknown|invalid|no such).model", re.IGNORECASE)
 
@@ -75,7 +77,10 @@ def from_payload(
     kind = _kind(status, detail, retry_after)
     said = f"answered {status}" if status else "reported an error"
     message = f"{settings.base_url} {said}: {words}{'' if words[-1] in '.!?…' else '.'}"
-    return Fault(kind, message, _advice(settings, kind, status, retry_after), detail, retry_after)
+    advice = _advice(settings, kind, status, retry_after)
+    if kind in (Kind.REFUSED, Kind.NO_MODEL) and _NO_TOOLS.search(detail):
+        advice = "Add --no-tools, or use a model that calls tools."
+    return Fault(kind, message, advice, detail, retry_after)
 
 
 def from_connection(url: str, error: BaseException, *, proxied: bool) -> Fault:
@@ -99,7 +104,7 @@ def _kind(status: int | None, detail: str, retry_after: float | None) -> Kind:
     rules = [
         (status == 401 or _BAD_KEY.search(detail), Kind.KEY),
         (status == 402 or _NO_CREDIT.search(detail), Kind.QUOTA),
-        (status == 429 and (waits_long or _DAILY_LIMIT.search(detail)), Kind.QUOTA),
+        (status == 429 and (waits_long or "daily" in detail.lower()), Kind.QUOTA),
         (status == 410 or "model_retired" in detail, Kind.RETIRED),
         (status == 429 or "rate_limit" in detail, Kind.RATE_LIMIT),
         (status == 413 or _OVERFLOW.search(detail), Kind.OVERFLOW),

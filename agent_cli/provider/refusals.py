@@ -9,6 +9,7 @@ from agent_cli.messages import Json
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 _WORTH_A_WORD = ("temperature", "reasoning_effort", "reasoning", "thinking", "chat_template_kwargs")
 _ECHOES = ("reasoning_content", "reasoning_details", "extra_content", "thought_signature")
+_UNSUPPORTED = re.compile("support|permitted|allowed|unknown|unrecogni")
 _ABOUT_THE_VALUE = re.compile(
     r"too (large|high|small|low)|at (most|least)|(less|greater) than|range|between|exceed|[<>]=",
     re.IGNORECASE,
@@ -31,6 +32,8 @@ def _suspects(body: Json, complaint: str) -> Iterator[str]:
 
     if "stream_options" in body and names("stream_options", "include_usage"):
         yield "stream_options"
+    if "stream" in body and names("stream", "streaming") and _UNSUPPORTED.search(complaint):
+        yield "stream"
     if not _ABOUT_THE_VALUE.search(complaint):
         yield from (name for name in _TOKEN_LIMITS if name in body and names(name))
     if (choice := body.get("tool_choice")) and names("tool.choice"):

@@ -130,7 +130,7 @@ class ReplyBuilder:
         for fragment in delta.get("tool_calls") or []:
             self.size += self._calls.add(fragment)
         self._extras |= {key: delta[key] for key in CALL_EXTRAS if delta.get(key)}
-        details = delta.get("reasoning_details") or []
+        details = [dict(detail.items()) for detail in delta.get("reasoning_details") or []]
         self._details += details
         self.size += sum(len(str(detail)) for detail in details)
         for name in ("reasoning_content", "reasoning"):

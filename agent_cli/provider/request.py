@@ -53,7 +53,7 @@ class Speller:
                 draft.body["temperature"] = settings.temperature
             else:
                 draft.compromises.append(f"{settings.model} takes no temperature; none is sent.")
-        if settings.stream:
+        if settings.stream and "stream" not in refused:
             draft.body |= {"stream": True, "stream_options": {"include_usage": True}}
         draft.body = {k: v for k, v in draft.body.items() if k not in refused} | settings.extra_body
         return draft
@@ -124,6 +124,8 @@ class Speller:
         names = (settings.max_tokens_field, "max_tokens", "max_completion_tokens")
         if name := next((name for name in names if name not in refused), None):
             draft.body[name] = limit
+        else:
+            draft.compromises.append("The endpoint takes no token limit, so none is sent.")
 
     def _add_reasoning(self, draft: Draft, request: Request) -> None:
         settings = self._settings

@@ -1,9 +1,7 @@
 """The time limit on a reply that makes no progress."""
 
 import asyncio
-from collections.abc import AsyncIterator
-
-import httpx2
+from collections.abc import AsyncGenerator, AsyncIterator
 
 
 class Silence:
@@ -21,21 +19,11 @@ class Silence:
         self.seconds = min(self.seconds, seconds)
         self.deadline = min(self.deadline, self._clock() + seconds)
 
-
-class WatchedStream(httpx2.AsyncByteStream):
-    """Raises TimeoutError at the deadline. One timer serves all the events of a packet."""
-
-    def __init__(self, stream: httpx2.AsyncByteStream, silence: Silence) -> None:
-        self._stream, self._silence = stream, silence
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        pieces = aiter(self._stream)
+    async def watch(self, packets: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+        """Raises TimeoutError at the deadline. One timer serves all the events of a packet."""
         while True:
-            async with asyncio.timeout_at(self._silence.deadline):
-                piece = await anext(pieces, None)
-            if piece is None:
+            async with asyncio.timeout_at(self.deadline):
+                packet = await anext(packets, None)
+            if packet is None:
                 return
-            yield piece
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
+            yield packet

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any, cast
@@ -13,15 +12,15 @@ import httpx2
 import openai
 
 from agent_cli import __version__, network, secrets
+from agent_cli.config.keys import find_headers
 from agent_cli.config.settings import Settings
 from agent_cli.messages import Json
-from agent_cli.provider import faults
+from agent_cli.provider import faults, framing
 from agent_cli.provider.faults import Fault, Kind
-from agent_cli.provider.silence import Silence, WatchedStream
+from agent_cli.provider.silence import Silence
 from agent_cli.text import one_line
 
-_SSE = "text/event-stream"
-_LARGEST_BODY = 32 * 2**20
+DONE: Json = {"done": True}
 _CONNECT_SECONDS = 15
 _SECONDS_TO_CLOSE = 0.5
 _log = logging.getLogger("agent_cli.wire")
@@ -50,8 +49,7 @@ class Transport:
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             http_client=network.http_client(url, limits=httpx2.Limits()),
         )
-        headers = {name: os.getenv(variable) for name, variable in settings.headers_env.items()}
-        headers = {"Authorization": key and f"Bearer {key}"} | headers
+        headers = {"Authorization": key and f"Bearer {key}", **find_headers(settings)}
         self._options: openai.RequestOptions = {
             "headers": {name: value or openai.omit for name, value in headers.items()}
         }
@@ -66,31 +64,22 @@ class Transport:
             return self._parse(response.text)
 
     async def complete(self, body: Json, silence: Silence) -> AsyncGenerator[Any]:
-        """The chunks of a stream, or one whole reply. None stands for `[DONE]`."""
+        """The chunks of a stream, or one whole reply. DONE marks a stream's stated end."""
         content = json.dumps(body, separators=(",", ":"))
         _log.debug("POST %s/chat/completions %s", self._settings.base_url, content)
         with self._as_faults():
             async with asyncio.timeout_at(silence.deadline):
                 response = await self._post(content.encode())
             _log.debug("%s %s", response.status_code, response.headers.get("content-type"))
-            response.stream = WatchedStream(cast(httpx2.AsyncByteStream, response.stream), silence)
-            async with aclosing(response):
-                if _SSE not in response.headers.get("content-type", "").lower():
-                    text = await self._read(response, silence)
-                    if not text.lstrip().startswith(("data:", "event:", ":")):
+            async with aclosing(framing.texts(response, silence)) as texts:
+                async for name, text in texts:
+                    if name == "whole":
                         yield self._whole(text)
-                        return
-                    # A stream that a proxy has given the wrong type.
-                    headers, request = {"content-type": _SSE}, response.request
-                    response = httpx2.Response(200, headers=headers, text=text, request=request)
-                events = aiter(httpx2.EventSource(response, _LARGEST_BODY))
-                async for event in events:
-                    if event.data.strip() == "[DONE]":
-                        yield None
-                        await _drain(events, silence)
-                        return
-                    if event.data and event.event not in ("ping", "keepalive"):
-                        yield self._parse(event.data, failed=event.event == "error")
+                    elif text.strip() == "[DONE]":
+                        yield DONE
+                        await _drain(texts, silence)
+                    elif text and name not in ("ping", "keepalive"):
+                        yield self._parse(text, failed=name == "error") or {}
 
     async def _post(self, content: bytes) -> httpx2.Response:
         # With this `cast_to`, the SDK hands back the unread response and builds no models.
@@ -103,16 +92,6 @@ class Transport:
             stream_cls=openai.AsyncStream[Any],
         )
         return cast(httpx2.Response, response)
-
-    async def _read(self, response: httpx2.Response, silence: Silence) -> str:
-        body = bytearray()
-        async for piece in response.aiter_bytes():
-            body += piece
-            if piece.strip() and not piece.startswith(b":"):
-                silence.restart()
-            if len(body) > _LARGEST_BODY:
-                raise self._not_an_api(f"more than {_LARGEST_BODY // 2**20} MB")
-        return body.decode("utf-8-sig", "replace")
 
     def _whole(self, text: str) -> Any:
         payload = self._parse(text)

@@ -1,6 +1,8 @@
 """What goes back to the model: JSON, of bounded size, with no key in it."""
 
 import json
+from collections.abc import Iterator
+from itertools import islice
 
 from pydantic_core import to_jsonable_python
 
@@ -10,6 +12,8 @@ from agent_cli.text import well_formed
 
 def encode(value: object, limit: int) -> str:
     """The value as JSON of at most `limit` bytes. A longer one keeps its start and its end."""
+    if isinstance(value, Iterator):  # It may have no end, and each item takes two bytes or more.
+        value = list(islice(value, limit))
     try:
         text = redact(_dump(value))
     except (TypeError, ValueError):

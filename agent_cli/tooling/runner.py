@@ -42,7 +42,7 @@ class Runner:
         try:
             tool, keywords = await self._admit(call, tools)
             started = time.monotonic()
-            content = results.encode(await self._invoke(tool, keywords), self.result_limit)
+            content = await self._invoke(tool, keywords)
         except BaseException as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
@@ -63,11 +63,13 @@ class Runner:
                     raise _DeniedError(refusal)
         return tool, keywords
 
-    async def _invoke(self, tool: AnyTool, keywords: Json) -> object:
+    async def _invoke(self, tool: AnyTool, keywords: Json) -> str:
         seconds = tool.timeout or self.timeout
         try:
             async with asyncio.timeout(seconds) as limit:
-                return await threads.call(tool.function, keywords)
+                value = await threads.call(tool.function, keywords)
+                # Encoding runs the tool's own code too, if the value is a generator.
+                return await threads.in_thread(lambda: results.encode(value, self.result_limit))
         except TimeoutError:
             if not limit.expired():
                 raise

@@ -1,6 +1,7 @@
 """From a function's signature and docstring to a JSON Schema, and from JSON to its arguments."""
 
 import inspect
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, get_type_hints
@@ -38,7 +39,7 @@ class Signature:
                 options: Json = {"alias": name, **described.get(name, {})}
                 fields[f"p_{name}"] = (Annotated[hints.get(name, Any), Field(**options)], default)
         self._model = create_model(function.__name__, __config__=config, **fields)
-        self.schema = _without_titles(self._model.model_json_schema())
+        self.schema = _tidied(self._model.model_json_schema())
         # Some endpoints refuse this keyword, and `convert` enforces it anyway.
         self.schema.pop("additionalProperties", None)
 
@@ -52,6 +53,12 @@ class Signature:
         return named | (values.model_extra or {})
 
 
-def _without_titles(schema: Json) -> Json:
+def _tidied(schema: Json) -> Json:
     """Pydantic's titles repeat the names, at a cost in tokens on every request."""
-    return map_subschemas({k: v for k, v in schema.items() if k != "title"}, _without_titles)
+    kept = {k: v for k, v in schema.items() if k != "title" and not _is_infinite(v)}
+    return map_subschemas(kept, _tidied)
+
+
+def _is_infinite(value: object) -> bool:
+    """A default or bound such as `math.inf`, which JSON cannot hold."""
+    return isinstance(value, float) and not math.isfinite(value)

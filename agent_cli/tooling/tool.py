@@ -1,5 +1,6 @@
 """A tool, and the decorator that makes one of a function."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -99,10 +100,14 @@ def tool(
         from agent_cli.tooling.signature import Signature, summary
 
         signature = Signature(function) if parameters is None else None
+        schema = signature.schema if signature else parameters or {}
+        # A schema that an endpoint refuses would fail every request, so it fails here instead.
+        if signature is None:
+            schemas.checker(json.loads(json.dumps(schema, allow_nan=False)))
         return Tool(
             name=name or function.__name__,
             description=description or summary(getdoc(function) or ""),
-            parameters=signature.schema if signature else parameters or {},
+            parameters=schema,
             convert=signature.convert if signature else None,
             function=function,
             confirm=confirm,

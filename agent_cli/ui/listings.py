@@ -4,6 +4,7 @@ import time
 
 from agent_cli.app.store.shelf import Listed
 from agent_cli.config.known_models import ModelInfo
+from agent_cli.messages import Json
 from agent_cli.ui.wording import columns
 
 
@@ -12,6 +13,12 @@ def conversations(found: list[Listed]) -> str:
         return time.strftime("%Y-%m-%d %H:%M", time.localtime(listed.updated))
 
     return columns([[listed.id, when(listed), listed.title] for listed in found])
+
+
+def model_as_json(info: ModelInfo) -> Json:
+    row = {key: value for key, value in vars(info).items() if key != "vision"}
+    row["max_output_tokens"] = row.pop("max_tokens_cap")
+    return row
 
 
 def models(found: list[ModelInfo]) -> str:

@@ -53,7 +53,7 @@ class LiveWriter(Writer):
             raise AgentError(
                 "The reply broke off, and --live cannot take back its start. Run it again."
             )
-        elif self._last and isinstance(event, events.Replied | Result):
+        elif self._last and isinstance(event, events.ReplyEnd | Result):
             emit(self._out, "" if self._last.endswith("\n") else "\n")
             self._last = ""
 

@@ -57,8 +57,8 @@ def test_a_torn_last_line_is_dropped_and_the_file_goes_on(agent, endpoint, saved
 @pytest.mark.parametrize("junk", [b"\xff\0", b"[]", b'{"type": "user", "text": 1}'])
 def test_a_damaged_file_opens_as_far_as_it_is_whole_and_stays(agent, endpoint, saved, junk):
     lines = saved.read_bytes().split(b"\n")
-    saved.write_bytes(damaged := b"\n".join([*lines[:3], junk, *lines[3:]]))
-    assert "damaged at line 4" in agent("ask", "-c", "Third").err
+    saved.write_bytes(damaged := b"\n".join([*lines[:4], junk, *lines[4:]]))
+    assert "damaged at line 5" in agent("ask", "-c", "Third").err
     agent("ask", "-c", "Fourth")
     assert endpoint.contents("user") == ["First question", "Third", "Fourth"]
     assert saved.read_bytes() == damaged
@@ -137,5 +137,15 @@ def test_list_search_export_and_delete(agent, saved):
     assert [m["type"] for m in exported["messages"]] == ["user", "assistant"] * 2
     assert saved.stat().st_mode & 0o777 == 0o600
     assert agent("conversations", "delete", "../config").code == 2
+    assert "is empty" in agent("conversations", "delete", "").err
     assert agent("conversations", "delete", saved.stem).code == 0
     assert not saved.exists()
+
+
+def test_continue_stays_with_the_profile_that_was_the_default(agent, endpoint):
+    agent.configure(f'[profiles.b]\nbase_url = "{endpoint.url}"\nmodel = "b"')
+    endpoint.play(text("Hi."))
+    agent.env["AGENT_CLI_PROFILE"] = "b"
+    agent("ask", "One")
+    del agent.env["AGENT_CLI_PROFILE"]
+    assert agent("ask", "-c", "--json", "Two").json["model"] == "b"

@@ -98,8 +98,14 @@ def test_events_come_as_they_happen(agent, endpoint):
     early = [json.loads(process.stdout.readline())["type"] for _ in range(3)]
     (agent.cwd / "go").touch()
     late = [json.loads(line) for line in process.stdout.read().decode().splitlines()]
-    assert early == ["step", "replied", "tool_call"]
-    assert [event["type"] for event in late] == ["tool_result", "step", "text", "replied", "result"]
+    assert early == ["step", "reply_end", "tool_call"]
+    assert [event["type"] for event in late] == [
+        "tool_result",
+        "step",
+        "text",
+        "reply_end",
+        "result",
+    ]
 
 
 @pytest.mark.parametrize("flags", [[], ["--live"], ["--jsonl"]])

@@ -48,7 +48,7 @@ def test_a_rate_limit_holds_back_the_other_workers(agent, endpoint):
 def test_the_budget_is_for_all_rows(agent, endpoint):
     endpoint.play(text("Hi."))
     outcome = agent("ask", "--each", "-j", "1", "--max-total-tokens", "100", stdin=b"a\nb\nc\n")
-    assert [row["status"] for row in outcome.rows] == ["done", "done", "budget"]
+    assert [row["status"] for row in outcome.rows] == ["done", "done", "budget_limit"]
     assert len(endpoint.bodies) == 2
 
 

@@ -70,3 +70,23 @@ def test_a_key_is_neither_shown_nor_stored_nor_sent_as_text(agent, endpoint):
     assert "debug: POST" in outcome.err
     assert KEY not in everything
     assert KEY[::-1] not in everything
+
+
+def test_nor_does_it_follow_with_its_own_provider_named(agent):
+    agent.configure('provider = "vllm"\napi_key_env = "WORK_KEY"')
+    agent.env["WORK_KEY"] = KEY
+    with FakeEndpoint() as elsewhere:
+        elsewhere.play(text("Hi."))
+        agent("ask", "--provider", "vllm", "--base-url", elsewhere.url, "go")
+        agent("ask", "--continue", "go")
+    assert [h.get("authorization") for h in elsewhere.headers] == [None, None]
+
+
+def test_a_key_in_another_header_is_a_key_too(agent, endpoint):
+    agent.configure('headers_env = { api-key = "OTHER" }')
+    agent.env["OTHER"] = KEY + "\r"
+    endpoint.play(failure(401, f"Wrong: {KEY}"))
+    outcome = agent("ask", "--system", f"Mine is {KEY}", "go")
+    assert endpoint.headers[0]["api-key"] == KEY
+    assert "the key in OTHER" in outcome.err
+    assert KEY not in outcome.err + str(endpoint.bodies) + agent.saved()[0].read_text()

@@ -63,7 +63,7 @@ replies = st.one_of(
 )
 actions = st.one_of(
     st.tuples(st.sampled_from(["leave", "cancel", "steer"]), st.integers(0, 14)),
-    st.tuples(st.sampled_from(["finish", "undo", "compact", "switch"]), st.just(0)),
+    st.tuples(st.sampled_from(["finish", "undo", "compact", "switch"]), st.integers(0, 1)),
     st.tuples(st.just("crash"), st.integers(0, 400)),
 )
 
@@ -99,7 +99,7 @@ async def live_through(endpoint, script):
     ) as assistant:
         for action, number in script:
             if action == "undo":
-                journal.conversation.add(Undo())
+                journal.conversation.add(Undo(whole_turn=bool(number)))
             elif action == "compact":
                 with suppress(AgentError):
                     _ = [event async for event in compact(journal.conversation, assistant.model)]

@@ -63,3 +63,8 @@ def test_the_saved_conversation_keeps_the_full_text(agent, endpoint):
     assert "the first words" not in str(endpoint.messages)
     assert "GIST" in str(endpoint.messages)
     assert "the first words" in agent("conversations", "export").out
+
+
+def test_a_summary_that_was_cut_off_replaces_nothing(run, endpoint):
+    endpoint.play(calls(("read", {"size": 9})), OVERFLOW, text("The user wan", "length"))
+    assert "no whole summary" in run(tools=[read])[-1].error["message"]

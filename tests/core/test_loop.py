@@ -21,7 +21,7 @@ TWO = ("double", {"number": 2})
 def test_a_call_and_its_answer(run, endpoint):
     endpoint.play(calls(TWO, reasoning_content="Hm."), text("Four."))
     *events, result = run(tools=[double])
-    kinds = "step reasoning replied tool_call tool_result step text replied"
+    kinds = "step reasoning reply_end tool_call tool_result step text reply_end"
     assert [event.type for event in events] == kinds.split()
     assert (result.status, result.answer, result.reasoning) == ("done", "Four.", "Hm.")
     assert (result.steps, result.usage.input_tokens, result.usage.cached_tokens) == (2, 100, None)
@@ -105,7 +105,7 @@ def test_the_step_limit(run, endpoint):
 def test_budgets(run, endpoint, settings, requests, advice):
     endpoint.play(calls(TWO))
     result = run(tools=[double], **settings)[-1]
-    assert (result.status, len(endpoint.bodies)) == ("budget", requests)
+    assert (result.status, len(endpoint.bodies)) == ("budget_limit", requests)
     assert advice in result.error["message"]
 
 

@@ -24,6 +24,9 @@ HTML = {"Content-Type": "text/html", "Retry-After": "0"}
         (json_reply({"error": {"code": 403, "metadata": {"raw": "Upstream"}}}), 1, "Upstream"),
         (json_reply({}, 307, Location="/elsewhere"), 1, "redirects to /elsewhere"),
         (Raw([sse({"choices": ["what"]})]), 1, "no chat completion"),
+        (failure(400, "m does not support tools"), 1, "--no-tools"),
+        (Raw(['{"error": {"code": 400, "message": "Mislabelled."}}']), 1, "Mislabelled."),
+        (Raw([delta(reasoning_details=["x"])]), 1, "no chat completion"),
         (json_reply({"status": "healthy"}), 1, "no chat completion"),
     ],
 )
@@ -34,7 +37,9 @@ def test_an_error_names_its_cause(run, endpoint, reply, requests, expected):
     assert expected in result.error["message"]
 
 
-@pytest.mark.parametrize("end", [[], [sse({"error": {"code": 502}})], [sse("{torn")]])
+@pytest.mark.parametrize(
+    "end", [[], [sse({"error": {"code": 502}})], [sse("{torn")], [sse("null")]]
+)
 def test_a_stream_that_breaks_off_is_asked_for_again(run, endpoint, end):
     endpoint.play(Raw([delta(reasoning_content="Lost", content="Lost"), *end]), text("Whole."))
     *events, result = run()
@@ -66,6 +71,7 @@ def refusing(endpoint, field, refusal):
 @pytest.mark.parametrize(
     ("field", "settings"),
     [
+        ("stream", {}),
         ("stream_options", {}),
         ("max_tokens", {"max_tokens": 99}),
         ("temperature", {"temperature": 0.5}),
@@ -109,3 +115,16 @@ def test_the_fallback_takes_over_in_mid_turn(run, endpoint, outage):
 def test_a_fallback_does_not_hide_a_wrong_key(run, endpoint):
     endpoint.play(failure(401, "No."), text("Hidden."))
     assert run(fallback="spare")[-1].status == "error"
+
+
+@pytest.mark.parametrize("complaint", ["The prompt is too long.", "stream_options is unknown."])
+def test_text_before_any_resend_is_void(run, endpoint, complaint):
+    broken = Raw([delta(content="Lost "), sse({"error": {"code": 400, "message": complaint}})])
+    endpoint.play(calls(("note", {})), broken, text("Whole."))
+    assert run(tools=[note])[-1].answer == "Whole."
+
+
+def test_a_token_limit_never_vanishes_without_a_word(run, endpoint):
+    refusal = failure(400, "max_tokens and max_completion_tokens are unsupported.")
+    endpoint.play(refusal, refusal, text("Hi."))
+    assert "no token limit" in run(max_tokens=9)[1].message

@@ -121,3 +121,9 @@ def test_a_stream_under_the_wrong_content_type(run, endpoint):
 def test_an_endless_reply_is_cut_off(run, endpoint):
     endpoint.play(Raw(iter(lambda: delta(content="x" * 10_000), None)))
     assert run()[-1].status == "truncated"
+
+
+def test_a_stream_with_a_byte_order_mark_and_an_open_last_event(run, endpoint):
+    last = sse({"choices": [{"delta": {"content": "ne."}, "finish_reason": "stop"}]})
+    endpoint.play(Raw(["\ufeff" + delta(content="Fi"), last.rstrip()]))
+    assert run()[-1].answer == "Fine."

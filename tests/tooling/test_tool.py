@@ -1,6 +1,8 @@
 import dataclasses
 import datetime
 import enum
+import itertools
+import math
 from typing import Literal
 
 import pytest
@@ -90,3 +92,18 @@ def test_any_result_is_json(run, endpoint, value, expected):
     endpoint.play(calls(("give", {})), text("Done."))
     run(tools=[tool(name="give")(lambda: value)])
     assert endpoint.results == [expected]
+
+
+def test_an_endless_generator_and_an_infinite_default(run, endpoint):
+    def numbers(limit: float = math.inf):
+        yield from itertools.count()
+
+    endpoint.play(calls(("numbers", {})), text("Done."))
+    run(tools=[numbers])
+    assert endpoint.results[0]["start"].startswith("[0, 1, 2")
+    assert endpoint.tools["numbers"]["parameters"]["properties"] == {"limit": {"type": "number"}}
+
+
+def test_a_wrong_schema_fails_where_it_is_written():
+    with pytest.raises(ValueError, match="str"):
+        tool(parameters={"type": "str"})(print)

@@ -52,11 +52,13 @@ def test_retry_after_an_error_runs_no_tool_twice(agent, endpoint):
         failure(400, "First."),
         calls(("double", {"number": 1})),
         failure(400, "Second."),
+        text("Tw", "length"),
         text("Two."),
     )
     chat = agent.chat()
     chat.send("go", until="First.")
     chat.send("/retry", until="Second.")
+    chat.send("/retry", until="cut off")
     chat.send("/retry", until="Two.")
     assert [m["role"] for m in endpoint.messages] == ["system", "user", "assistant", "tool"]
 

@@ -5,11 +5,17 @@ import re
 
 from agent_cli.app.store import records
 from agent_cli.core.conversation import Conversation
-from agent_cli.messages import Call, ToolMessage, UserMessage
+from agent_cli.messages import Call, Json, ToolMessage, UserMessage
+
+_FOR_THE_WIRE = ("author", "reasoning_field", "extras")
 
 
-def as_json(name: str | None, conversation: Conversation) -> dict[str, object]:
-    return {"id": name, "messages": [records.as_json(message) for message in conversation.messages]}
+def as_json(name: str | None, conversation: Conversation) -> Json:
+    def public(fields: list[tuple[str, object]]) -> Json:
+        return {key: value for key, value in fields if key not in _FOR_THE_WIRE}
+
+    messages = [records.as_json(message, public) for message in conversation.messages]
+    return {"format": "agent-export", "version": 1, "id": name, "messages": messages}
 
 
 def as_markdown(conversation: Conversation) -> str:

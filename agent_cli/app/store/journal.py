@@ -2,8 +2,8 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Self
 
 from agent_cli.app.store import records, shelf
@@ -113,7 +113,7 @@ class Journal:
             {
                 "format": records.FORMAT,
                 "version": records.VERSION,
-                "created": datetime.now(UTC).isoformat(timespec="seconds"),
+                "created": records.iso_time(time.time()),
                 "title": one_line(next(asked, ""), 80),
             }
         )

@@ -1,7 +1,9 @@
 """The lines of a conversation's file, to entries and back."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
@@ -34,7 +36,7 @@ _TYPES: dict[str, type] = {
     "tool": ToolMessage,
     "summary": Summary,
     "undo": Undo,
-    "chosen": Chosen,
+    "settings": Chosen,
 }
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 
@@ -48,8 +50,13 @@ class Contents:
     damaged_line: int | None = None
 
 
-def as_json(record: Entry | Chosen) -> Json:
-    return {"type": _NAMES[type(record)], **asdict(record)}
+def as_json(record: Entry | Chosen, table: Callable[[list[tuple[str, Any]]], Json] = dict) -> Json:
+    """The dataclasses' field names are the format, and a test holds them to version 1."""
+    return {"type": _NAMES[type(record)], **asdict(record, dict_factory=table)}
+
+
+def iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def line(value: Json) -> bytes:

@@ -36,6 +36,8 @@ def listing(limit: int | None = None) -> list[Listed]:
 
 def find(prefix: str | None) -> str:
     """The id that starts like this, or the latest."""
+    if prefix == "":
+        raise UsageError("The conversation's id is empty. `agent conversations` lists them.")
     names = [name for _, name, _ in _by_age() if name.startswith((prefix or "").lower())]
     if prefix is None and not names:
         raise UsageError("There is no saved conversation to continue. Start one first.")

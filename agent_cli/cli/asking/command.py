@@ -15,6 +15,7 @@ from agent_cli.cli.ask import PipeOptions
 from agent_cli.cli.asking import stdin
 from agent_cli.cli.asking.display import Display
 from agent_cli.cli.asking.schema import read_schema
+from agent_cli.cli.failures import unforeseen
 from agent_cli.cli.options import ToolOptions, TurnOptions, Where
 from agent_cli.config import file
 from agent_cli.config.resolve import resolve
@@ -24,7 +25,14 @@ from agent_cli.errors import AgentError, UsageError
 from agent_cli.events import Result, Status
 from agent_cli.ui.streams import Streams, tell
 
-_EXIT_CODES = {"done": 0, "error": 1, "step_limit": 3, "budget": 3, "truncated": 4, "invalid": 5}
+_EXIT_CODES = {
+    "done": 0,
+    "error": 1,
+    "step_limit": 3,
+    "budget_limit": 3,
+    "truncated": 4,
+    "invalid": 5,
+}
 _MOST_JOBS = 256
 
 
@@ -45,6 +53,10 @@ class AskCommand:
             code = self._run(prompt)
         except AgentError as error:
             self._result, code = self._ended("error", str(error)), error.exit_code
+        except BrokenPipeError:
+            return 128 + signal.SIGPIPE
+        except Exception as error:
+            self._result, code = self._ended("error", unforeseen(error)), 1
         except running.Signalled as ending:
             if ending.exit_code == 128 + signal.SIGPIPE:
                 return ending.exit_code
@@ -92,7 +104,7 @@ class AskCommand:
                     lambda line: assistant.message(_joined(prompt, line), attachments),
                     self._pipe.jobs or 4,
                 )
-            journal.remember(assistant.choice)
+            journal.remember(assistant.choice.pinned(assistant.config))
             journal.conversation.add(assistant.message(prompt, attachments))
             self._turn = assistant.turn(journal.conversation)
             async with aclosing(self._turn.run()) as events:

@@ -4,7 +4,7 @@ import os
 import select
 from collections.abc import AsyncGenerator, Callable
 
-from agent_cli.app.attachments import LARGEST_INPUT, as_text
+from agent_cli.app.attachments import LARGEST_INPUT, as_text, refuse_binary
 from agent_cli.errors import UsageError
 from agent_cli.tooling.threads import in_thread
 
@@ -37,7 +37,7 @@ async def read_lines(stdin: int) -> AsyncGenerator[str]:
         block = await in_thread(lambda: _read(stdin))
         data = rest + block
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 if block else len(data)
-        as_text(block, "stdin", _CONVERT)
+        refuse_binary(block, "stdin", _CONVERT)
         if len(rest := data[end:]) > LONGEST_LINE:
             limit = LONGEST_LINE // 10**6
             raise UsageError(f"A line of stdin is over {limit} MB. Split it, or drop --each.")

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from agent_cli.errors import AgentError
-from agent_cli.ui.chat.commands import run_command
+from agent_cli.ui.chat.commands import dispatch
 from agent_cli.ui.chat.inbox import as_command, interruptible
 from agent_cli.ui.chat.state import ChatState
 
@@ -18,7 +18,7 @@ async def converse(
         if echo:
             transcript.prompt(line)
         command = as_command(line)
-        work = asyncio.create_task(run_command(state, *command) if command else state.send(line))
+        work = asyncio.create_task(dispatch(state, *command) if command else state.send(line))
         state.inbox.interrupt = work.cancel
         try:
             await interruptible(work)

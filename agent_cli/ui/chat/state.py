@@ -32,6 +32,8 @@ class ChatState:
         self.assistant, self.screen, self.inbox, self.save = assistant, screen, inbox, save
         self.journal, self.usage = journal, Usage()
         self.attachments: list[Attachment] = []
+        self.broke_off = False
+        """Whether the last turn ended without its answer."""
         self.say = screen.transcript.say
         self._settings = ChatSettings(**assistant.config.chat)
         self._listing: tuple[str, asyncio.Task[None]] | None = None
@@ -48,6 +50,7 @@ class ChatState:
         self.journal, messages = journal, journal.conversation.messages
         self.usage = sum((m.usage for m in messages if isinstance(m, AssistantMessage)), Usage())
         self.assistant.gate.always.clear()
+        self.broke_off = False
         turns = [index for index, m in enumerate(messages) if isinstance(m, UserMessage)]
         if earlier := len(turns[:-_REPLAYED_TURNS]):
             self.say(f"… {counted(earlier, 'earlier turn')}; /export writes them all.", "dim")
@@ -62,10 +65,10 @@ class ChatState:
 
     async def answer(self, message: UserMessage | None) -> None:
         """Without a message, go on from where the conversation stands."""
-        self.journal.remember(self.assistant.choice)
+        self.journal.remember(self.assistant.choice.pinned(self.assistant.config))
         if message:
             self.conversation.add(message)
-        while (result := await self._turn()).status in ("step_limit", "budget"):
+        while (result := await self._turn()).status in ("step_limit", "budget_limit"):
             if (await self.screen.ask("Go on? y or n: ")).strip().lower() not in ("y", "yes"):
                 return
         if result.status == "error":
@@ -98,6 +101,7 @@ class ChatState:
 
     async def _turn(self) -> Result:
         turn = self.assistant.turn(self.conversation, inbox=self._said_meanwhile)
+        self.broke_off = True
         transcript, started = self.screen.transcript, time.monotonic()
         try:
             async with aclosing(turn.run()) as events:
@@ -113,6 +117,7 @@ class ChatState:
             self.screen.terminal.write("\a")
             self.screen.terminal.flush()
         assert isinstance(event, Result)
+        self.broke_off = bool(event.error)
         if event.error:
             self.say(event.error["message"], "red" if event.status == "error" else "yellow")
         return event

@@ -32,7 +32,7 @@ class Transcript:
         self._last_kind = ""
         self._flow: Flow | None = None
         self._running: dict[str, CallView] = {}
-        self._replies: list[events.Replied] = []
+        self._replies: list[events.ReplyEnd] = []
 
     def show(self, event: Event) -> None:
         match event:
@@ -42,7 +42,7 @@ class Transcript:
                 self._flow_of(ReasoningFlow).feed(event.text)
             case events.Step():
                 self.waiting_since = time.monotonic()
-            case events.Replied():
+            case events.ReplyEnd():
                 self._replies.append(event)
                 self._end_flow()
             case events.Retry():

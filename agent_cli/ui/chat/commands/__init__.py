@@ -7,7 +7,7 @@ from agent_cli.ui.chat.commands.table import COMMANDS, command
 from agent_cli.ui.chat.state import ChatState
 from agent_cli.ui.wording import columns
 
-__all__ = ["COMMANDS", "conversation", "run_command", "settings", "tools"]
+__all__ = ["COMMANDS", "conversation", "dispatch", "settings", "tools"]
 
 _ALIASES = {"": "help", "?": "help", "quit": "exit", "clear": "new", "tool-choice": "tool_choice"}
 _KEYS = [
@@ -21,7 +21,7 @@ _KEYS = [
 ]
 
 
-async def run_command(state: ChatState, name: str, argument: str) -> None:
+async def dispatch(state: ChatState, name: str, argument: str) -> None:
     if not (found := COMMANDS.get(_ALIASES.get(name, name))):
         advice = suggest(f"/{name}", (f"/{known}" for known in COMMANDS))
         raise UsageError(f"There is no /{name}. {advice} To send it as text, start with a space.")

@@ -14,7 +14,7 @@ from agent_cli.core.answer_format import code_blocks
 from agent_cli.core.conversation import Undo
 from agent_cli.core.size import context_tokens
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.events import Replied
+from agent_cli.events import ReplyEnd
 from agent_cli.messages import AssistantMessage, ToolMessage, UserMessage
 from agent_cli.text import one_line
 from agent_cli.ui import listings, wording
@@ -49,6 +49,7 @@ async def undo(state: ChatState, _: str) -> None:
     """Take back your last message and its answer."""
     text = _last_prompt(state).text
     state.conversation.add(Undo())
+    state.broke_off = False
     state.say(f"Took back: {one_line(text, 60)}", "dim")
 
 
@@ -57,7 +58,10 @@ async def retry(state: ChatState, _: str) -> None:
     """Ask again, or go on with a turn that broke off."""
     prompt = _last_prompt(state)
     state.conversation.close_open_calls()
-    if isinstance(state.conversation.messages[-1], ToolMessage):
+    messages = state.conversation.messages
+    if state.broke_off and [type(m) for m in messages[-2:]] == [ToolMessage, AssistantMessage]:
+        state.conversation.add(Undo(whole_turn=False))
+    if isinstance(messages[-1], ToolMessage):
         await state.answer(None)  # Its tools have run, and must not run twice.
         return
     choice = state.assistant.message(prompt.text).tool_choice
@@ -74,7 +78,7 @@ async def compact(state: ChatState, _: str) -> None:
     state.screen.transcript.waiting_since = time.monotonic()
     async with aclosing(compaction.compact(conversation, model)) as events:
         async for event in events:
-            if isinstance(event, Replied):
+            if isinstance(event, ReplyEnd):
                 state.usage += event.usage
             else:
                 state.say(event.message, "dim")

@@ -2,8 +2,8 @@
 
 from agent_cli.config import file
 from agent_cli.config.resolve import as_profile
-from agent_cli.config.settings import REASONING_VALUES
-from agent_cli.core.prompt import SYSTEM_PROMPT
+from agent_cli.config.settings import REASONING_VALUES, reasoning_value
+from agent_cli.core.prompt import SYSTEM_PROMPT, system_prompt
 from agent_cli.errors import UsageError
 from agent_cli.text import suggest
 from agent_cli.ui import listings
@@ -54,7 +54,7 @@ async def tool_choice(state: ChatState, choice: str) -> None:
 @command("reasoning", "[LEVEL]", lambda _: REASONING_VALUES)
 async def reasoning(state: ChatState, level: str) -> None:
     """Toggle, or on, off, first, low, high…"""
-    level = level.lower() or ("off" if state.assistant.settings.may_reason else "on")
+    level = reasoning_value(level) or ("off" if state.assistant.settings.may_reason else "on")
     if level not in REASONING_VALUES:
         raise UsageError(f"'{level}' is no level of reasoning. {suggest(level, REASONING_VALUES)}")
     await _set(state, reasoning=level)
@@ -68,8 +68,7 @@ async def system(state: ChatState, text: str) -> None:
         await _set(state, system=SYSTEM_PROMPT if text == "default" else text)
         state.say("The system prompt is set. `/system default` restores the built-in one.", "dim")
     else:
-        own = state.assistant.settings.system
-        state.say(SYSTEM_PROMPT if own is None else own or "There is no system prompt.")
+        state.say(system_prompt(state.assistant.settings) or "There is no system prompt.")
 
 
 @command("save", "NAME")
