@@ -11,6 +11,7 @@ from agent_cli.config.settings import Target
 from agent_cli.errors import UsageError
 
 _COMMAND_SECONDS = 120
+_PADDING = " \t\r\n"
 
 
 def key_source(target: Target) -> str:
@@ -26,38 +27,38 @@ def find_key(target: Target) -> str | None:
         key = _run(command if isinstance(command, str) else shlex.join(command))
     else:
         key = _read(target.api_key_env) if target.api_key_env else ""
-    if not (key := key.strip(" \t\r\n")):
+    if not (key := key.strip(_PADDING)):
         if target.api_key_command:
             raise UsageError("api_key_command printed no key. Run it by hand to see why.")
         if target.api_key_env and not target.api_key_optional:
             name = target.api_key_env
             raise UsageError(f"{name} is not set. Put your key in it: export {name}=...")
         return None
-    return _sendable(key, key_source(target))
-
-
-def find_headers(target: Target) -> dict[str, str]:
-    values = {
-        name: os.getenv(variable, "").strip(" \t\r\n")
-        for name, variable in target.headers_env.items()
-    }
-    return {
-        name: _sendable(value, target.headers_env[name], " ")
-        for name, value in values.items()
-        if value
-    }
-
-
-def _sendable(key: str, source: str, lowest: str = "!") -> str:
     secrets.protect(key)
-    for place, character in enumerate(key, 1):
+    _check_sendable(key, f"The key in {key_source(target)}")
+    return key
+
+
+def find_headers(target: Target, key: str | None) -> dict[str, str]:
+    """The headers of the profile, with their variables and the key filled in."""
+    headers = {}
+    for name, value in target.headers.items():
+        _check_sendable(name + value, f"The header {name}", lowest=" ")
+        headers[name] = value.replace("{key}", key or "")
+    for name, variable in target.headers_env.items():
+        headers[name] = os.getenv(variable, "").strip(_PADDING)
+        _check_sendable(headers[name], f"The key in {variable}", lowest=" ")
+    return headers
+
+
+def _check_sendable(value: str, what: str, lowest: str = "!") -> None:
+    for place, character in enumerate(value, 1):
         if not lowest <= character <= "~":
             name = unicodedata.name(character, "control character").lower()
             raise UsageError(
-                f"The key in {source} has a {name} (U+{ord(character):04X}) at position "
-                f"{place}, probably from pasting. Copy the key again as plain text."
+                f"{what} has a {name} (U+{ord(character):04X}) at position {place}, "
+                "probably from pasting. Copy it again as plain text."
             )
-    return key
 
 
 def _read(variable: str) -> str:

@@ -47,7 +47,7 @@ class Choice:
 
 
 def resolve(config: Config, choice: Choice) -> Settings:
-    _protect_keys(config)
+    _protect_keys(*config.presets.values(), *config.profiles.values(), _BARE_PRESET)
     parse_table(Settings, choice.overrides, "the options")
     profile = _profile(config, choice)
     added = {key: choice.overrides[key] for key in _ADDED_TO if key in choice.overrides}
@@ -60,7 +60,7 @@ def resolve(config: Config, choice: Choice) -> Settings:
     table = general | model_rules(preset, base.plain_model) | listed | own
     table |= {key: [*getattr(Settings(**table), key), *more] for key, more in added.items()}
     settings = parse_table(Settings, table, "the settings")
-    secrets.protect_variables(filter(None, [settings.api_key_env]))
+    _protect_keys(table)
     if settings.starts_server and not settings.base_url:
         return settings
     return replace(settings, base_url=_checked_url(settings.base_url))
@@ -127,8 +127,7 @@ def _preset(config: Config, own: Json) -> Json:
     return presets[name] | {"provider": name} | (_KEY_NEEDED if "api_key_env" in own else {})
 
 
-def _protect_keys(config: Config) -> None:
-    tables = [*config.presets.values(), *config.profiles.values(), _BARE_PRESET]
+def _protect_keys(*tables: Json) -> None:
     for table in tables:
         secrets.protect_variables(table.get("headers_env", {}).values())
         secrets.protect_variables(filter(None, [table.get("api_key_env")]))

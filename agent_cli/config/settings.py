@@ -34,6 +34,7 @@ class Target:
     api_key_env: str | None = None
     api_key_command: str | list[str] | None = None
     api_key_optional: bool = False
+    headers: dict[str, str] = field(default_factory=dict)
     headers_env: dict[str, str] = field(default_factory=dict)
     extra_body: Json = field(default_factory=dict)
     starts_server: bool = False
@@ -60,6 +61,7 @@ class Target:
     reasoning_with_tools: bool = True
     never_echo: list[str] = field(default_factory=list)
     foreign_call_fields: Json = field(default_factory=dict)
+    foreign_message_fields: Json = field(default_factory=dict)
 
     tool_choices: list[ChoiceKind] = field(default_factory=lambda: list(get_args(ChoiceKind)))
     tool_choices_while_reasoning: list[ChoiceKind] | None = None

@@ -6,6 +6,14 @@ from typing import Any
 from agent_cli.config.known_models import ModelInfo
 from agent_cli.messages import Json
 
+_CONTEXT_KEYS = (
+    "context_length",
+    "context_window",
+    "max_context_length",
+    "max_input_tokens",
+    "max_model_len",
+)
+
 
 def read_models(payload: Any) -> list[ModelInfo]:
     """The chat models, by id. ValueError if the payload is no list of models."""
@@ -17,6 +25,7 @@ def read_models(payload: Any) -> list[ModelInfo]:
         for row in rows
         if isinstance(row, dict)
         and isinstance(row.get("id"), str)
+        and _table(row, "capabilities").get("completion_chat", True)
         and "CHAT_COMPLETIONS" in (row.get("supported_operations") or ["CHAT_COMPLETIONS"])
     )
     return sorted(map(_info, chat_rows), key=lambda info: info.id)
@@ -24,17 +33,18 @@ def read_models(payload: Any) -> list[ModelInfo]:
 
 def _info(row: Json) -> ModelInfo:
     pricing = _table(row, "pricing")
+    can = {k: v for k, v in _table(row, "capabilities").items() if isinstance(v, bool)}
     modalities = row.get("input_modalities") or _table(row, "architecture").get("input_modalities")
     parameters = row.get("supported_parameters") or []
-    vision = "image" in modalities if isinstance(modalities, list) else None
+    vision = "image" in modalities if isinstance(modalities, list) else can.get("vision")
     abilities = {
-        "tools": "tools" in parameters,
+        "tools": "tools" in parameters or can.get("function_calling"),
         "reasoning": "reasoning" in parameters or bool(row.get("reasoning")),
         "vision": vision,
     }
     return ModelInfo(
-        id=row["id"],
-        context_window=_count(row, "context_length", "context_window", "max_model_len"),
+        id=row["id"].removeprefix("models/"),
+        context_window=_count(row, *_CONTEXT_KEYS),
         max_tokens_cap=_count(row, "max_output_tokens"),
         price_input=_per_million(pricing.get("prompt")),
         price_output=_per_million(pricing.get("completion")),

@@ -17,10 +17,13 @@ LONGEST_WAIT = 60
 _OVERFLOW = re.compile(
     r"context.length.exceeded|exceeds? the (available )?context|maximum (context|prompt) length"
     r"|input token count|prompt is too long|exceeded model token limit|reduce the length"
-    r"|greater than the context length|context.window.exceeded|exceed_context_size",
+    r"|greater than the context length|context.window.exceeded|exceed_context_size"
+    r"|exceed context limit|longer than the model.s context|exceed the configured limit",
     re.IGNORECASE,
 )
-_NO_CREDIT = re.compile(r"insufficient.(quota|credit|balance|funds)|exceeded_current_quota", re.I)
+_NO_CREDIT = re.compile(
+    r"insufficient.(quota|credit|balance|funds)|exceeded_current_quota|balance is too low", re.I
+)
 _NO_TOOLS = re.compile(
     r"support[a-z]* (for )?(tool|function)|tool.*not supported|--jinja|auto-tool", re.I
 )
@@ -106,8 +109,9 @@ def _kind(status: int | None, detail: str, retry_after: float | None) -> Kind:
         (status == 402 or _NO_CREDIT.search(detail), Kind.QUOTA),
         (status == 429 and (waits_long or "daily" in detail.lower()), Kind.QUOTA),
         (status == 410 or "model_retired" in detail, Kind.RETIRED),
+        (status == 413, Kind.OVERFLOW),
         (status == 429 or "rate_limit" in detail, Kind.RATE_LIMIT),
-        (status == 413 or _OVERFLOW.search(detail), Kind.OVERFLOW),
+        (_OVERFLOW.search(detail), Kind.OVERFLOW),
         (status == 404 or _NO_MODEL.search(detail), Kind.NO_MODEL),
         (status == 501 or waits_long, Kind.UNREACHABLE),
         # The model wrote a malformed call, and may not the next time.

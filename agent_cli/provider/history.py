@@ -1,6 +1,7 @@
 """Messages in the wire's spelling. The same messages always give the same bytes."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from agent_cli.config.settings import Settings
 from agent_cli.messages import AssistantMessage, Json, Message, ToolMessage, UserMessage
@@ -33,8 +34,8 @@ def spell_messages(
                 call.id: call.id if own else f"c{position:05x}{number:03x}"
                 for number, call in enumerate(message.calls)
             }
-            foreign_fields = None if own else settings.foreign_call_fields
-            spelled.append(_assistant(message, ids, foreign_fields, withheld))
+            echo = message if own else _without_signatures(message, settings)
+            spelled.append(_assistant(echo, ids, withheld))
     return spelled
 
 
@@ -52,12 +53,15 @@ def _user(message: UserMessage, settings: Settings, choices: Collection[str]) ->
     return {"role": "user", "content": [{"type": "text", "text": text}, *images]}
 
 
-def _assistant(
-    message: AssistantMessage,
-    ids: dict[str, str],
-    foreign_fields: Json | None,
-    withheld: Collection[str],
-) -> Json:
+def _without_signatures(message: AssistantMessage, settings: Settings) -> AssistantMessage:
+    """Another model's message, with the stand-ins that this endpoint requires on calls."""
+    calls = tuple(replace(call, extras=settings.foreign_call_fields) for call in message.calls)
+    return AssistantMessage(
+        message.text, calls, extras=settings.foreign_message_fields if calls else {}
+    )
+
+
+def _assistant(message: AssistantMessage, ids: dict[str, str], withheld: Collection[str]) -> Json:
     def echoed(fields: Json) -> Json:
         return {name: value for name, value in fields.items() if name not in withheld}
 
@@ -68,12 +72,10 @@ def _assistant(
                 "id": ids[call.id],
                 "type": "function",
                 "function": {"name": tool_name(call.name), "arguments": call.valid_arguments},
-                **echoed(call.extras if foreign_fields is None else foreign_fields),
+                **echoed(call.extras),
             }
             for call in message.calls
         ]
-    if foreign_fields is not None:
-        return spelled
     spelled |= echoed(message.extras)
     if not (name := message.reasoning_field) or name in withheld:
         return spelled

@@ -42,9 +42,11 @@ def _suspects(body: Json, complaint: str) -> Iterator[str]:
         yield f"response_format:{form['type']}"
     if names(r"\$ref", r"\$defs", "recursi[a-z]+") and '"$ref"' in json.dumps(body.get("tools")):
         yield "$ref"
+    if "reasoning_effort" in body and names("support thinking", "(reasoning|think) value"):
+        yield "reasoning_effort"
     history = json.dumps([m for m in body["messages"] if m["role"] == "assistant"])
     echoes = [e for e in (*_ECHOES, "reasoning", "thinking") if f'"{e}":' in history and names(e)]
-    switches = [name for name in _WORTH_A_WORD if name in body and names(name.replace("_", "."))]
+    switches = [name for name in _WORTH_A_WORD if name in body and names(name.replace("_", ".?"))]
     # `reasoning` and `thinking` name both a switch and a message's field.
     if "message" in complaint:
         yield from (f"echo:{name}" for name in echoes)

@@ -49,7 +49,7 @@ class Transport:
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             http_client=network.http_client(url, limits=httpx2.Limits()),
         )
-        headers = {"Authorization": key and f"Bearer {key}", **find_headers(settings)}
+        headers = {"Authorization": key and f"Bearer {key}", **find_headers(settings, key)}
         self._options: openai.RequestOptions = {
             "headers": {name: value or openai.omit for name, value in headers.items()}
         }

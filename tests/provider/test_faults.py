@@ -17,6 +17,8 @@ HTML = {"Content-Type": "text/html", "Retry-After": "0"}
         (failure(429, "Daily limit reached.", Retry_After="5"), 1, "quota"),
         (failure(429, "No.", "insufficient_quota"), 1, "quota"),
         (failure(402, "Pay."), 1, "quota"),
+        (failure(400, "Your credit balance is too low"), 1, "quota"),
+        (failure(413, "Request too large", "rate_limit_exceeded"), 1, "Send less"),
         (failure(401, "Who?"), 1, "AGENT_CLI_API_KEY"),
         (failure(400, "API key not valid."), 1, "AGENT_CLI_API_KEY"),
         (json_reply({"errors": [{"message": "Not so."}]}, 400), 1, "400: Not so."),
@@ -128,3 +130,11 @@ def test_a_token_limit_never_vanishes_without_a_word(run, endpoint):
     refusal = failure(400, "max_tokens and max_completion_tokens are unsupported.")
     endpoint.play(refusal, refusal, text("Hi."))
     assert "no token limit" in run(max_tokens=9)[1].message
+
+
+@pytest.mark.parametrize(
+    "complaint", ["No parameter reasoningEffort here", '"small" does not support thinking']
+)
+def test_a_reasoning_switch_refused_under_another_name(run, endpoint, complaint):
+    refusing(endpoint, "reasoning_effort", failure(400, complaint))
+    assert run(tools=[note], reasoning="on")[-1].answer == "Done."

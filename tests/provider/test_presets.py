@@ -130,3 +130,21 @@ def test_references_are_written_out_and_recursion_is_explained(run, endpoint):
     events = run(tools=[line, prune])
     assert "prune is left out: its schema is recursive" in events[1].message
     assert endpoint.results == ["ab"]
+
+
+def test_headers_with_the_key(run, endpoint):
+    endpoint.play(text("Hi."))
+    run(provider="anthropic")
+    assert endpoint.headers[0]["x-api-key"] == "key-of-anthropic"
+
+
+@pytest.mark.parametrize(
+    ("provider", "stand_in"), [("deepseek", "'reasoning_content': ' '"), ("gemini", "skip_thought")]
+)
+def test_another_models_calls_get_the_stand_in_that_is_required(run, endpoint, provider, stand_in):
+    endpoint.play(
+        calls(("ping", {}), reasoning_content="Mine."), failure(410, "Gone."), text("Hi.")
+    )
+    run(tools=[ping], provider=provider, fallback="other")
+    assert stand_in in str(endpoint.messages)
+    assert "Mine." not in str(endpoint.messages)
