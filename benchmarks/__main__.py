@@ -66,7 +66,7 @@ def first_prompt(env: dict[str, str]) -> Cost:
 
 def start_up(options: argparse.Namespace) -> None:
     completing = {"_AGENT_COMPLETE": "complete_bash", "COMP_CWORD": "3"}
-    completing["COMP_WORDS"] = "agent ask --provider r"
+    completing["COMP_WORDS"] = "agent\nask\n--provider\nr"
     with scratch_home() as env:
         jobs: dict[str, Callable[[], Cost]] = {
             "import": partial(measure, [sys.executable, "-c", "import openai; print()"], env, ""),

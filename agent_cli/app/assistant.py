@@ -47,6 +47,9 @@ class Assistant:
             undo.push_async_callback(self.toolset.close)
             await self.toolset.load(self.settings)
             self._check(self.settings)
+            for name in self.choice.overrides.get("allow", []):
+                if (tools := self.toolset.all) and tool_name(name) not in tools:
+                    self.gate.warn(f"--allow {name} names no tool. {suggest(name, tools)}")
             self.model = self._connector.model(self._ready)
             undo.pop_all()
         return self

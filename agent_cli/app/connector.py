@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from agent_cli.provider.endpoint import Endpoint
     from agent_cli.provider.model import Model
 
+Reporting = AbstractContextManager[local.Reporter]
 _STARTER_NOTICE = (
     "This is the starter model: small, and often wrong. "
     "Run `agent init` to move to a gateway or a stronger Ollama model."
@@ -59,11 +60,11 @@ class Connector:
     def close(self) -> None:
         self._servers.close()
 
-    def prepare(self, choice: Choice, reporter: local.Reporter | None = None) -> Ready:
+    def prepare(self, choice: Choice, reporter: Reporting | None = None) -> Ready:
         """Blocks while a key command runs or a local server starts."""
         settings = resolve(self.config, choice)
         if settings.starts_server and not settings.base_url:
-            served = self._serve(settings.model, reporter or _NoDownloads())
+            served = self._serve(settings.model, reporter or nullcontext(_NoDownloads()))
             settings = resolve(self.config, choice.changed(model=served.model))
             settings = replace(settings, base_url=served.base_url)
         ready = Ready(choice, settings, find_key(settings))
@@ -85,9 +86,10 @@ class Connector:
             return ready.choice.of_profile(name)
         return ready.choice.changed(model=name)
 
-    def _serve(self, model: str, reporter: local.Reporter) -> local.LocalModel:
+    def _serve(self, model: str, reporting: Reporting) -> local.LocalModel:
         if model not in self._served:
-            served = self._servers.enter_context(local.serve(model or None, reporter))
+            with reporting as reporter:
+                served = self._servers.enter_context(local.serve(model or None, reporter))
             self._served[model] = self._served[served.model] = served
             if served.is_starter:
                 self._warn(_STARTER_NOTICE)

@@ -35,7 +35,9 @@ def ask(
     turn: TurnOptions,
     tools: ToolOptions,
     pipe: PipeOptions,
-    prompt: Annotated[list[str] | None, Argument(help="Piped text is added to it.")] = None,
+    prompt: Annotated[
+        list[str] | None, Argument(metavar="PROMPT", help="Piped text is added to it.")
+    ] = None,
 ) -> None:
     """One question and one answer, fit for a pipe."""
     from agent_cli.cli.asking.command import AskCommand

@@ -14,7 +14,7 @@ from agent_cli.cli import running
 from agent_cli.cli.options import Where
 from agent_cli.config import file
 from agent_cli.config.file import Config
-from agent_cli.config.resolve import Choice, resolve
+from agent_cli.config.resolve import Choice, checked_url, resolve
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.messages import Json
 from agent_cli.text import printable, suggest
@@ -40,7 +40,8 @@ def set_up(where: Where) -> None:
     name = where.profile or settings.provider or "default"
     if asking and not where.profile:
         name = typer.prompt("Name of the profile", default=name).strip()
-    print(f"Saved the profile '{name}' in {file.save_profile(name, table, make_default=True)}.")
+    verb = "Replaced" if name in file.load().profiles else "Saved"
+    print(f"{verb} the profile '{name}' in {file.save_profile(name, table, make_default=True)}.")
     if (default := file.load().default_profile) != name:
         print(f"config.toml keeps '{default}' as the default, so add --profile {name}.")
     if (variable := settings.api_key_env) and not (
@@ -53,17 +54,26 @@ def set_up(where: Where) -> None:
 def _ask_provider(providers: list[str]) -> Json:
     options = [*providers, _OTHER]
     _show_numbered(options)
+    print("`local` finds or fetches a model by itself. `ollama` is a server that you run.")
     while (provider := _pick("Provider", options, "").lower()) not in options:
         print(suggest(provider, options))
     if provider != _OTHER:
         return {"provider": provider}
-    table = {"base_url": typer.prompt("Base URL, such as https://HOST/v1").strip()}
+    table = {"base_url": _ask_url()}
     question = "Name of the variable that holds its key (not the key), if it needs one"
     while variable := typer.prompt(question, default="", show_default=False).strip():
         if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
             return table | {"api_key_env": variable}
         print("Write a variable's name in capitals, such as WORK_API_KEY.")
     return table
+
+
+def _ask_url() -> str:
+    while True:
+        try:
+            return checked_url(typer.prompt("Base URL, such as https://HOST/v1"))
+        except UsageError as error:
+            print(error)
 
 
 def _ask_model(config: Config, default: str) -> str:

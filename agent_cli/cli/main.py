@@ -3,15 +3,18 @@
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
 
 from agent_cli import __version__
-from agent_cli.cli import ask, chat, conversations, doctor, init, models, tools
+from agent_cli.cli import ask, bash_words, chat, conversations, doctor, init, models, tools
 from agent_cli.cli.failures import unforeseen
 from agent_cli.cli.options import with_option_groups
-from agent_cli.errors import AgentError
+from agent_cli.errors import AgentError, UsageError
+
+_ROOT_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 
 app = typer.Typer(
     help="Chat with a model that calls your own tools, through any OpenAI-compatible endpoint.",
@@ -39,11 +42,12 @@ def _root(
 
 
 def run() -> int:
-    bare = len(sys.argv) == 1 and "_AGENT_COMPLETE" not in os.environ
     if sys.stdout:
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    in_bash = os.getenv("_AGENT_COMPLETE") == "complete_bash"
     try:
-        app(["chat"] if bare and os.isatty(0) and os.isatty(1) else None, prog_name="agent")
+        with bash_words.rejoined() if in_bash else nullcontext():
+            app(_with_default_command(sys.argv[1:]), prog_name="agent")
     except SystemExit as ending:
         # Typer turns a closed pipe into exit code 1.
         if isinstance(ending.__context__, BrokenPipeError):
@@ -55,3 +59,12 @@ def run() -> int:
         tell(sys.stderr, f"agent: {error if isinstance(error, AgentError) else unforeseen(error)}")
         return error.exit_code if isinstance(error, AgentError) else 1
     return 0
+
+
+def _with_default_command(arguments: list[str]) -> list[str]:
+    """On a terminal, `agent` and `agent --model X` start the chat."""
+    first = arguments[0] if arguments else "-"
+    if " " in first and not first.startswith("-"):
+        raise UsageError('To ask a question, write agent ask "...". For a chat, run agent alone.')
+    chats = first.startswith("-") and first not in _ROOT_OPTIONS and os.isatty(0) and os.isatty(1)
+    return ["chat", *arguments] if chats and "_AGENT_COMPLETE" not in os.environ else arguments

@@ -79,8 +79,7 @@ def toolset_from(config: Config, options: ToolOptions, warn: Warn) -> Toolset:
 
 
 def prepare(connector: Connector, choice: Choice, streams: Streams, *, yes: bool = False) -> Ready:
-    with SetupReporter(streams.err, None if yes else streams.keyboard) as reporter:
-        return connector.prepare(choice, reporter)
+    return connector.prepare(choice, SetupReporter(streams.err, None if yes else streams.keyboard))
 
 
 def log_wire(show: Warn) -> None:

@@ -57,7 +57,7 @@ class Workbench:
         result = running.run(self._call(name, words))
         value = json.loads(result.content)
         emit_json(self._streams.out, value)
-        if result.status != "ok":
+        if result.status == "error" and not self._streams.out.isatty():
             self._warn(result_text(value))
         return 0 if result.status == "ok" else 1
 

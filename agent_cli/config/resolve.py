@@ -63,7 +63,7 @@ def resolve(config: Config, choice: Choice) -> Settings:
     _protect_keys(table)
     if settings.starts_server and not settings.base_url:
         return settings
-    return replace(settings, base_url=_checked_url(settings.base_url))
+    return replace(settings, base_url=checked_url(settings.base_url))
 
 
 def model_rules(preset: Json, model: str) -> Json:
@@ -134,10 +134,10 @@ def _protect_keys(*tables: Json) -> None:
 
 
 def _origin(url: str) -> tuple[str, str]:
-    return urlsplit(_checked_url(url).lower())[:2]
+    return urlsplit(checked_url(url).lower())[:2]
 
 
-def _checked_url(url: str) -> str:
+def checked_url(url: str) -> str:
     try:
         parts = urlsplit(url := url.strip())
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

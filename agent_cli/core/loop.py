@@ -184,5 +184,5 @@ def _whole(reply: Reply) -> AssistantMessage:
     if reply.finish == "filtered":
         raise AgentError("The provider filtered or refused the answer. Rephrase the request.")
     if not message.calls and not message.text.strip():
-        raise AgentError("The model's answer was empty. Try again, or use another model.")
+        raise AgentError("The model's answer was empty. Try again, rephrase it, or add --no-tools.")
     return message

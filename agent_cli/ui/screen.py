@@ -64,7 +64,9 @@ class Screen(ABC):
             word, _, reason = typed.strip().partition(" ")
             word = word.lower().rstrip(",.:")
             if word in ("y", "yes", "a", "always") and not reason:
-                return Answer(allowed=True, always=word.startswith("a"))
+                if always := word.startswith("a"):
+                    self.transcript.say(f"{question.tool} now runs without asking.", "dim")
+                return Answer(allowed=True, always=always)
             if word in ("n", "no"):
                 return Answer(allowed=False, reason=reason.strip())
             self.transcript.say("Answer y, n or a, and press Enter.", "dim")

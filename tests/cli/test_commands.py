@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -44,7 +45,7 @@ def test_version():
     ("words", "expected"),
     [
         ("ask --profile t", "test"),
-        ("chat --provider runware --model moonshotai:", "moonshotai:kimi@k2.6"),
+        ("chat --provider runware --model moonshotai", "moonshotai:kimi@k2.6"),
         ("ask --tool-choice dou", "double"),
         ("tools run read_", "read_file"),
     ],
@@ -54,12 +55,28 @@ def test_completion(agent, shell, words, expected):
     agent("tools", "list")
     agent.env |= {
         "_AGENT_COMPLETE": f"complete_{shell}",
-        "COMP_WORDS": f"agent {words}",
+        "COMP_WORDS": f"agent {words}".replace(" ", "\n"),
         "COMP_CWORD": str(len(words.split())),
         "_TYPER_COMPLETE_ARGS": f"agent {words}",
         "_TYPER_COMPLETE_FISH_ACTION": "get-args",
     }
     assert expected in agent().out.replace("\\", "")
+
+
+def test_bash_completes_past_a_colon(agent):
+    agent.env["PATH"] = f"{Path(agent.program).parent}:{agent.env['PATH']}"
+    bash = agent.on_terminal("--norc", program="bash")
+    bash.send('eval "$(_AGENT_COMPLETE=source_bash agent)"; PS1="ready: "', until="\nready:")
+    for start in ("google:g", "google:gemini@3"):
+        bash.type(f"\x15agent ask --provider runware -m {start}")
+        bash.wait(lambda start=start: bash.text.endswith(start))
+        bash.type("\t")
+        bash.wait(lambda: bash.text.endswith("-m google:gemini@3.1-pro"))
+
+
+def test_a_bare_agent_takes_the_chats_flags(agent):
+    agent.on_terminal("--model", "other").wait("test · other")
+    assert "agent ask" in agent("what is this?").err
 
 
 def test_models(agent, endpoint):

@@ -24,6 +24,13 @@ def test_what_is_sent(agent, endpoint, keys, message):
     assert endpoint.contents("user") == [message]
 
 
+def test_pasted_tabs_are_shown_as_indentation(agent, endpoint):
+    endpoint.play(text("Hi."))
+    chat = agent.chat()
+    chat.send("\x1b[200~if x:\n\treturn 1\x1b[201~", until="tok/s")
+    assert "> if x:\n      return 1\n" in chat.text
+
+
 def test_history_outlives_the_chat_and_can_be_searched(agent, endpoint):
     endpoint.play(text("Hi."))
     first = agent.chat()
@@ -59,16 +66,18 @@ def test_the_editor_and_vi_keys(agent, endpoint):
         ("/profile te", "/profile test"),
         ("/model big", "/model a-big-one"),
         ("see @no", "see @notes.txt"),
+        ("see @a", 'see @"a b.txt"'),
         ("/attach no", "/attach notes.txt"),
     ],
 )
 def test_completion(agent, endpoint, typed, completed):
     (agent.cwd / "notes.txt").touch()
+    (agent.cwd / "a b.txt").touch()
     endpoint.models = [{"id": "a-big-one"}]
     agent("models")
     chat = agent.chat()
     chat.type(typed)
-    chat.wait(completed.split()[-1].lstrip("@"))
+    chat.wait(completed.split()[-1].strip('@"'))
     chat.type("\t")
     chat.wait(f"> {completed}")
 

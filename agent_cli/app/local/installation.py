@@ -40,8 +40,8 @@ def _require_libraries(needs_runtime: bool, needs_model: bool) -> None:
     needed = {"rattler": needs_runtime, "huggingface_hub": needs_model}
     if not all(find_spec(module) for module in needed if needed[module]):
         raise UsageError(
-            "Fetching the local model needs the `local` extra. Run `pip install '.[local]'` in "
-            f"the checkout, or {_USE_A_GATEWAY}."
+            "Fetching the local model needs the `local` extra. Add `[local]` to the path or "
+            f"wheel that you installed, as in `pip install '.[local]'`, or {_USE_A_GATEWAY}."
         )
 
 

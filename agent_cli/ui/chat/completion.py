@@ -27,8 +27,17 @@ class ChatCompleter(Completer):
             for value in command.values(self._state):
                 if word.lower() in value.lower():
                     yield Completion(value, -len(word))
-        elif mention := re.search(r"(?:^|\s)@(\S*)\Z", text[-500:]):
-            yield from _paths(mention[1], event)
+        elif mention := re.search(r'(?:^|\s)@("[^"\n]*|[^\s"]*)\Z', text[-500:]):
+            yield from _mentions(mention[1], event)
+
+
+def _mentions(typed: str, event: CompleteEvent) -> Iterable[Completion]:
+    start = typed.removeprefix('"')
+    for found in _paths(start, event):
+        path = start + found.text
+        if " " in path:
+            path = f'"{path}' if found.display_text.endswith("/") else f'"{path}"'
+        yield Completion(path, -len(typed), found.display)
 
 
 def _paths(start: str, event: CompleteEvent) -> Iterable[Completion]:

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from textwrap import fill
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer, DynamicCompleter
@@ -25,6 +26,7 @@ from prompt_toolkit.layout import (
     VSplit,
     Window,
 )
+from prompt_toolkit.layout.processors import TabsProcessor
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
@@ -116,10 +118,11 @@ class PromptScreen(Screen):
             self._app.invalidate()
 
     def _collect(self) -> None:
-        self._status = printable(self.status())
+        size = self._app.output.get_size()
+        self._status = fill(printable(self.status()), size.columns, break_on_hyphens=False)
         if "transcript" in vars(self):
             self._app.to_print += self.transcript.take()
-            room = max(self._app.output.get_size().rows - 6, 2)
+            room = max(size.rows - 6, 2)
             self._unfinished = [] if self._question else self.transcript.unfinished(room)
 
     def _above(self) -> ANSI:
@@ -131,7 +134,12 @@ class PromptScreen(Screen):
     def _layout(self) -> Layout:
         asking, search = Condition(lambda: bool(self._question)), SearchToolbar()
         draft = Window(
-            BufferControl(self._draft, search_buffer_control=search.control, preview_search=True),
+            BufferControl(
+                self._draft,
+                search_buffer_control=search.control,
+                preview_search=True,
+                input_processors=[TabsProcessor(char1=" ", char2=" ", style="")],
+            ),
             get_line_prefix=lambda line, wrap: [("class:mark", "  " if line or wrap else "> ")],
             wrap_lines=True,
             dont_extend_height=True,

@@ -34,6 +34,7 @@ class ChatState:
         self.attachments: list[Attachment] = []
         self.broke_off = False
         """Whether the last turn ended without its answer."""
+        screen.transcript.calls = []
         self.say = screen.transcript.say
         self._settings = ChatSettings(**assistant.config.chat)
         self._listing: tuple[str, asyncio.Task[None]] | None = None
@@ -134,7 +135,12 @@ class ChatState:
 
     def _message(self, text: str) -> UserMessage:
         names = (quoted or bare.rstrip(".,;:!?)") for quoted, bare in _MENTION.findall(text))
-        mentioned = [read_attachment(name) for name in dict.fromkeys(names) if _is_file(name)]
+        mentioned = []
+        for name in dict.fromkeys(names):
+            if _is_file(name):
+                mentioned.append(read_attachment(name))
+            elif re.search(r"[./]", name) and "\n" not in text:  # Pasted code has decorators.
+                self.say(f"There is no file {name}, so @{name} goes as text.", "yellow")
         message = self.assistant.message(text.strip(), [*self.attachments, *mentioned])
         if mentioned:
             self.say(f"Attached {', '.join(file.name for file in mentioned)}.", "dim")

@@ -39,10 +39,13 @@ class CallView:
         line.no_wrap, line.overflow = True, "ellipsis"
         return [line, *(row for view in self.nested[-3:] for row in view.running(indent + "  "))]
 
-    def finished(self, width: int, numbered: list["CallView"], indent: str = "") -> list[Table]:
+    def finished(
+        self, width: int, numbered: list["CallView"] | None, indent: str = ""
+    ) -> list[Table]:
         """Adds itself to `numbered`, by which /result finds what is shortened here."""
-        numbered.append(self)
-        number, (mark, colour) = len(numbered), self._mark()
+        if numbered is not None:
+            numbered.append(self)
+        number, (mark, colour) = len(numbered or []), self._mark()
         status = self.result.status if self.result else "interrupted"
         note: str = status if status != "ok" else ""
         if self.result and status in ("ok", "error"):
@@ -57,7 +60,7 @@ class CallView:
             short = printable(
                 one_line(whole, max(width - len(indent) - 16, 20) * (1 if status == "ok" else 3))
             )
-            more = f" /result {number}" if short.endswith("…") else ""
+            more = f" /result {number}" if number and short.endswith("…") else ""
             lines.append(hanging(Text(f"{indent}  └ ", "dim"), Text(short + more, "dim")))
         return lines
 

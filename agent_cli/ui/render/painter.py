@@ -21,6 +21,8 @@ _THEME = Theme(
 
 def hanging(mark: Text, body: RenderableType) -> Table:
     """The body, wrapped to the right of the mark."""
+    if isinstance(body, Text):
+        body.expand_tabs(4)  # A table would measure a tab as no width at all.
     grid = Table.grid()
     grid.add_column(width=mark.cell_len, no_wrap=True)
     grid.add_column(overflow="fold")

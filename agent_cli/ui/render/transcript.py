@@ -25,8 +25,8 @@ _MOST_PROMPT_LINES = 12
 class Transcript:
     def __init__(self, terminal: TextIO) -> None:
         self.painter = Painter(terminal)
-        self.calls: list[CallView] = []
-        """The finished calls, in the order of their numbers on screen."""
+        self.calls: list[CallView] | None = None
+        """Where a chat keeps the finished calls, in the order of their numbers on screen."""
         self.waiting_since: float | None = None
         self._finished: list[str] = []
         self._last_kind = ""

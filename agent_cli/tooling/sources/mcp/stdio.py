@@ -86,8 +86,8 @@ class StdioLink:
             )
         except (OSError, ValueError) as error:
             raise AgentError(
-                f"{self._entry.label} cannot start: {redact(str(error))}. Check 'cwd', and that "
-                "'command' names an installed program, with its arguments in 'args'."
+                f"{self._entry.label} cannot start: {redact(str(error))}. Install the program or "
+                "give its full path. In a table, its arguments go in 'args'."
             ) from None
 
     async def _relay(
