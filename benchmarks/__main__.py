@@ -92,6 +92,28 @@ def listing(options: argparse.Namespace) -> None:
     report("listing 1,000 conversations / none", costs["many"].seconds, costs["none"].seconds)
 
 
+def mcp_servers(options: argparse.Namespace) -> None:
+    if not (servers := HERE.parent / ".venv" / "test-servers").exists():
+        print("mcp_servers needs scripts/install-test-servers")
+        return
+    entries = {
+        "time": f'time = "{servers}/python/bin/mcp-server-time"',
+        "everything": f'all = "{servers}/node/node_modules/.bin/mcp-server-everything"',
+    }
+
+    def start(*names: str) -> Cost:
+        with scratch_home() as env:
+            config = "\n".join(["[mcp]", *(entries[name] for name in names)])
+            Path(env["HOME"], "config.toml").write_text(config)
+            return measure(
+                [AGENT, "tools", "list"], env, "mcp.time" if "time" in names else "mcp.all"
+            )
+
+    jobs = {name: partial(start, name) for name in entries} | {"both": partial(start, *entries)}
+    *alone, both = (cost.seconds for cost in alternating(options.rounds, jobs).values())
+    report("tools list with two MCP servers / the slower one", both, max(alone))
+
+
 def batches(_: argparse.Namespace) -> None:
     slow = Raw([lambda: time.sleep(0.2), *text("END").parts])
     small, large = (
@@ -130,7 +152,10 @@ def rendering(options: argparse.Namespace) -> None:
 
 
 # Rendering comes last: a child's peak memory starts at this process's, which Rich would raise.
-GROUPS = {g.__name__: g for g in (long_runs, batches, workloads, start_up, listing, rendering)}
+GROUPS = {
+    g.__name__: g
+    for g in (long_runs, batches, workloads, start_up, listing, mcp_servers, rendering)
+}
 
 
 def main() -> None:

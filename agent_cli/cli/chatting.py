@@ -47,7 +47,10 @@ class ChatCommand:
                 running.run(self._show(connector, ready))
         except running.Signalled as ending:
             return ending.exit_code
-        if self._journal.id:
+        finally:
+            self._screen = None
+            self._journal.close()
+        if self._journal.id and not self._journal.failing:
             tell(self._streams.out, f"\nTo go on: agent chat --resume {self._journal.id}")
         return 0
 

@@ -10,9 +10,9 @@ import typer
 
 from agent_cli import __version__
 from agent_cli.cli import ask, bash_words, chat, conversations, doctor, init, models, tools
-from agent_cli.cli.failures import unforeseen
 from agent_cli.cli.options import with_option_groups
 from agent_cli.errors import AgentError, UsageError
+from agent_cli.ui.failures import unforeseen
 
 _ROOT_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 
@@ -42,8 +42,7 @@ def _root(
 
 
 def run() -> int:
-    if sys.stdout:
-        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     in_bash = os.getenv("_AGENT_COMPLETE") == "complete_bash"
     try:
         with bash_words.rejoined() if in_bash else nullcontext():

@@ -12,7 +12,6 @@ from agent_cli.tooling.runner import Runner
 from agent_cli.tooling.tool import AnyTool
 
 _MOST_AT_ONCE = 128
-_SECONDS_TO_STOP = 1.5
 
 report_nested: ContextVar[Callable[[Event], None]] = ContextVar("report_nested")
 """Within a call, passes a subagent's event on to whoever reads the turn."""
@@ -24,15 +23,13 @@ async def run_calls(
     queue = asyncio.Queue[Event]()
     places = asyncio.Semaphore(_MOST_AT_ONCE)
     tasks: list[asyncio.Task[None]] = []
-    closed = False
 
     async def run(call: Call) -> None:
         report_nested.set(lambda event: queue.put_nowait(Subagent(id=call.id, event=event)))
         async with places:
             result = await runner.run(call, tools)
-        if not closed:  # A tool can swallow its cancellation and return much later.
-            conversation.add(result)
-            queue.put_nowait(result_event(call, result))
+        conversation.add(result)
+        queue.put_nowait(result_event(call, result))
 
     try:
         for call in calls:
@@ -43,10 +40,9 @@ async def run_calls(
                 yield event
             yield event
     finally:
-        closed = True
         conversation.close_open_calls()
         if running := [task for task in tasks if task.cancel()]:
-            await asyncio.wait(running, timeout=_SECONDS_TO_STOP)
+            await asyncio.wait(running)
 
 
 def call_event(call: Call) -> ToolCall:

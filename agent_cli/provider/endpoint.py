@@ -120,7 +120,7 @@ class Endpoint:
             return []
         try:
             return builder.add(chunk)
-        except (AttributeError, LookupError, TypeError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             message = f"{self.settings.base_url} sent JSON that is no chat completion."
             advice = "Check base_url, or add --debug to see the reply."
             raise Fault(Kind.UNREACHABLE, message, advice, detail="malformed") from None

@@ -3,12 +3,24 @@
 import json
 import os
 from dataclasses import dataclass, field
+from typing import Any
 
-from agent_cli.messages import Call, Json
+from agent_cli.messages import Call, Json, parse_json
 from agent_cli.text import well_formed
 
-# The fields of a call that hold a signature, and must go back with it.
-CALL_EXTRAS = ("extra_content", "thought_signature")
+# The fields of a call or a message that hold a signature, and must go back with it.
+_SIGNATURES = ("extra_content", "thought_signature")
+# Makes the limit on a reply's length a limit on its calls too.
+_WEIGHT_OF_A_CALL = 1000
+
+
+def sendable(value: Any) -> Any:
+    """What is echoed must be JSON that a strict parser takes. ValueError if it cannot be."""
+    return parse_json(json.dumps(value))
+
+
+def signatures(fields: Json) -> Json:
+    return {key: sendable(fields[key]) for key in _SIGNATURES if fields.get(key)}
 
 
 @dataclass
@@ -39,7 +51,7 @@ class CallJoiner:
         self._drafts: list[_Draft] = []
 
     def add(self, fragment: Json) -> int:
-        """Returns how many characters the fragment brought."""
+        """Returns how much the reply has grown, in characters."""
         function = fragment.get("function") or {}
         index, call_id = fragment.get("index"), str(fragment.get("id") or "")
         name, piece = str(function.get("name") or ""), function.get("arguments")
@@ -53,9 +65,12 @@ class CallJoiner:
         if piece:
             draft.pieces.append(piece)
         draft.id = draft.id or call_id
+        known = len(draft.name)
         draft.name = name if name.startswith(draft.name) else draft.name + name
-        draft.extras |= {key: fragment[key] for key in CALL_EXTRAS if fragment.get(key)}
-        return len(name) + len(piece)
+        draft.extras |= signatures(fragment)
+        return (
+            len(draft.name) - known + len(piece) + (0 if known or not name else _WEIGHT_OF_A_CALL)
+        )
 
     def _continued(self, index: object, call_id: str, name: str, piece: str) -> _Draft | None:
         candidates = [d for d in reversed(self._drafts) if index is None or d.index == index]
@@ -85,18 +100,15 @@ class CallJoiner:
         return tuple(calls.values())
 
 
-def join_details(pieces: list[Json]) -> list[Json]:
-    """`reasoning_details` as a whole reply would have held them."""
-    details: list[Json] = []
-    for piece in pieces:
-        last = details[-1] if details else {}
-        same_block = all(last.get(key) == piece.get(key) for key in ("type", "index"))
-        if not (details and same_block) or "data" in piece:
-            details.append(dict(piece))
-            continue
-        for key, value in piece.items():
-            if key in ("text", "summary") and value:
-                last[key] = (last.get(key) or "") + value
-            elif value:
-                last[key] = value
-    return details
+def add_detail(details: list[Json], piece: Json) -> None:
+    """Keeps `reasoning_details` as a whole reply would have held them."""
+    last = details[-1] if details else {}
+    same_block = all(last.get(key) == piece.get(key) for key in ("type", "index"))
+    if not (details and same_block) or "data" in piece:
+        details.append(dict(piece))
+        return
+    for key, value in piece.items():
+        if key in ("text", "summary") and value:
+            last[key] = (last.get(key) or "") + value
+        elif value:
+            last[key] = value

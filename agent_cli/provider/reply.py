@@ -7,7 +7,7 @@ from agent_cli.config.settings import Settings
 from agent_cli.events import Reasoning, Text
 from agent_cli.messages import AssistantMessage, Json
 from agent_cli.provider import faults
-from agent_cli.provider.fragments import CALL_EXTRAS, CallJoiner, join_details
+from agent_cli.provider.fragments import CallJoiner, add_detail, sendable, signatures
 from agent_cli.provider.think_tags import ThinkTags
 from agent_cli.provider.usage import read_usage
 from agent_cli.text import well_formed
@@ -98,7 +98,7 @@ class ReplyBuilder:
         return events + ([Text(text=rest)] if (rest := self._text.finish()) else [])
 
     def reply(self) -> Reply:
-        details = {"reasoning_details": join_details(self._details)} if self._details else {}
+        details = {"reasoning_details": self._details} if self._details else {}
         message = AssistantMessage(
             text=str(self._text),
             calls=self._calls.calls(),
@@ -129,10 +129,11 @@ class ReplyBuilder:
     def _add_other_fields(self, delta: Json) -> str:
         for fragment in delta.get("tool_calls") or []:
             self.size += self._calls.add(fragment)
-        self._extras |= {key: delta[key] for key in CALL_EXTRAS if delta.get(key)}
-        details = [dict(detail.items()) for detail in delta.get("reasoning_details") or []]
-        self._details += details
-        self.size += sum(len(str(detail)) for detail in details)
+        self._extras |= signatures(delta)
+        details = [sendable(detail) for detail in delta.get("reasoning_details") or []]
+        for detail in details:
+            add_detail(self._details, detail)
+            self.size += len(detail.get("data") or detail.get("signature") or "")
         for name in ("reasoning_content", "reasoning"):
             if (text := delta.get(name)) and isinstance(text, str):
                 self._reasoning_field = name

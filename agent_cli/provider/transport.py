@@ -21,6 +21,7 @@ from agent_cli.provider.silence import Silence
 from agent_cli.text import one_line
 
 DONE: Json = {"done": True}
+_LONGEST_ERROR = 2**20
 _CONNECT_SECONDS = 15
 _SECONDS_TO_CLOSE = 0.5
 _log = logging.getLogger("agent_cli.wire")
@@ -47,7 +48,9 @@ class Transport:
             api_key=key or "unused",
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            http_client=network.http_client(url, limits=httpx2.Limits()),
+            http_client=network.http_client(
+                url, limits=httpx2.Limits(), event_hooks={"response": [self._refuse_failure]}
+            ),
         )
         headers = {"Authorization": key and f"Bearer {key}", **find_headers(settings, key)}
         self._options: openai.RequestOptions = {
@@ -93,6 +96,24 @@ class Transport:
         )
         return cast(httpx2.Response, response)
 
+    async def _refuse_failure(self, response: httpx2.Response) -> None:
+        """Runs ahead of the SDK, which would read an error's body however long it is."""
+        if response.is_success:
+            return
+        if location := response.is_redirect and response.headers.get("location"):
+            message = f"{self._settings.base_url} redirects to {location}, where no key follows."
+            raise Fault(Kind.UNREACHABLE, message, "Set base_url to match.")
+        body = b""
+        async for packet in response.aiter_bytes():
+            if len(body := body + packet) > _LONGEST_ERROR:
+                break
+        text, retry_after = (
+            self._masked(body.decode(errors="replace")),
+            response.headers.get("retry-after"),
+        )
+        _log.debug("%s %s", response.status_code, text)
+        raise faults.from_response(self._settings, response.status_code, text, retry_after)
+
     def _whole(self, text: str) -> Any:
         payload = self._parse(text)
         if not isinstance(payload, dict) or "choices" not in payload:
@@ -130,23 +151,15 @@ class Transport:
         url = self._settings.base_url
         try:
             yield
-        except openai.APIStatusError as error:
-            response, text = error.response, self._masked(error.response.text)
-            _log.debug("%s %s", response.status_code, text)
-            if location := response.is_redirect and response.headers.get("location"):
-                message = f"{url} redirects to {location}, and keys never follow a redirect."
-                raise Fault(Kind.UNREACHABLE, message, "Set base_url to match.") from None
-            retry_after = response.headers.get("retry-after")
-            raise faults.from_response(
-                self._settings, response.status_code, text, retry_after
-            ) from None
         except TimeoutError:
             message = f"{url} sent nothing for {self._settings.timeout:g} s."
             raise Fault(Kind.SILENCE, message, "Raise --timeout if the model is slow.") from None
         except openai.APIConnectionError as error:
             raise faults.from_connection(url, error, proxied=bool(network.proxy_for(url))) from None
         except (httpx2.HTTPError, OSError) as error:
-            message = f"The reply from {url} broke off: {str(error) or type(error).__name__}."
+            message = (
+                f"The reply from {url} broke off: {str(error).rstrip('.') or type(error).__name__}."
+            )
             raise Fault(Kind.PASSING, message, "Try again.") from None
 
 

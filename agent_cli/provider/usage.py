@@ -1,6 +1,5 @@
 """Token counts under each provider's names, and their cost."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -56,4 +55,4 @@ def _number(reported: Json, path: str) -> float | None:
     value: Any = reported
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, int | float) and 0 <= value < math.inf else None
+    return value if isinstance(value, int | float) and 0 <= value < 2**63 else None

@@ -12,6 +12,8 @@ from agent_cli.text import one_line, suggest
 from agent_cli.tooling import results, threads
 from agent_cli.tooling.tool import AnyTool
 
+_SECONDS_TO_STOP = 1
+
 
 @dataclass(frozen=True)
 class Question:
@@ -64,16 +66,26 @@ class Runner:
         return tool, keywords
 
     async def _invoke(self, tool: AnyTool, keywords: Json) -> str:
-        seconds = tool.timeout or self.timeout
-        try:
-            async with asyncio.timeout(seconds) as limit:
+        async def work() -> str | BaseException:
+            try:
                 value = await threads.call(tool.function, keywords)
                 # Encoding runs the tool's own code too, if the value is a generator.
                 return await threads.in_thread(lambda: results.encode(value, self.result_limit))
-        except TimeoutError:
-            if not limit.expired():
-                raise
-        raise ToolError(f"{tool.name} did not finish within its time limit of {seconds:g} s.")
+            except BaseException as error:  # From a task, SystemExit would end the event loop.
+                return error
+
+        # A task of its own can be left behind, if the tool swallows its cancellation.
+        task, seconds = asyncio.create_task(work()), tool.timeout or self.timeout
+        try:
+            in_time, _ = await asyncio.wait([task], timeout=seconds)
+        finally:
+            if task.cancel():
+                await asyncio.wait([task], timeout=_SECONDS_TO_STOP)
+        if not in_time:
+            raise ToolError(f"{tool.name} did not finish within its time limit of {seconds:g} s.")
+        if isinstance(outcome := task.result(), BaseException):
+            raise outcome
+        return outcome
 
 
 def _describe(error: BaseException) -> str:

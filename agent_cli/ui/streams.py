@@ -1,15 +1,17 @@
 """Takes the standard streams away from tools, so that nothing they print or read is ours."""
 
 import codecs
+import io
 import json
 import os
+import select
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from textwrap import TextWrapper
-from typing import TextIO
+from typing import Any, TextIO
 
 from agent_cli.secrets import redact
 from agent_cli.text import printable
@@ -83,9 +85,18 @@ def tell(stream: TextIO, message: str, hang: str = "") -> None:
         emit(stream, "\n".join(lines) + "\n")
 
 
+class _PatientFile(io.FileIO):
+    """Waits for room, even if the parent process has made the descriptor non-blocking."""
+
+    def write(self, data: Any) -> int:
+        while (written := super().write(data)) is None:
+            select.select([], [self], [])
+        return written
+
+
 def _private(descriptor: int) -> TextIO:
-    encoding = sys.stderr.encoding if sys.stderr else None
-    return os.fdopen(os.dup(descriptor), "w", encoding=encoding, errors="replace", newline="")
+    file = io.BufferedWriter(_PatientFile(os.dup(descriptor), "w"))
+    return io.TextIOWrapper(file, sys.stderr.encoding, "replace", newline="")
 
 
 def _redirect(target: int) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from agent_cli.app.store import shelf
 from agent_cli.app.store.journal import Journal
-from agent_cli.messages import AssistantMessage, UserMessage
+from agent_cli.messages import UserMessage
 from tests.support.command import wait_until
 from tests.support.replies import Raw, calls, delta, text
 
@@ -117,7 +117,6 @@ def test_what_a_full_disk_held_back_is_written_later():
         journal.conversation.add(UserMessage("long " * 100))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    journal.conversation.add(AssistantMessage("Hi."))
     journal.close()
     assert len(warnings) == 1
     assert shelf.read(journal.id).conversation.messages == journal.conversation.messages

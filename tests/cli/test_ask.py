@@ -1,5 +1,7 @@
 import base64
 import json
+import os
+import select
 import subprocess
 
 import pytest
@@ -160,3 +162,25 @@ def test_an_image_needs_vision_and_a_sane_size(agent, endpoint):
     agent("models")
     assert "cannot see images" in agent("ask", "-a", "small.png", "go").err
     assert endpoint.bodies == []
+
+
+def test_closed_descriptors(agent, endpoint):
+    endpoint.play(text("Hi."))
+    script = (
+        f"echo kept > in; {agent.program} ask go <> in >&-; {agent.program} ask go <&- 2>&-; cat in"
+    )
+    assert (
+        subprocess.check_output(["sh", "-c", script], env=agent.env, cwd=agent.cwd)
+        == b"Hi.\nkept\n"
+    )
+
+
+def test_a_non_blocking_stdout_gets_all_of_a_long_answer(agent, endpoint):
+    endpoint.play(text("x" * 1_000_000))
+    source, sink = os.pipe()
+    os.set_blocking(sink, False)
+    command = [agent.program, "ask", "--no-stdin", "go"]
+    with subprocess.Popen(command, stdout=sink, env=agent.env), os.fdopen(source) as pipe:
+        wait_until(lambda: not select.select([], [sink], [], 0)[1])
+        os.close(sink)
+        assert len(pipe.read()) == 1_000_001

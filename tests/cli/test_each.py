@@ -4,7 +4,8 @@ import subprocess
 import threading
 
 from agent_cli.app.batch import in_order
-from tests.support.replies import failure, text
+from tests.support.command import wait_until
+from tests.support.replies import Raw, failure, text
 
 
 def line_of(body):
@@ -76,3 +77,17 @@ def test_progress_on_a_terminal(agent, endpoint):
     command = f"seq 3 | {agent.program} ask --each count > rows"
     terminal = agent.on_terminal("-c", command, program="sh")
     assert (terminal.exit_code(), terminal.text) == (0, "3 rows · 150 in · 15 out")
+
+
+def test_a_signal_keeps_the_rows_behind_a_slow_one(agent, endpoint):
+    endpoint.play(lambda body: text("Hi.") if line_of(body) == "quick" else Raw([endpoint.hold]))
+    process = agent.start("ask", "--each", "-j", "2", stdin=subprocess.PIPE)
+    process.stdin.write(b"slow\nquick\nslow\n")
+    process.stdin.flush()
+    wait_until(lambda: len(endpoint.bodies) == 3)
+    process.terminate()
+    assert [json.loads(row)["status"] for row in process.stdout] == [
+        "interrupted",
+        "done",
+        "interrupted",
+    ]

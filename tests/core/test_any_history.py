@@ -87,7 +87,7 @@ def after_a_crash(journal, bytes_lost):
     if not journal.id:
         return Journal(True, print)
     path = shelf.path_of(journal.id)
-    path.write_bytes(path.read_bytes()[: -bytes_lost or None])
+    path.write_bytes(path.read_bytes()[: max(path.stat().st_size - bytes_lost, 1)])
     return Journal.resume(journal.id, True, print)
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import itertools
 import json
 import sys
@@ -56,6 +57,7 @@ def test_a_hundred_calls_run_at_once_and_answer_in_order(run, endpoint):
         (("fail", {"how": "exit"}), "sys.exit(3)"),
         (("fail", {"how": "stop"}), "StopIteration"),
         (("fail", {"how": "politely"}), "Try less."),
+        (("leave", {}), "sys.exit(4)"),
         (("cancel", {}), "CancelledError"),
         (("hang", {}), "time limit of 0.05 s"),
     ],
@@ -71,10 +73,15 @@ def test_a_failure_is_a_result(run, endpoint, call, expected):
 
     @tool(timeout=0.05)
     async def hang():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
         await asyncio.Event().wait()
 
+    async def leave():
+        sys.exit(4)
+
     endpoint.play(calls(call, TWO), text("Sorry."))
-    assert run(tools=[double, fail, cancel, hang])[-1].status == "done"
+    assert run(tools=[double, fail, cancel, hang, leave])[-1].status == "done"
     assert expected in endpoint.results[0]["error"]
     assert endpoint.results[1] == 4
 

@@ -49,7 +49,15 @@ def test_a_stream_that_breaks_off_is_asked_for_again(run, endpoint, end):
     assert (result.answer, result.reasoning) == ("Whole.", "")
 
 
-@pytest.mark.parametrize("filler", [": ping\n\n", delta(content="")])
+@pytest.mark.parametrize(
+    "filler",
+    [
+        ": ping\n\n",
+        delta(content=""),
+        delta(reasoning_details=[{}]),
+        delta(tool_calls=[{"index": 0, "function": {"name": "a"}}]),
+    ],
+)
 def test_filler_is_no_progress(run, endpoint, filler):
     endpoint.play(Raw([filler, lambda: time.sleep(0.02)] * 3000))
     assert "--timeout" in run(timeout=0.1)[-1].error["message"]
@@ -138,3 +146,8 @@ def test_a_token_limit_never_vanishes_without_a_word(run, endpoint):
 def test_a_reasoning_switch_refused_under_another_name(run, endpoint, complaint):
     refusing(endpoint, "reasoning_effort", failure(400, complaint))
     assert run(tools=[note], reasoning="on")[-1].answer == "Done."
+
+
+def test_an_endless_error_is_not_read_to_its_end(run, endpoint):
+    endpoint.play(Raw(iter(lambda: "words " * 10_000, None), 400))
+    assert "400: words" in run()[-1].error["message"]

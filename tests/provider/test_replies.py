@@ -127,3 +127,9 @@ def test_a_stream_with_a_byte_order_mark_and_an_open_last_event(run, endpoint):
     last = sse({"choices": [{"delta": {"content": "ne."}, "finish_reason": "stop"}]})
     endpoint.play(Raw(["\ufeff" + delta(content="Fi"), last.rstrip()]))
     assert run()[-1].answer == "Fine."
+
+
+def test_a_signature_goes_back_as_strict_json(run, endpoint):
+    endpoint.play(calls(("note", {}), thought_signature="a\ud800"), text("Done."))
+    run(tools=[note])
+    assert endpoint.messages[2]["thought_signature"] == "a\ufffd"

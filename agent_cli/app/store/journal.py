@@ -25,7 +25,8 @@ class Journal:
         """None until there is a file."""
         self._file: int | None = None
         self._unwritten = bytearray()
-        self._failing = False
+        self.failing = False
+        """Whether some of the conversation could not be written."""
         self._chosen = Chosen()
         self._take(Contents())
 
@@ -52,6 +53,8 @@ class Journal:
         return journal
 
     def close(self) -> None:
+        if self.failing:
+            self._write()
         if self._file is not None:
             os.close(self._file)
             self._file = None
@@ -90,18 +93,21 @@ class Journal:
     def _append(self, entry: Entry) -> None:
         """What cannot be written now is kept, and written with the next entry."""
         self._unwritten += records.line(records.as_json(entry))
+        self._write()
+
+    def _write(self) -> None:
         try:
             file = self._create() if self._file is None else self._file
             while self._unwritten:
                 del self._unwritten[: os.write(file, self._unwritten)]
-            self._failing = False
+            self.failing = False
         except OSError as error:
-            if not self._failing:
+            if not self.failing:
                 self._warn(
                     f"Cannot save the conversation in {shelf.directory()}: {error.strerror}. "
                     "It goes on, and is saved if that clears up."
                 )
-            self._failing = True
+            self.failing = True
 
     def _create(self) -> int:
         shelf.directory().mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -92,7 +92,8 @@ def _by_age() -> list[tuple[float, str, str]]:
         for file in files:
             if file.name.endswith(_SUFFIX):
                 with suppress(FileNotFoundError):
-                    found.append((file.stat().st_mtime, file.name.removesuffix(_SUFFIX), file.path))
+                    if (facts := file.stat()).st_size:  # A full disk leaves an empty file.
+                        found.append((facts.st_mtime, file.name.removesuffix(_SUFFIX), file.path))
     return sorted(found, reverse=True)
 
 

@@ -15,7 +15,6 @@ from agent_cli.cli.ask import PipeOptions
 from agent_cli.cli.asking import stdin
 from agent_cli.cli.asking.display import Display
 from agent_cli.cli.asking.schema import read_schema
-from agent_cli.cli.failures import unforeseen
 from agent_cli.cli.options import ToolOptions, TurnOptions, Where
 from agent_cli.config import file
 from agent_cli.config.resolve import resolve
@@ -23,6 +22,7 @@ from agent_cli.core.answer_format import AnswerFormat, CodeAnswer, JsonAnswer
 from agent_cli.core.loop import Turn
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.events import Result, Status
+from agent_cli.ui.failures import unforeseen
 from agent_cli.ui.streams import Streams, tell
 
 _EXIT_CODES = {
@@ -61,6 +61,8 @@ class AskCommand:
             if ending.exit_code == 128 + signal.SIGPIPE:
                 return ending.exit_code
             self._result, code = self._ended("interrupted", "Interrupted."), ending.exit_code
+        if self._journal:
+            self._journal.close()
         if self._result:
             saved = self._journal.id if self._journal else None
             self._display.conclude(replace(self._result, conversation=saved))

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from agent_cli import events
 from agent_cli.app.consent import Gate
@@ -46,6 +47,8 @@ class Display:
                 await stack.enter_async_context(screen.showing())
                 stack.callback(screen.transcript.settle)
                 gate.ask = None if streams.keyboard is None else screen.consent
+            elif self._streams.err.isatty() and not self._quiet:
+                stack.enter_context(self._streams.capturing(partial(tell, self._streams.err)))
             yield
 
     def show(self, event: Event) -> None:

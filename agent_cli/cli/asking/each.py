@@ -1,7 +1,10 @@
 """`agent ask --each`"""
 
+import asyncio
+from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing
+from dataclasses import dataclass
 
 from agent_cli import events
 from agent_cli.app.assistant import Assistant
@@ -9,10 +12,18 @@ from agent_cli.app.batch import in_order
 from agent_cli.cli.asking.stdin import read_lines
 from agent_cli.core.budget import Budget
 from agent_cli.core.conversation import Conversation
+from agent_cli.core.loop import Turn
 from agent_cli.messages import UserMessage
 from agent_cli.text import counted, one_line
 from agent_cli.ui import wording
+from agent_cli.ui.failures import unforeseen
 from agent_cli.ui.streams import Streams, emit, emit_json, tell
+
+
+@dataclass
+class _Row:
+    line: str
+    result: events.Result | None = None
 
 
 class Rows:
@@ -28,28 +39,41 @@ class Rows:
     async def run(
         self, assistant: Assistant, message: Callable[[str], UserMessage], jobs: int
     ) -> int:
-        budget = Budget(assistant.settings)
+        budget, unprinted = Budget(assistant.settings), deque[_Row]()
 
-        async def answer(line: str) -> tuple[str, events.Result]:
+        async def answer(line: str) -> _Row:
+            unprinted.append(row := _Row(line))
             conversation = Conversation()
             conversation.add(message(line))
-            async with aclosing(assistant.turn(conversation, budget=budget).run()) as happenings:
-                async for event in happenings:
-                    if isinstance(event, events.Notice | events.Retry) and not self._quiet:
-                        self._tell(event.message)
-            assert isinstance(event, events.Result)
-            return line, event
+            row.result = await self._result_of(assistant.turn(conversation, budget=budget))
+            return row
 
         try:
             async with aclosing(in_order(read_lines(self._streams.stdin), answer, jobs)) as rows:
-                async for line, result in rows:
-                    self._print(line, result)
+                async for _ in rows:
+                    self._print(unprinted.popleft())
+        except asyncio.CancelledError:
+            for row in unprinted:  # Answers that waited behind a slow line are paid for.
+                self._print(row)
+            raise
         finally:
             if self._progress:
                 emit(self._streams.err, "\n")
         return 1 if self._failed else 0
 
-    def _print(self, line: str, result: events.Result) -> None:
+    async def _result_of(self, turn: Turn) -> events.Result:
+        try:
+            async with aclosing(turn.run()) as happenings:
+                async for event in happenings:
+                    if isinstance(event, events.Notice | events.Retry) and not self._quiet:
+                        self._tell(event.message)
+        except Exception as error:
+            return turn.result("error", unforeseen(error))
+        assert isinstance(event, events.Result)
+        return event
+
+    def _print(self, row: _Row) -> None:
+        line, result = row.line, row.result or events.Result(status="interrupted")
         self._count += 1
         self._usage += result.usage
         self._draw("")

@@ -7,6 +7,7 @@ from agent_cli.errors import AgentError
 from agent_cli.ui.chat.commands import dispatch
 from agent_cli.ui.chat.inbox import as_command, interruptible
 from agent_cli.ui.chat.state import ChatState
+from agent_cli.ui.failures import unforeseen
 
 
 async def converse(
@@ -24,5 +25,7 @@ async def converse(
             await interruptible(work)
         except AgentError as error:
             state.say(str(error), "red")
+        except Exception as error:
+            state.say(unforeseen(error), "red")
         finally:
             transcript.settle()
