@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterable
+from functools import lru_cache
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Control characters but tab and newline, and the marks that reorder text on screen.
@@ -49,6 +50,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {one_line(', '.join(sorted(by_folded.values())), 400)}."
 
 
+@lru_cache(maxsize=1024)  # Each step asks again for every call in the history.
 def tool_name(name: str) -> str:
     """The name in a form that every endpoint takes. A checksum keeps changed names apart."""
     safe = _NOT_IN_A_NAME.sub("_", name)

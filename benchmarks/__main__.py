@@ -47,11 +47,23 @@ def workloads(options: argparse.Namespace) -> None:
             report(f"{workload}: agent / {name}", costs["agent"].seconds, costs[name].seconds)
 
 
+def per_step(count: int) -> Cost:
+    """Timed at the endpoint, from the first request to the last, which leaves start-up out."""
+    arrivals: list[float] = []
+
+    def clocked(reply: Raw) -> Raw:
+        return Raw([lambda: arrivals.append(time.perf_counter()), *reply.parts])
+
+    cost = ask(list(map(clocked, steps(count))), None)
+    return Cost((arrivals[-1] - arrivals[0]) / count, cost.megabytes)
+
+
 def long_runs(options: argparse.Namespace) -> None:
-    jobs = {str(count): partial(ask, steps(count), None) for count in (1, 40, 400)}
+    jobs = {str(count): partial(per_step, count) for count in (40, 400)}
     costs = alternating(options.rounds, jobs | {"plain": partial(ask, steps(400), PLAIN_LOOP)})
-    per_step = [(costs[str(n)].seconds - costs["1"].seconds) / (n - 1) * 1000 for n in (400, 40)]
-    report("a step of 400 / a step of 40", *per_step, "ms")
+    report(
+        "a step of 400 / a step of 40", *(costs[n].seconds * 1000 for n in ("400", "40")), unit="ms"
+    )
     memory = costs["400"].megabytes, costs["plain"].megabytes
     report("memory at 400 steps: agent / the plain loop", *memory, "MB")
 
