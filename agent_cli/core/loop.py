@@ -39,7 +39,7 @@ class Turn:
     ) -> None:
         """`inbox` gives what the user has said meanwhile. Turns can share a `budget`."""
         self.setup, self.conversation, self.tally = setup, conversation, Tally()
-        self.budget = budget or Budget(setup.settings)
+        self._budget = budget or Budget(setup.settings)
         self._inbox = inbox
         self._corrections = 0
         self._reply: Reply | None = None
@@ -52,7 +52,7 @@ class Turn:
                 async for event in events:
                     self.tally.add(event)
                     if isinstance(event, ReplyEnd):
-                        self.budget.spend(event.usage)
+                        self._budget.spend(event.usage)
                     yield event
             result = self.result("done")
         except AgentError as error:
@@ -71,7 +71,7 @@ class Turn:
     async def _steps(self) -> AsyncGenerator[Event]:
         setup, conversation = self.setup, self.conversation
         for number in range(1, setup.settings.max_steps + 1):
-            self.budget.check()
+            self._budget.check()
             if number > 1 and (message := self._inbox()):
                 conversation.add(message)
             choice, tools = self._offer()
@@ -82,9 +82,8 @@ class Turn:
             reply = _whole(self._reply)
             if reply.calls:
                 usable = {} if choice == "none" else tools
-                async with aclosing(
-                    run_calls(reply.calls, usable, setup.runner, conversation)
-                ) as events:
+                calls = run_calls(reply.calls, usable, setup.runner, conversation)
+                async with aclosing(calls) as events:
                     async for event in events:
                         yield event
                 continue
@@ -98,15 +97,12 @@ class Turn:
 
     def _offer(self) -> tuple[str, Mapping[str, AnyTool]]:
         """This step's tool choice and tools. A forced choice lasts until the model has replied."""
-        settings, tools, last = (
-            self.setup.settings,
-            self.setup.tools,
-            self.conversation.messages[-1],
-        )
+        settings, tools = self.setup.settings, self.setup.tools
         if self._corrections and not self.setup.model.settings.response_format_with_tools:
             return "auto", {}
         if settings.tool_choice == "none":
             return "none", tools
+        last = self.conversation.messages[-1]
         choice = last.tool_choice if isinstance(last, UserMessage) else "auto"
         if settings.only_chosen_tool and choice in tools:
             return choice, {choice: tools[choice]}
