@@ -1,7 +1,6 @@
 """Messages in the wire's spelling. The same messages always give the same bytes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from agent_cli.config.settings import Settings
 from agent_cli.messages import AssistantMessage, Json, Message, ToolMessage, UserMessage
@@ -34,8 +33,7 @@ def spell_messages(
                 call.id: call.id if own else f"c{position:05x}{number:03x}"
                 for number, call in enumerate(message.calls)
             }
-            echo = message if own else _without_signatures(message, settings)
-            spelled.append(_assistant(echo, ids, withheld))
+            spelled.append(_assistant(message, ids, settings, withheld, own=own))
     return spelled
 
 
@@ -53,15 +51,16 @@ def _user(message: UserMessage, settings: Settings, choices: Collection[str]) ->
     return {"role": "user", "content": [{"type": "text", "text": text}, *images]}
 
 
-def _without_signatures(message: AssistantMessage, settings: Settings) -> AssistantMessage:
-    """Another model's message, with the stand-ins that this endpoint requires on calls."""
-    calls = tuple(replace(call, extras=settings.foreign_call_fields) for call in message.calls)
-    return AssistantMessage(
-        message.text, calls, extras=settings.foreign_message_fields if calls else {}
-    )
+def _assistant(
+    message: AssistantMessage,
+    ids: dict[str, str],
+    settings: Settings,
+    withheld: Collection[str],
+    *,
+    own: bool,
+) -> Json:
+    """Another model's message gets this endpoint's stand-ins for its signatures and reasoning."""
 
-
-def _assistant(message: AssistantMessage, ids: dict[str, str], withheld: Collection[str]) -> Json:
     def echoed(fields: Json) -> Json:
         return {name: value for name, value in fields.items() if name not in withheld}
 
@@ -72,10 +71,12 @@ def _assistant(message: AssistantMessage, ids: dict[str, str], withheld: Collect
                 "id": ids[call.id],
                 "type": "function",
                 "function": {"name": tool_name(call.name), "arguments": call.valid_arguments},
-                **echoed(call.extras),
+                **echoed(call.extras if own else settings.foreign_call_fields),
             }
             for call in message.calls
         ]
+    if not own:
+        return spelled | echoed(settings.foreign_message_fields) if message.calls else spelled
     spelled |= echoed(message.extras)
     if not (name := message.reasoning_field) or name in withheld:
         return spelled
