@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 from agent_cli.app.attachments import Attachment, compose
@@ -22,7 +21,6 @@ from agent_cli.errors import UsageError
 from agent_cli.messages import UserMessage
 from agent_cli.provider.model import Model
 from agent_cli.text import suggest, tool_name
-from agent_cli.tooling.runner import Runner
 from agent_cli.tooling.threads import in_thread
 
 
@@ -82,19 +80,18 @@ class Assistant:
         budget: Budget | None = None,
     ) -> Turn:
         settings, tools = self.settings, self.toolset.offered
-        consent = partial(self.gate.refusal, settings.allow)
         setup = Setup(
             settings=settings,
             model=self.model,
             tools=tools,
-            runner=Runner(consent, settings.tool_timeout, settings.max_result_bytes),
+            runner=self.gate.runner(settings),
             answer_format=self.answer_format,
         )
         budget = budget or Budget(settings)
         if settings.subagents:
             spawn = subagents.subagent_tool(setup, budget)
             setup = replace(setup, tools=tools | {spawn.name: spawn})
-        return Turn(setup, conversation, inbox=inbox, budget=budget)
+        return Turn(setup, conversation, budget, inbox=inbox)
 
     def _check(self, settings: Settings) -> None:
         if not settings.model:

@@ -2,9 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 
+from agent_cli.config.settings import Settings
 from agent_cli.text import tool_name
-from agent_cli.tooling.runner import Question
+from agent_cli.tooling.runner import Question, Runner
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,11 @@ class Gate:
     """The tools that the user has allowed for this conversation."""
     _warned: set[str] = field(default_factory=set)
 
-    async def refusal(self, allowed: Collection[str], question: Question) -> str | None:
+    def runner(self, settings: Settings) -> Runner:
+        consent = partial(self._refusal, settings.allow)
+        return Runner(consent, settings.tool_timeout, settings.max_result_bytes)
+
+    async def _refusal(self, allowed: Collection[str], question: Question) -> str | None:
         name = question.tool
         if self.allow_all or name in self.always or name in map(tool_name, allowed):
             return None

@@ -1,7 +1,6 @@
 """The questions of `agent init`. A flag answers its question."""
 
 import os
-import re
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -14,6 +13,7 @@ from agent_cli.cli import running
 from agent_cli.cli.options import Where
 from agent_cli.config import file
 from agent_cli.config.file import Config
+from agent_cli.config.keys import VARIABLE_NAME
 from agent_cli.config.resolve import Choice, checked_url, resolve
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.messages import Json
@@ -62,7 +62,7 @@ def _ask_provider(providers: list[str]) -> Json:
     table = {"base_url": _ask_url()}
     question = "Name of the variable that holds its key (not the key), if it needs one"
     while variable := typer.prompt(question, default="", show_default=False).strip():
-        if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
+        if VARIABLE_NAME.fullmatch(variable):
             return table | {"api_key_env": variable}
         print("Write a variable's name in capitals, such as WORK_API_KEY.")
     return table

@@ -4,7 +4,6 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from functools import partial
 
 from agent_cli.app.consent import Gate
 from agent_cli.app.toolset import Toolset
@@ -18,7 +17,6 @@ from agent_cli.messages import Call, Json, ToolMessage, parse_json
 from agent_cli.provider.request import Request, Speller
 from agent_cli.text import one_line, tool_name
 from agent_cli.tooling import toolbox
-from agent_cli.tooling.runner import Runner
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.ui.streams import Streams, emit, emit_json, tell
 from agent_cli.ui.wording import columns, result_text
@@ -68,12 +66,10 @@ class Workbench:
             from agent_cli.ui.line_screen import LineScreen
 
             gate.ask = LineScreen(streams, streams.err, streams.keyboard).consent
-        consent = partial(gate.refusal, settings.allow)
-        runner = Runner(consent, settings.tool_timeout, settings.max_result_bytes)
         async with self._loaded(name) as toolset:
             tool = toolset.find(name)
             call = Call("by hand", tool.name, json.dumps(_arguments(words, tool)))
-            return await runner.run(call, toolset.all)
+            return await gate.runner(settings).run(call, toolset.all)
 
     @asynccontextmanager
     async def _loaded(self, name: str | None) -> AsyncIterator[Toolset]:

@@ -10,6 +10,7 @@ from agent_cli import secrets
 from agent_cli.config.settings import Target
 from agent_cli.errors import UsageError
 
+VARIABLE_NAME = re.compile("[A-Z_][A-Z0-9_]*")
 _COMMAND_SECONDS = 120
 _PADDING = " \t\r\n"
 
@@ -63,7 +64,7 @@ def _check_sendable(value: str, what: str, lowest: str = "!") -> None:
 
 def _read(variable: str) -> str:
     # People paste the key itself here, and then it must not be quoted as a missing variable.
-    if variable not in os.environ and not re.fullmatch("[A-Z_][A-Z0-9_]*", variable):
+    if variable not in os.environ and not VARIABLE_NAME.fullmatch(variable):
         raise UsageError("api_key_env takes the name of a variable, such as MY_KEY, not the key.")
     return os.environ.get(variable, "")
 

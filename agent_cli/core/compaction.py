@@ -31,8 +31,7 @@ def is_nearly_full(conversation: Conversation, model: Model) -> bool:
 
 def cut_point(conversation: Conversation, model: Model) -> int | None:
     """How many messages to summarise, or None if that would gain nothing."""
-    messages = conversation.messages
-    start = conversation.summary.covers if conversation.summary else 0
+    messages, start = conversation.messages, conversation.covered
     size = tokens_in(messages[start:])
     room = min(size, model.settings.context_window or size) * _SHARE_KEPT
     # A question that is still to be answered is never put into other words.
@@ -58,7 +57,7 @@ async def compact(conversation: Conversation, model: Model) -> AsyncGenerator[No
             )
         return
     messages, earlier = conversation.messages, conversation.summary
-    older = messages[earlier.covers if earlier else 0 : cut]
+    older = messages[conversation.covered : cut]
     yield Notice(message=f"Summarising {counted(len(older), 'earlier message')} to make room.")
     summary, left = earlier.text if earlier else "", _transcript(older)
     piece = window * CHARACTERS_PER_TOKEN // 2 if window else len(left)

@@ -51,6 +51,11 @@ class Conversation:
         return self._summaries[-1][0] if self._summaries else None
 
     @property
+    def covered(self) -> int:
+        """How many messages the summary stands in for."""
+        return self.summary.covers if self.summary else 0
+
+    @property
     def summarised_at(self) -> int:
         """How many messages there were when the summary was made."""
         return self._summaries[-1][1] if self._summaries else 0
@@ -81,10 +86,9 @@ class Conversation:
         """The messages to send. Each call has its result, and the roles take turns."""
         self.close_open_calls()
         context: list[Message] = []
-        start = self.summary.covers if self.summary else 0
         if self.summary:
             context.append(UserMessage(self.summary.text))
-        for message in filter(_says_something, self._messages[start:]):
+        for message in filter(_says_something, self._messages[self.covered :]):
             unanswered = context and not isinstance(context[-1], AssistantMessage)
             if unanswered and isinstance(message, UserMessage):
                 context.append(_SUMMARY_READ if self.summary and len(context) == 1 else _BRIDGE)

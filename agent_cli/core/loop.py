@@ -33,14 +33,13 @@ class Turn:
         self,
         setup: Setup,
         conversation: Conversation,
+        budget: Budget,
         *,
         inbox: Callable[[], UserMessage | None] = lambda: None,
-        budget: Budget | None = None,
     ) -> None:
         """`inbox` gives what the user has said meanwhile. Turns can share a `budget`."""
         self.setup, self.conversation, self.tally = setup, conversation, Tally()
-        self._budget = budget or Budget(setup.settings)
-        self._inbox = inbox
+        self._budget, self._inbox = budget, inbox
         self._corrections = 0
         self._reply: Reply | None = None
         self._data: Any = None

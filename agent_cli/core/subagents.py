@@ -37,7 +37,7 @@ def subagent_tool(parent: Setup, budget: Budget) -> AnyTool:
         conversation.add(UserMessage(task))
         async with (
             places,
-            aclosing(Turn(setup, conversation, budget=budget).run()) as events,
+            aclosing(Turn(setup, conversation, budget).run()) as events,
         ):
             async for event in events:
                 report_nested.get()(event)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # That module imports openai.
     from agent_cli.provider.endpoint import Endpoint, ReplyEvent
 
 # A wrong key or request is the user's to mend, and a fallback would hide it.
-_NOT_FOR_A_FALLBACK = (Kind.KEY, Kind.OVERFLOW, Kind.REFUSED)
+_NOT_FOR_A_FALLBACK = (Kind.KEY, Kind.REFUSED)
 
 
 class Model:

@@ -40,14 +40,14 @@ async def run_command(
     process = _start(argv, stdin, cwd)
     exited = asyncio.create_task(in_thread(process.wait))
     with ExitStack() as cleanup:
-        cleanup.callback(_signal_group, process, signal.SIGKILL)
+        cleanup.callback(signal_group, process.pid, signal.SIGKILL)
         cleanup.enter_context(closing(await stdout.listen(process.stdout)))
         cleanup.enter_context(closing(await stderr.listen(process.stderr)))
         try:
             in_time, _ = await asyncio.wait([exited], timeout=timeout)
         finally:
             # The grace lets programs remove their lock files, and lets the pipes drain.
-            _signal_group(process, signal.SIGTERM)
+            signal_group(process.pid, signal.SIGTERM)
             await asyncio.wait([exited, stdout.closed, stderr.closed], timeout=_GRACE_SECONDS)
     if not in_time:
         raise ToolError(
@@ -85,10 +85,10 @@ def _start(
             ) from None
 
 
-def _signal_group(process: subprocess.Popen[bytes], number: signal.Signals) -> None:
+def signal_group(leader: int, number: signal.Signals) -> None:
     # macOS answers with PermissionError when only zombies are left.
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, number)
+        os.killpg(leader, number)
 
 
 class _Output(asyncio.Protocol):

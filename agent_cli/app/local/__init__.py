@@ -12,7 +12,7 @@ __all__ = ["LocalModel", "Reporter", "serve"]
 def serve(model: str | None, reporter: Reporter) -> Iterator[LocalModel]:
     """Serve this model, or any that calls tools. A server started for it ends with the block.
 
-    Call it on the main thread, outside any event loop.
+    It blocks, and needs a thread on which no event loop runs.
     """
     from agent_cli.app.local.choice import choose
     from agent_cli.errors import AgentError

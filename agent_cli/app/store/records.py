@@ -43,7 +43,6 @@ _NAMES = {kind: name for name, kind in _TYPES.items()}
 
 @dataclass
 class Contents:
-    header: Json = field(default_factory=dict)
     conversation: Conversation = field(default_factory=Conversation)
     chosen: Chosen = field(default_factory=Chosen)
     records: list[Entry | Chosen] = field(default_factory=list)
@@ -71,10 +70,10 @@ def read_header(first_line: bytes) -> Json:
 def read(data: bytes, name: str) -> Contents:
     """As much as is whole."""
     first, *lines = data.split(b"\n")
-    contents = Contents(header := read_header(first))
+    header = read_header(first)
     if header and header.get("version") != VERSION:
         raise UsageError(f"The conversation {name} is in a newer format. Upgrade agent to open it.")
-    contents.damaged_line = None if header else 1
+    contents = Contents(damaged_line=None if header else 1)
     values = [_parse(text) for text in lines]
     for index, (text, value) in enumerate(zip(lines, values, strict=True)):
         torn = value is None and values[index + 1 : index + 2] in ([], [TORN])

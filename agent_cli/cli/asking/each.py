@@ -41,12 +41,11 @@ class Rows:
     ) -> int:
         budget, unprinted = Budget(assistant.settings), deque[_Row]()
 
-        async def answer(line: str) -> _Row:
+        async def answer(line: str) -> None:
             unprinted.append(row := _Row(line))
             conversation = Conversation()
             conversation.add(message(line))
             row.result = await self._result_of(assistant.turn(conversation, budget=budget))
-            return row
 
         try:
             async with aclosing(in_order(read_lines(self._streams.stdin), answer, jobs)) as rows:

@@ -29,5 +29,9 @@ class Entry:
     def label(self) -> str:
         return f"{self.kind}.{self.name}"
 
+    def table(self, short_key: str) -> object:
+        """The value in its long form, in which a string is the value of this key."""
+        return {short_key: self.value} if isinstance(self.value, str) else self.value
+
     def path(self, text: str) -> Path:
         return self.base / Path(text).expanduser()

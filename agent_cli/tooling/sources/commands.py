@@ -77,7 +77,7 @@ async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
 
 
 def _read_options(entry: Entry) -> Options:
-    table = {"command": entry.value} if isinstance(entry.value, str) else entry.value
+    table = entry.table("command")
     if isinstance(table, dict) and isinstance(line := table.get("command"), str):
         table = table | {"command": _split(line, f"[{entry.label}]")}
     return parse_table(Options, table, f"[{entry.label}]")

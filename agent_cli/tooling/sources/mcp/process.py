@@ -3,10 +3,11 @@
 import os
 import signal
 import subprocess
-from contextlib import suppress
 
 import anyio
 from anyio.abc import Process
+
+from agent_cli.tooling.process import signal_group
 
 _GRACE_SECONDS = 1
 # `read` returns when the pipe from this program closes, as it does even after a kill -9.
@@ -33,16 +34,11 @@ class ProcessGroup:
             with anyio.move_on_after(_GRACE_SECONDS):
                 await self.leader.stdin.aclose()
                 await self.leader.wait()
-            self._signal(signal.SIGTERM)
+            signal_group(self.leader.pid, signal.SIGTERM)
             with anyio.move_on_after(_GRACE_SECONDS):
                 await self.leader.wait()
         finally:
-            self._signal(signal.SIGKILL)
+            signal_group(self.leader.pid, signal.SIGKILL)
             with self._guard:
                 self._guard.kill()
         await self.leader.wait()
-
-    def _signal(self, number: signal.Signals) -> None:
-        # macOS answers EPERM for a group of which only zombies are left.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.leader.pid, number)

@@ -24,7 +24,7 @@ class Options:
 
 
 def read_options(entry: Entry) -> Options:
-    table = {"spec": entry.value} if isinstance(entry.value, str) else entry.value
+    table = entry.table("spec")
     options = parse_table(Options, table, entry.label)
     if "://" in options.spec and not options.spec_url:
         raise UsageError(f"Fix 'spec' in {entry.label}: give a file, or an http(s):// URL.")

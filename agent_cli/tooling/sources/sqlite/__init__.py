@@ -34,7 +34,7 @@ class Options:
 
 @asynccontextmanager
 async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
-    table = {"path": entry.value} if isinstance(entry.value, str) else entry.value
+    table = entry.table("path")
     options = parse_table(Options, table, f"[{entry.label}]")
     if not (options.max_rows > 0 and 0 < options.timeout < math.inf):
         raise UsageError(f"Set 'max_rows' and 'timeout' in [{entry.label}] to numbers above 0.")
