@@ -5,18 +5,20 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agent_cli import events
-    from agent_cli.app.api import Agent
+    from agent_cli.documents import Image
     from agent_cli.errors import AgentError, ToolError
+    from agent_cli.frontends.api import Agent
     from agent_cli.tooling.process import run_command
     from agent_cli.tooling.tool import tool
 
 __version__ = "0.1.0"
-__all__ = ["Agent", "AgentError", "ToolError", "events", "run_command", "tool"]
+__all__ = ["Agent", "AgentError", "Image", "ToolError", "events", "run_command", "tool"]
 
 # Resolved on first use, so that `agent --help` pays for none of them.
 _HOMES = {
-    "Agent": "app.api",
+    "Agent": "frontends.api",
     "AgentError": "errors",
+    "Image": "documents",
     "ToolError": "errors",
     "run_command": "tooling.process",
     "tool": "tooling.tool",

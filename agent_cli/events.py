@@ -16,6 +16,7 @@ __all__ = [
     "Subagent",
     "Text",
     "ToolCall",
+    "ToolOutput",
     "ToolResult",
     "Usage",
 ]
@@ -97,6 +98,15 @@ class ToolCall:
 
 
 @dataclass(kw_only=True)
+class ToolOutput:
+    """A piece of what the running call `id` has to show, such as a command's output."""
+
+    type: ClassVar = "tool_output"
+    id: str
+    text: str
+
+
+@dataclass(kw_only=True)
 class ToolResult:
     """A call has ended. `result` is the JSON value that the model gets."""
 
@@ -143,5 +153,15 @@ class Result:
 
 
 Event = (
-    Step | Reasoning | Text | Retry | ReplyEnd | ToolCall | ToolResult | Notice | Subagent | Result
+    Step
+    | Reasoning
+    | Text
+    | Retry
+    | ReplyEnd
+    | ToolCall
+    | ToolOutput
+    | ToolResult
+    | Notice
+    | Subagent
+    | Result
 )

@@ -25,7 +25,7 @@ def parse_json(text: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Image:
+class ImagePart:
     name: str
     url: str
     """A base64 data URL."""
@@ -34,7 +34,7 @@ class Image:
 @dataclass(frozen=True)
 class UserMessage:
     text: str
-    images: tuple[Image, ...] = ()
+    images: tuple[ImagePart, ...] = ()
     tool_choice: str = "auto"
     """Kept so that a choice that had to be asked for in words reads the same at every step."""
 
@@ -89,6 +89,7 @@ class ToolMessage:
     """JSON text, never empty."""
     status: ToolStatus = "ok"
     seconds: float = 0.0
+    images: tuple[ImagePart, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolMessage

@@ -138,7 +138,7 @@ def batches(_: argparse.Namespace) -> None:
 
 def rendering(options: argparse.Namespace) -> None:
     from agent_cli.events import Text
-    from agent_cli.ui.render.transcript import Transcript
+    from agent_cli.frontends.render.transcript import Transcript
 
     def render(source: str) -> Cost:
         with Path(os.devnull).open("w") as nowhere:

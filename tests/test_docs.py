@@ -17,7 +17,7 @@ from agent_cli.config.resolve import Choice, resolve
 from agent_cli.config.settings import Settings
 from agent_cli.core.answer_format import code_blocks
 from agent_cli.events import Event, Result
-from agent_cli.ui.chat.commands import COMMANDS
+from agent_cli.frontends.chat.commands import COMMANDS
 from tests.support.replies import calls, text
 
 ROOT = Path(__file__).parent.parent

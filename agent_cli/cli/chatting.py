@@ -6,22 +6,27 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing
 from importlib import import_module
 
-from agent_cli.app.attachments import check_visible, read_attachment
-from agent_cli.app.connector import Connector, Ready
+from agent_cli.assistant.attachments import check_visible, read_attachment
+from agent_cli.assistant.connector import Connector, Ready
 from agent_cli.cli import running, wiring
 from agent_cli.cli.options import ToolOptions, TurnOptions, Where
 from agent_cli.config import file, paths
 from agent_cli.config.settings import ChatSettings
 from agent_cli.errors import UsageError
+from agent_cli.frontends.chat.history import PrivateHistory
+from agent_cli.frontends.chat.inbox import Inbox, interruptible
+from agent_cli.frontends.chat.prompt_screen import PromptScreen
+from agent_cli.frontends.screen import Screen
+from agent_cli.frontends.streams import Streams, tell
 from agent_cli.text import counted
 from agent_cli.tooling.threads import in_thread
-from agent_cli.ui.chat.history import PrivateHistory
-from agent_cli.ui.chat.inbox import Inbox, interruptible
-from agent_cli.ui.chat.prompt_screen import PromptScreen
-from agent_cli.ui.screen import Screen
-from agent_cli.ui.streams import Streams, tell
 
-_LOADED_BEHIND = ("ui.render.transcript", "ui.chat.repl", "provider.endpoint", "tooling.signature")
+_LOADED_BEHIND = (
+    "frontends.render.transcript",
+    "frontends.chat.repl",
+    "llm.endpoint",
+    "tooling.signature",
+)
 
 
 class ChatCommand:
@@ -64,7 +69,7 @@ class ChatCommand:
         inbox, streams = Inbox(), self._streams
         next_line: Callable[[], Awaitable[str | None]] = inbox.next
         if os.getenv("TERM", "").lower() in ("dumb", "unknown"):
-            from agent_cli.ui.chat.dumb_screen import DumbScreen
+            from agent_cli.frontends.chat.dumb_screen import DumbScreen
 
             self._screen = dumb = DumbScreen(streams, inbox)
             next_line = dumb.next_line
@@ -87,14 +92,14 @@ class ChatCommand:
         next_line: Callable[[], Awaitable[str | None]],
     ) -> None:
         await in_thread(lambda: [import_module(f"agent_cli.{name}") for name in _LOADED_BEHIND])
-        from agent_cli.app.assistant import Assistant
-        from agent_cli.app.consent import Gate
-        from agent_cli.ui.chat.completion import ChatCompleter
-        from agent_cli.ui.chat.repl import converse
-        from agent_cli.ui.chat.state import ChatState
+        from agent_cli.assistant.assistant import Assistant
+        from agent_cli.frontends.chat.completion import ChatCompleter
+        from agent_cli.frontends.chat.repl import converse
+        from agent_cli.frontends.chat.state import ChatState
+        from agent_cli.tooling.permissions import Consent
 
         toolset = wiring.toolset_from(self._config, self._tools, screen.warn)
-        gate = Gate(screen.warn, self._tools.yes, screen.consent)
+        gate = Consent(warn=screen.warn, allow_all=self._tools.yes, ask=screen.consent)
         async with Assistant(connector, ready, toolset, gate) as assistant:
             running.resume_collection()
             state = ChatState(

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from agent_cli.app.assistant import Assistant
-from agent_cli.app.catalog import live_models
-from agent_cli.app.connector import Connector, Ready
-from agent_cli.app.consent import Gate
-from agent_cli.app.toolset import Toolset
+from agent_cli.assistant.assistant import Assistant
+from agent_cli.assistant.catalog import live_models
+from agent_cli.assistant.connector import Connector, Ready
 from agent_cli.cli import running, wiring
 from agent_cli.cli.options import ToolOptions, Where
 from agent_cli.config import file, paths
@@ -20,9 +18,11 @@ from agent_cli.config.settings import Settings
 from agent_cli.core.conversation import Conversation
 from agent_cli.errors import AgentError
 from agent_cli.events import Result
+from agent_cli.frontends.streams import Streams, tell
 from agent_cli.text import counted, suggest
+from agent_cli.tooling.permissions import Consent
 from agent_cli.tooling.tool import tool
-from agent_cli.ui.streams import Streams, tell
+from agent_cli.tooling.toolset import Toolset
 
 
 class Checkup:
@@ -116,7 +116,7 @@ async def _round_trip(connector: Connector, ready: Ready) -> str:
     )
     toolset, conversation = Toolset([count_visitors]), Conversation()
     async with Assistant(
-        connector, replace(ready, settings=settings), toolset, Gate(print)
+        connector, replace(ready, settings=settings), toolset, Consent(warn=print)
     ) as assistant:
         conversation.add(assistant.message("How many visitors are in Oslo today? Use the tool."))
         *_, result = [event async for event in assistant.turn(conversation).run()]

@@ -57,7 +57,7 @@ def reasoning() -> list[str]:
 
 
 def conversations() -> list[str]:
-    from agent_cli.app.store import shelf
+    from agent_cli.assistant.store import shelf
 
     return [listed.id for listed in shelf.listing(30)]
 

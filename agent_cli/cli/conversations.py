@@ -8,8 +8,8 @@ import typer
 from agent_cli.cli import completions
 
 if TYPE_CHECKING:
-    from agent_cli.app.store.records import Contents
-    from agent_cli.app.store.shelf import Listed
+    from agent_cli.assistant.store.records import Contents
+    from agent_cli.assistant.store.shelf import Listed
 
 app = typer.Typer(help="List, search, show, export and delete saved conversations.")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -27,7 +27,7 @@ def _bare(context: typer.Context, as_json: AsJson = False) -> None:
 @app.command("list")
 def list_all(as_json: AsJson = False) -> None:
     """List them, newest first. This is the default."""
-    from agent_cli.app.store import shelf
+    from agent_cli.assistant.store import shelf
 
     _print_list(shelf.listing(), as_json, "No conversation is saved yet.")
 
@@ -35,7 +35,7 @@ def list_all(as_json: AsJson = False) -> None:
 @app.command()
 def search(words: list[str], as_json: AsJson = False) -> None:
     """List those that hold all these words."""
-    from agent_cli.app.store import shelf
+    from agent_cli.assistant.store import shelf
 
     _print_list(shelf.search(words), as_json, "No conversation holds those words.")
 
@@ -46,7 +46,7 @@ def show(name: Annotated[str | None, _ID] = None) -> None:
     if not sys.stdout.isatty():
         export(name)
         return
-    from agent_cli.ui.render.transcript import Transcript
+    from agent_cli.frontends.render.transcript import Transcript
 
     transcript = Transcript(sys.stdout)
     transcript.replay(_read(name)[1].conversation.messages)
@@ -59,8 +59,8 @@ def export(
     form: Annotated[Literal["markdown", "json"], typer.Option("--format")] = "markdown",
 ) -> None:
     """Print one whole, as Markdown or JSON."""
-    from agent_cli.app.store import export
-    from agent_cli.ui.streams import emit, emit_json
+    from agent_cli.assistant.store import export
+    from agent_cli.frontends.streams import emit, emit_json
 
     name, contents = _read(name)
     if form == "json":
@@ -72,7 +72,7 @@ def export(
 @app.command()
 def delete(names: Annotated[list[str], _ID]) -> None:
     """Delete these for good."""
-    from agent_cli.app.store import shelf
+    from agent_cli.assistant.store import shelf
 
     for name in dict.fromkeys([shelf.find(prefix) for prefix in names]):
         shelf.delete(name)
@@ -80,7 +80,7 @@ def delete(names: Annotated[list[str], _ID]) -> None:
 
 
 def _read(prefix: str | None) -> "tuple[str, Contents]":
-    from agent_cli.app.store import shelf
+    from agent_cli.assistant.store import shelf
 
     contents = shelf.read(name := shelf.find(prefix))
     if line := contents.damaged_line:
@@ -89,9 +89,9 @@ def _read(prefix: str | None) -> "tuple[str, Contents]":
 
 
 def _print_list(found: "list[Listed]", as_json: bool, if_none: str) -> None:
-    from agent_cli.app.store.records import iso_time
-    from agent_cli.ui import listings
-    from agent_cli.ui.streams import emit, emit_json
+    from agent_cli.assistant.store.records import iso_time
+    from agent_cli.frontends import listings
+    from agent_cli.frontends.streams import emit, emit_json
 
     if as_json:
         rows = [vars(listed) | {"updated": iso_time(listed.updated)} for listed in found]

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import typer
 
-from agent_cli.app.catalog import live_models
-from agent_cli.app.connector import Connector
+from agent_cli.assistant.catalog import live_models
+from agent_cli.assistant.connector import Connector
 from agent_cli.cli import running
 from agent_cli.cli.options import Where
 from agent_cli.config import file

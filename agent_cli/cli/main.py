@@ -12,7 +12,7 @@ from agent_cli import __version__
 from agent_cli.cli import ask, bash_words, chat, conversations, doctor, init, models, tools
 from agent_cli.cli.options import with_option_groups
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.ui.failures import unforeseen
+from agent_cli.frontends.failures import unforeseen
 
 _ROOT_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 
@@ -53,7 +53,7 @@ def run() -> int:
             return 128 + signal.SIGPIPE
         return int(ending.code or 0)
     except Exception as error:
-        from agent_cli.ui.streams import tell
+        from agent_cli.frontends.streams import tell
 
         tell(sys.stderr, f"agent: {error if isinstance(error, AgentError) else unforeseen(error)}")
         return error.exit_code if isinstance(error, AgentError) else 1

@@ -15,12 +15,12 @@ def models(
     from contextlib import closing
     from functools import partial
 
-    from agent_cli.app.catalog import live_models
-    from agent_cli.app.connector import Connector
+    from agent_cli.assistant.catalog import live_models
+    from agent_cli.assistant.connector import Connector
     from agent_cli.cli import running, wiring
     from agent_cli.config import file
-    from agent_cli.ui import listings
-    from agent_cli.ui.streams import Streams, emit, emit_json, tell
+    from agent_cli.frontends import listings
+    from agent_cli.frontends.streams import Streams, emit, emit_json, tell
 
     streams = Streams()
     with closing(Connector(file.load(), partial(tell, streams.err))) as connector:

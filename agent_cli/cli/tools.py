@@ -46,7 +46,7 @@ def new(name: str) -> None:
     """Start a plugin in your tools directory, and print its path."""
     import sys
 
-    from agent_cli.app.new_plugin import create_plugin
+    from agent_cli.assistant.new_plugin import create_plugin
 
     print(create_plugin(name))
     print(f"Edit it, then try: agent tools run {name} text=hello", file=sys.stderr)

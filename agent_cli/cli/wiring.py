@@ -6,19 +6,19 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
 
-from agent_cli.app.attachments import as_text, read_bytes
-from agent_cli.app.connector import Connector, Ready
-from agent_cli.app.store.journal import Journal
-from agent_cli.app.toolset import ConfiguredToolset, Toolset
+from agent_cli.assistant.attachments import as_text, read_bytes
+from agent_cli.assistant.connector import Connector, Ready
+from agent_cli.assistant.store.journal import Journal
 from agent_cli.cli.options import ToolOptions, TurnOptions, Where
 from agent_cli.config.file import Config
 from agent_cli.config.resolve import Choice
 from agent_cli.config.settings import Settings, reasoning_value
 from agent_cli.errors import UsageError
+from agent_cli.frontends.setup_reporter import SetupReporter
+from agent_cli.frontends.streams import Streams
 from agent_cli.text import well_formed
-from agent_cli.tooling.sources import Entry
-from agent_cli.ui.setup_reporter import SetupReporter
-from agent_cli.ui.streams import Streams
+from agent_cli.tooling.sources import SourceConfig
+from agent_cli.tooling.toolset import ConfiguredToolset, Toolset
 
 Warn = Callable[[str], None]
 _SETTINGS = {field.name for field in fields(Settings)}
@@ -65,7 +65,7 @@ def toolset_from(config: Config, options: ToolOptions, warn: Warn) -> Toolset:
     if options.no_tools:
         return Toolset()
     entries = [
-        Entry(kind, _name_of(place, kind), place, Path.cwd())
+        SourceConfig(kind, _name_of(place, kind), place, Path.cwd())
         for kind, places in (("openapi", options.openapi), ("sqlite", options.sqlite))
         for place in places or []
     ]

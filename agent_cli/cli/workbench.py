@@ -4,22 +4,24 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
-from agent_cli.app.consent import Gate
-from agent_cli.app.toolset import Toolset
 from agent_cli.cli import running, wiring
 from agent_cli.cli.options import ToolOptions, Where
 from agent_cli.config import file
 from agent_cli.config.resolve import resolve
 from agent_cli.core.size import tokens_of_tool
 from agent_cli.errors import UsageError
+from agent_cli.frontends.streams import Streams, emit, emit_json, tell
+from agent_cli.frontends.wording import columns, result_text
+from agent_cli.llm.request import Request, Speller
 from agent_cli.messages import Call, Json, ToolMessage, parse_json
-from agent_cli.provider.request import Request, Speller
 from agent_cli.text import one_line, tool_name
 from agent_cli.tooling import toolbox
+from agent_cli.tooling.permissions import Consent, Permissions
+from agent_cli.tooling.runner import Runner
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.ui.streams import Streams, emit, emit_json, tell
-from agent_cli.ui.wording import columns, result_text
+from agent_cli.tooling.toolset import Toolset
 
 
 class Workbench:
@@ -61,15 +63,19 @@ class Workbench:
 
     async def _call(self, name: str, words: list[str]) -> ToolMessage:
         settings, streams = self._settings, self._streams
-        gate = Gate(self._warn, self._options.yes)
+        gate = Consent(warn=self._warn, allow_all=self._options.yes)
         if streams.keyboard is not None:
-            from agent_cli.ui.line_screen import LineScreen
+            from agent_cli.frontends.line_screen import LineScreen
 
             gate.ask = LineScreen(streams, streams.err, streams.keyboard).consent
         async with self._loaded(name) as toolset:
             tool = toolset.find(name)
             call = Call("by hand", tool.name, json.dumps(_arguments(words, tool)))
-            return await gate.runner(settings).run(call, toolset.all)
+            return await Runner(
+                permissions=Permissions(gate, Path.cwd(), settings.allow),
+                timeout=settings.tool_timeout,
+                result_limit=settings.max_result_bytes,
+            ).run(call, toolset.all)
 
     @asynccontextmanager
     async def _loaded(self, name: str | None) -> AsyncIterator[Toolset]:

@@ -8,10 +8,10 @@ from agent_cli.core.conversation import Conversation, Summary
 from agent_cli.core.size import CHARACTERS_PER_TOKEN, context_tokens, tokens_in
 from agent_cli.errors import AgentError, ContextOverflowError
 from agent_cli.events import Notice, ReplyEnd, Retry
+from agent_cli.llm.model import Model
+from agent_cli.llm.reply import Reply
+from agent_cli.llm.request import Request
 from agent_cli.messages import AssistantMessage, Message, ToolMessage, UserMessage
-from agent_cli.provider.model import Model
-from agent_cli.provider.reply import Reply
-from agent_cli.provider.request import Request
 from agent_cli.text import counted
 
 _FULL = 0.8

@@ -16,9 +16,9 @@ from agent_cli.core.setup import Setup, StopError
 from agent_cli.core.tally import Tally
 from agent_cli.errors import AgentError, ContextOverflowError
 from agent_cli.events import Event, Notice, ReplyEnd, Result, Status, Step
+from agent_cli.llm.reply import Reply
+from agent_cli.llm.request import Request
 from agent_cli.messages import AssistantMessage, UserMessage
-from agent_cli.provider.reply import Reply
-from agent_cli.provider.request import Request
 from agent_cli.text import counted
 from agent_cli.tooling.tool import AnyTool
 

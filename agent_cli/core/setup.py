@@ -7,7 +7,7 @@ from agent_cli.config.settings import Settings
 from agent_cli.core.answer_format import AnswerFormat
 from agent_cli.errors import AgentError
 from agent_cli.events import Status
-from agent_cli.provider.model import Model
+from agent_cli.llm.model import Model
 from agent_cli.tooling.runner import Runner
 from agent_cli.tooling.tool import AnyTool
 

@@ -2,45 +2,41 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from agent_cli.errors import ToolError
 from agent_cli.events import ToolStatus
 from agent_cli.messages import Call, Json, ToolMessage
 from agent_cli.text import one_line, suggest
 from agent_cli.tooling import results, threads
+from agent_cli.tooling.context import CallContext, current_call
+from agent_cli.tooling.permissions import DeniedError, Permissions
 from agent_cli.tooling.tool import AnyTool
 
 _SECONDS_TO_STOP = 1
 
 
-@dataclass(frozen=True)
-class Question:
-    tool: str
-    arguments: Json
-    preview: str = ""
-
-
-Consent = Callable[[Question], Awaitable[str | None]]
-"""Answers None to let the call run, or else what the model is told."""
-
-
-class _DeniedError(ToolError):
-    pass
-
-
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Runner:
-    consent: Consent
+    permissions: Permissions
     timeout: float
     result_limit: int
-    _one_question: asyncio.Lock = field(default_factory=asyncio.Lock)
+    context: CallContext = field(default_factory=CallContext)
+    before_change: Callable[[Path | None], None] = lambda path: None
+    """Called, on a thread, before a tool that may change files; with the file, if that is known."""
 
-    async def run(self, call: Call, tools: Mapping[str, AnyTool]) -> ToolMessage:
-        """Raises nothing but the cancellation of its own task."""
+    async def run(
+        self,
+        call: Call,
+        tools: Mapping[str, AnyTool],
+        show_output: Callable[[str], None] = lambda text: None,
+    ) -> ToolMessage:
+        """Runs in a task of its own, and raises nothing but that task's cancellation."""
         started = time.monotonic()
         status: ToolStatus = "ok"
+        current_call.set(replace(self.context, show_output=show_output))
         try:
             tool, keywords = await self._admit(call, tools)
             started = time.monotonic()
@@ -48,7 +44,7 @@ class Runner:
         except BaseException as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            status = "denied" if isinstance(error, _DeniedError) else "error"
+            status = "denied" if isinstance(error, DeniedError) else "error"
             content = results.encode_error(_describe(error), self.result_limit)
         return ToolMessage(call.id, content, status, round(time.monotonic() - started, 3))
 
@@ -58,11 +54,7 @@ class Runner:
         if call.parsed is None:
             raise ToolError(f"The arguments are no JSON object: {one_line(call.arguments, 300)}")
         keywords = tool.validate(call.parsed)
-        if await threads.call(tool.confirm, keywords) if callable(tool.confirm) else tool.confirm:
-            async with self._one_question:
-                preview = await threads.call(tool.preview, keywords) if tool.preview else ""
-                if refusal := await self.consent(Question(tool.name, call.parsed, str(preview))):
-                    raise _DeniedError(refusal)
+        await self.permissions.check(tool, call.parsed, keywords)
         return tool, keywords
 
     async def _invoke(self, tool: AnyTool, keywords: Json) -> str:

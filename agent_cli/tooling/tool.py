@@ -27,6 +27,8 @@ class Tool(Generic[P, R]):
     confirm: bool | Callable[..., bool] = False
     preview: Callable[..., str] | None = None
     timeout: float | None = None
+    mutates: bool | None = None
+    """Whether it changes things. None if it does not say."""
     convert: Callable[[Json], Json] | None = None
     """Validates arguments and turns them into Python values. By default the schema validates."""
     source: str = "script"
@@ -72,6 +74,7 @@ def tool(
     confirm: bool | Callable[..., bool] = False,
     preview: Callable[..., str] | None = None,
     timeout: float | None = None,
+    mutates: bool | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -83,6 +86,7 @@ def tool(
     confirm: bool | Callable[..., bool] = False,
     preview: Callable[..., str] | None = None,
     timeout: float | None = None,
+    mutates: bool | None = None,
 ) -> Any:
     """Offer a function to the model. The function can still be called as before.
 
@@ -94,6 +98,8 @@ def tool(
             the same arguments as the tool.
         preview: Gets the same arguments, and returns text to show in the consent question.
         timeout: Seconds that a call may take, in place of the `tool_timeout` setting.
+        mutates: True if it changes things: a call then waits for the calls before it, and those
+            after it wait for it. False if it only reads, which spares the checkpoint for undo.
     """
 
     def decorate(function: Callable[..., Any]) -> AnyTool:
@@ -113,6 +119,7 @@ def tool(
             confirm=confirm,
             preview=preview,
             timeout=timeout,
+            mutates=mutates,
         )
 
     if function is not None and not callable(function):

@@ -7,17 +7,17 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agent_cli import AgentError, tool
-from agent_cli.app.assistant import Assistant
-from agent_cli.app.connector import Connector
-from agent_cli.app.consent import Gate
-from agent_cli.app.store import shelf
-from agent_cli.app.store.journal import Journal
-from agent_cli.app.toolset import Toolset
+from agent_cli.assistant.assistant import Assistant
+from agent_cli.assistant.connector import Connector
+from agent_cli.assistant.store import shelf
+from agent_cli.assistant.store.journal import Journal
 from agent_cli.config.file import Config
 from agent_cli.config.resolve import Choice
 from agent_cli.core.compaction import compact
 from agent_cli.core.conversation import Undo
 from agent_cli.messages import UserMessage
+from agent_cli.tooling.permissions import Consent
+from agent_cli.tooling.toolset import Toolset
 from tests.support.replies import Raw, delta, ending, failure, text
 
 
@@ -95,7 +95,7 @@ async def live_through(endpoint, script):
     connector, journal = Connector(Config(), print), Journal(True, print)
     choice = Choice(overrides={"base_url": endpoint.url, "model": "m", "max_steps": 3})
     async with Assistant(
-        connector, connector.prepare(choice), Toolset([work]), Gate(print)
+        connector, connector.prepare(choice), Toolset([work]), Consent(warn=print)
     ) as assistant:
         for action, number in script:
             if action == "undo":

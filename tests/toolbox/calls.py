@@ -7,28 +7,24 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from agent_cli.messages import Call
-from agent_cli.tooling.runner import Question, Runner
+from agent_cli.tooling.permissions import Question
 from agent_cli.tooling.tool import AnyTool
+from tests.support.running import run_tool
 
 
 class Caller:
     def __init__(self, tools: Iterable[AnyTool]) -> None:
         self.tools = {tool.name: tool for tool in tools}
         self.questions: list[Question] = []
-        self.refusal: str | None = None
-        self._runner = Runner(self._consent, timeout=60, result_limit=90_000)
+        self.allowed = True
 
     def __call__(self, name: str, /, **arguments: object) -> Any:
         return asyncio.run(self.run(name, **arguments))
 
     async def run(self, name: str, /, **arguments: object) -> Any:
-        message = await self._runner.run(Call("1", name, json.dumps(arguments)), self.tools)
+        tools = self.tools.values()
+        message = await run_tool(tools, name, arguments, asked=self.questions, allowed=self.allowed)
         return json.loads(message.content)
-
-    async def _consent(self, question: Question) -> str | None:
-        self.questions.append(question)
-        return self.refusal
 
 
 async def written_pid(file: Path) -> int:

@@ -31,8 +31,10 @@ def test_an_edit_keeps_the_files_form(
 def test_the_question_shows_the_diff_and_no_changes_nothing(call: Caller, work: Path) -> None:
     before = "0\n" * 100_000 + "old\n" + "1\n" * 100_000
     (work / "f").write_text(before)
-    call.refusal = "No."
-    assert call("edit_file", path="f", old_text="old", new_text="new") == {"error": "No."}
+    call.allowed = False
+    assert call("edit_file", path="f", old_text="old", new_text="new") == {
+        "error": "The user refused this call."
+    }
     diff = "--- f\n+++ f\n@@ -99998,7 +99998,7 @@\n 0\n 0\n 0\n-old\n+new\n 1\n 1\n 1\n"
     assert call.questions[0].preview == diff
     assert (work / "f").read_text() == before
@@ -58,9 +60,11 @@ def test_a_hopeless_edit_asks_nothing(
 
 def test_a_refused_edit_tells_nothing_of_a_secret(call: Caller, work: Path) -> None:
     (work / ".env").write_text("KEY=abc")
-    call.refusal = "No."
+    call.allowed = False
     for guess in "KEY=a", "KEY=b":
-        assert call("edit_file", path=".env", old_text=guess, new_text="") == {"error": "No."}
+        assert call("edit_file", path=".env", old_text=guess, new_text="") == {
+            "error": "The user refused this call."
+        }
 
 
 def test_edits_of_one_reply_all_land(call: Caller, work: Path) -> None:

@@ -72,8 +72,8 @@ def test_secrets_need_consent_and_are_not_searched(call: Caller, work: Path, nam
         found = call("search_files", pattern="hunter", path=path)
         assert found["matches"] == [] and "Secret" in found["skipped"]
     assert call("read_file", path=name) == {"text": "hunter2"}
-    call.refusal = "No."
-    assert call("read_file", path="notes.txt") == {"error": "No."}
+    call.allowed = False
+    assert call("read_file", path="notes.txt") == {"error": "The user refused this call."}
     assert len(call.questions) == 2
 
 

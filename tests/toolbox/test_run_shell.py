@@ -9,8 +9,8 @@ def test_a_command_runs_in_the_working_directory(call: Caller, work: Path) -> No
 
 
 def test_nothing_runs_without_consent(call: Caller, work: Path) -> None:
-    call.refusal = "No."
-    assert call("run_shell", command="touch f") == {"error": "No."}
+    call.allowed = False
+    assert call("run_shell", command="touch f") == {"error": "The user refused this call."}
     assert not (work / "f").exists()
 
 

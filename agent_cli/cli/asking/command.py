@@ -5,11 +5,10 @@ import signal
 from contextlib import aclosing, closing
 from dataclasses import replace
 
-from agent_cli.app.assistant import Assistant
-from agent_cli.app.attachments import Attachment, check_visible, read_attachment
-from agent_cli.app.connector import Connector
-from agent_cli.app.consent import Gate
-from agent_cli.app.store.journal import Journal
+from agent_cli.assistant.assistant import Assistant
+from agent_cli.assistant.attachments import Attachment, check_visible, read_attachment
+from agent_cli.assistant.connector import Connector
+from agent_cli.assistant.store.journal import Journal
 from agent_cli.cli import running, wiring
 from agent_cli.cli.ask import PipeOptions
 from agent_cli.cli.asking import stdin
@@ -22,8 +21,9 @@ from agent_cli.core.answer_format import AnswerFormat, CodeAnswer, JsonAnswer
 from agent_cli.core.loop import Turn
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.events import Result, Status
-from agent_cli.ui.failures import unforeseen
-from agent_cli.ui.streams import Streams, tell
+from agent_cli.frontends.failures import unforeseen
+from agent_cli.frontends.streams import Streams, tell
+from agent_cli.tooling.permissions import Consent
 
 _EXIT_CODES = {
     "done": 0,
@@ -89,7 +89,9 @@ class AskCommand:
         toolset = wiring.toolset_from(config, self._tools, warn)
         with closing(Connector(config, warn)) as connector:
             ready = wiring.prepare(connector, choice, self._streams, yes=self._tools.yes)
-            assistant = Assistant(connector, ready, toolset, Gate(warn, self._tools.yes))
+            assistant = Assistant(
+                connector, ready, toolset, Consent(warn=warn, allow_all=self._tools.yes)
+            )
             assistant.answer_format = answer_format
             return running.run(self._answer(assistant, journal, prompt, attachments))
 

@@ -9,12 +9,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from agent_cli import events
-from agent_cli.app.consent import Gate
 from agent_cli.cli.ask import PipeOptions
 from agent_cli.events import Event, Result
-from agent_cli.ui import writers
-from agent_cli.ui.screen import Screen
-from agent_cli.ui.streams import Streams, tell
+from agent_cli.frontends import writers
+from agent_cli.frontends.screen import Screen
+from agent_cli.frontends.streams import Streams, tell
+from agent_cli.tooling.permissions import Consent
 
 
 class Display:
@@ -34,12 +34,12 @@ class Display:
             tell(self._streams.err, f"agent: {message}")
 
     @asynccontextmanager
-    async def showing(self, gate: Gate) -> AsyncIterator[None]:
+    async def showing(self, gate: Consent) -> AsyncIterator[None]:
         """Within it, a reader that leaves cancels the present task."""
         async with AsyncExitStack() as stack:
             _watch_for_closed_pipe(self._streams.out.fileno(), stack)
             if self._draws:
-                from agent_cli.ui.line_screen import LineScreen
+                from agent_cli.frontends.line_screen import LineScreen
 
                 streams = self._streams
                 self._screen = screen = LineScreen(streams, streams.err, streams.keyboard)

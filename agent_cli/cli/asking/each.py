@@ -7,17 +7,17 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from agent_cli import events
-from agent_cli.app.assistant import Assistant
-from agent_cli.app.batch import in_order
+from agent_cli.assistant.assistant import Assistant
+from agent_cli.assistant.batch import in_order
 from agent_cli.cli.asking.stdin import read_lines
 from agent_cli.core.budget import Budget
 from agent_cli.core.conversation import Conversation
 from agent_cli.core.loop import Turn
+from agent_cli.frontends import wording
+from agent_cli.frontends.failures import unforeseen
+from agent_cli.frontends.streams import Streams, emit, emit_json, tell
 from agent_cli.messages import UserMessage
 from agent_cli.text import counted, one_line
-from agent_cli.ui import wording
-from agent_cli.ui.failures import unforeseen
-from agent_cli.ui.streams import Streams, emit, emit_json, tell
 
 
 @dataclass

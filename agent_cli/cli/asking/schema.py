@@ -3,7 +3,7 @@
 import os
 import re
 
-from agent_cli.app.attachments import as_text, read_bytes
+from agent_cli.assistant.attachments import as_text, read_bytes
 from agent_cli.core.answer_format import JsonAnswer
 from agent_cli.errors import UsageError
 from agent_cli.messages import Json, parse_json

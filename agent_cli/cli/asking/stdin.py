@@ -4,7 +4,7 @@ import os
 import select
 from collections.abc import AsyncGenerator, Callable
 
-from agent_cli.app.attachments import LARGEST_INPUT, as_text, refuse_binary
+from agent_cli.assistant.attachments import LARGEST_INPUT, as_text, refuse_binary
 from agent_cli.errors import UsageError
 from agent_cli.tooling.threads import in_thread
 

@@ -2,18 +2,21 @@
 
 Each module here is named as its table in the config, and offers one async context manager:
 
-    open_tools(entry: Entry) -> list[AnyTool]
+    open_source(config: SourceConfig) -> Source
 
 It is entered and left in one task, side by side with the others. It raises UsageError for a wrong
 entry, and AgentError when the source does not work, which costs only that source's tools.
 """
 
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from agent_cli.tooling.tool import AnyTool
 
 
 @dataclass(frozen=True)
-class Entry:
+class SourceConfig:
     """`[KIND.NAME]` in the config."""
 
     kind: str
@@ -35,3 +38,29 @@ class Entry:
 
     def path(self, text: str) -> Path:
         return self.base / Path(text).expanduser()
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A message that the user can send as a slash command."""
+
+    name: str
+    description: str
+    usage: str
+    """How its arguments are typed, such as `CITY [STATE]`."""
+    fill: Callable[[str], Awaitable[str]]
+    """From what was typed after the name to the message. Raises AgentError."""
+
+
+@dataclass(kw_only=True)
+class Source:
+    """An open source. It may replace its own fields, which are read again before each turn."""
+
+    tools: list[AnyTool]
+    summary: str = ""
+    """What it covers, for a model that has to find its tools by search."""
+    instructions: str = ""
+    """What its authors want the model to know."""
+    prompts: list[Prompt] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """For the user. Whoever shows one takes it out."""

@@ -17,8 +17,8 @@ from agent_cli.errors import AgentError, ToolError, UsageError
 from agent_cli.messages import Json
 from agent_cli.text import suggest
 from agent_cli.tooling.process import run_command
-from agent_cli.tooling.sources import Entry
-from agent_cli.tooling.tool import AnyTool, Tool
+from agent_cli.tooling.sources import Source, SourceConfig
+from agent_cli.tooling.tool import Tool
 
 _PLACEHOLDER = re.compile(r"(?<!\{)\{([A-Za-z_]\w*)\}")
 _PLACEHOLDER_OR_ESCAPE = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|" + _PLACEHOLDER.pattern)
@@ -39,7 +39,7 @@ class Options:
 
 
 @asynccontextmanager
-async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
+async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
     options = _read_options(entry)
     properties = _properties(options, f"[{entry.label}]")
     defaults = {
@@ -61,22 +61,21 @@ async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
         return await run_command(argv(**arguments), stdin=stdin, timeout=options.timeout, cwd=cwd)
 
     required = [name for name in properties if name not in defaults]
-    yield [
-        Tool(
-            name=entry.name,
-            description=options.description or f"Run: {' '.join(options.command)}",
-            parameters={"type": "object", "properties": properties, "required": required},
-            function=run,
-            confirm=not options.trust,
-            preview=lambda **arguments: shlex.join(argv(**arguments)),
-            # Past the command's own limit, whose error holds the output so far.
-            timeout=options.timeout + 5,
-            source=entry.label,
-        )
-    ]
+    tool = Tool(
+        name=entry.name,
+        description=options.description or f"Run: {' '.join(options.command)}",
+        parameters={"type": "object", "properties": properties, "required": required},
+        function=run,
+        confirm=not options.trust,
+        preview=lambda **arguments: shlex.join(argv(**arguments)),
+        # Past the command's own limit, whose error holds the output so far.
+        timeout=options.timeout + 5,
+        source=entry.label,
+    )
+    yield Source(tools=[tool], summary=tool.description)
 
 
-def _read_options(entry: Entry) -> Options:
+def _read_options(entry: SourceConfig) -> Options:
     table = entry.table("command")
     if isinstance(table, dict) and isinstance(line := table.get("command"), str):
         table = table | {"command": _split(line, f"[{entry.label}]")}
@@ -132,7 +131,7 @@ def _placeholders(command: list[str], where: str) -> list[str]:
     return [name for item in command for name in _PLACEHOLDER.findall(item)]
 
 
-def _find_program(entry: Entry, program: str) -> str:
+def _find_program(entry: SourceConfig, program: str) -> str:
     if found := shutil.which(entry.path(program).absolute() if "/" in program else program):
         return str(found)
     place = f"at {entry.path(program)}" if "/" in program else f"'{program}' on the PATH"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.tooling.sources import Entry, commands
+from agent_cli.tooling.sources import SourceConfig, commands
 from tests.toolbox.calls import Caller
 
 PRINT_WORDS = ["printf", "[%s]"]
@@ -13,7 +13,8 @@ PRINT_WORDS = ["printf", "[%s]"]
 
 def configure(value: object, base: Path = Path()) -> Caller:
     async def tools() -> Caller:
-        async with commands.open_tools(Entry("commands", "it", value, base)) as opened:
+        async with commands.open_source(SourceConfig("commands", "it", value, base)) as source:
+            opened = source.tools
             return Caller(opened)
 
     return asyncio.run(tools())

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.tooling.sources import Entry, sqlite
+from agent_cli.tooling.sources import SourceConfig, sqlite
 from tests.toolbox.calls import Caller
 
 TABLE = "CREATE TABLE items (name TEXT, price REAL)"
@@ -15,7 +15,8 @@ NUMBERS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
 
 def configure(value: object, base: Path = Path()) -> Caller:
     async def tools() -> Caller:
-        async with sqlite.open_tools(Entry("sqlite", "shop", value, base)) as opened:
+        async with sqlite.open_source(SourceConfig("sqlite", "shop", value, base)) as source:
+            opened = source.tools
             return Caller(opened)
 
     return asyncio.run(tools())

@@ -3,20 +3,19 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from agent_cli.tooling.sources import Entry
+from agent_cli.tooling.sources import Source, SourceConfig
 from agent_cli.tooling.sources.mcp.options import read_options
 from agent_cli.tooling.sources.mcp.servers_file import read_servers
-from agent_cli.tooling.tool import AnyTool
 
-__all__ = ["open_tools", "read_servers"]
+__all__ = ["open_source", "read_servers"]
 
 
 @asynccontextmanager
-async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
+async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
     options = read_options(entry)
 
     from agent_cli.tooling.sources.mcp.connection import connect
     from agent_cli.tooling.sources.mcp.tools import make_tools
 
     async with connect(entry, options) as connection:
-        yield make_tools(connection, options, entry.label)
+        yield Source(tools=make_tools(connection, options, entry.label))

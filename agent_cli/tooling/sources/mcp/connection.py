@@ -15,7 +15,7 @@ from agent_cli.errors import AgentError, ToolError
 from agent_cli.messages import Json
 from agent_cli.secrets import redact
 from agent_cli.text import one_line, printable
-from agent_cli.tooling.sources import Entry
+from agent_cli.tooling.sources import SourceConfig
 from agent_cli.tooling.sources.mcp.link import LARGEST_MESSAGE, Link
 from agent_cli.tooling.sources.mcp.options import Options
 from agent_cli.tooling.sources.mcp.remote import RemoteLink
@@ -45,7 +45,7 @@ class Connection:
 
 
 @asynccontextmanager
-async def connect(entry: Entry, options: Options) -> AsyncIterator[Connection]:
+async def connect(entry: SourceConfig, options: Options) -> AsyncIterator[Connection]:
     link: Link = RemoteLink(entry, options) if options.url else StdioLink(entry, options)
     # Closed by hand: an error that passed through the SDK's task groups would come out as a group.
     stack = AsyncExitStack()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from agent_cli.config.validation import parse_table
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.tooling.sources import Entry
+from agent_cli.tooling.sources import SourceConfig
 from agent_cli.tooling.sources.mcp.variables import expand
 
 _URL_STARTS = ("http://", "https://")
@@ -34,7 +34,7 @@ class Unsupported:
     reason: str
 
 
-def read_options(entry: Entry) -> Options:
+def read_options(entry: SourceConfig) -> Options:
     if isinstance(entry.value, Unsupported):
         raise AgentError(f"{entry.label} {entry.value.reason}")
     table = _long_form(entry.value, entry.label) if isinstance(entry.value, str) else entry.value

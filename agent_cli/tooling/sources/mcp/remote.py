@@ -9,7 +9,7 @@ from mcp.shared.exceptions import SessionNotFoundError
 
 from agent_cli.errors import UsageError
 from agent_cli.network import http_client
-from agent_cli.tooling.sources import Entry
+from agent_cli.tooling.sources import SourceConfig
 from agent_cli.tooling.sources.mcp.link import LARGEST_MESSAGE, TOO_LARGE, Streams
 from agent_cli.tooling.sources.mcp.options import Options
 
@@ -17,7 +17,7 @@ _GOODBYE_SECONDS = 2
 
 
 class RemoteLink:
-    def __init__(self, entry: Entry, options: Options) -> None:
+    def __init__(self, entry: SourceConfig, options: Options) -> None:
         try:
             self._url = httpx2.URL(options.url)
         except httpx2.InvalidURL:

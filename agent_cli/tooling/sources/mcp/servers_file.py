@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agent_cli.errors import UsageError
 from agent_cli.messages import Json
-from agent_cli.tooling.sources import Entry
+from agent_cli.tooling.sources import SourceConfig
 from agent_cli.tooling.sources.mcp.options import Unsupported, parse_options
 
 # `trust` is not among them: another client may narrow it with keys that are not read here.
@@ -14,7 +14,7 @@ _SYNONYMS = {"serverUrl": "url", "httpUrl": "url"}
 _TYPES = ("stdio", "local", "http", "streamable-http", "streamable_http", "streamableHttp")
 
 
-def read_servers(path: Path) -> list[Entry]:
+def read_servers(path: Path) -> list[SourceConfig]:
     document = _read_json(path)
     servers = isinstance(document, dict) and document.get("mcpServers", document.get("servers"))
     if not isinstance(servers, dict):
@@ -25,7 +25,9 @@ def read_servers(path: Path) -> list[Entry]:
         if not isinstance(server, dict):
             raise UsageError(f"Write {where} as an object with a 'command' or a 'url'.")
         if not server.get("disabled"):
-            entries.append(Entry("mcp", name, _settings(server, where), path.absolute().parent))
+            entries.append(
+                SourceConfig("mcp", name, _settings(server, where), path.absolute().parent)
+            )
     return entries
 
 

@@ -21,7 +21,7 @@ from mcp.types import jsonrpc_message_adapter
 
 from agent_cli.errors import AgentError
 from agent_cli.secrets import environment_without_keys, redact
-from agent_cli.tooling.sources import Entry
+from agent_cli.tooling.sources import SourceConfig
 from agent_cli.tooling.sources.mcp.link import LARGEST_MESSAGE, TOO_LARGE, Streams
 from agent_cli.tooling.sources.mcp.log import Log
 from agent_cli.tooling.sources.mcp.options import Options
@@ -42,7 +42,7 @@ _FromClient = MemoryObjectReceiveStream[SessionMessage]
 
 
 class StdioLink:
-    def __init__(self, entry: Entry, options: Options) -> None:
+    def __init__(self, entry: SourceConfig, options: Options) -> None:
         self._entry = entry
         self._options = options
         self._log = Log(entry.name)

@@ -6,20 +6,19 @@ from contextlib import aclosing, asynccontextmanager
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.secrets import redact
 from agent_cli.text import printable
-from agent_cli.tooling.sources import Entry
+from agent_cli.tooling.sources import Source, SourceConfig
 from agent_cli.tooling.sources.openapi.credential import read_key
 from agent_cli.tooling.sources.openapi.document import DocumentError
 from agent_cli.tooling.sources.openapi.loading import load
 from agent_cli.tooling.sources.openapi.options import read_options
 from agent_cli.tooling.sources.openapi.tools import ToolMaker
 from agent_cli.tooling.sources.openapi.transport import Transport, shown
-from agent_cli.tooling.tool import AnyTool
 
-__all__ = ["open_tools"]
+__all__ = ["open_source"]
 
 
 @asynccontextmanager
-async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
+async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
     options = read_options(entry)
     key = read_key(options.api_key_env, entry.label)
     source = options.spec_url or entry.path(options.spec)
@@ -33,4 +32,4 @@ async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
             place = shown(options.spec_url) if options.spec_url else source
             message = f"{entry.label} cannot use {place}: {error}"
             raise failure(printable(redact(message))) from None
-        yield tools
+        yield Source(tools=tools)

@@ -6,7 +6,7 @@ import httpx2
 
 from agent_cli.config.validation import parse_table
 from agent_cli.errors import UsageError
-from agent_cli.tooling.sources import Entry
+from agent_cli.tooling.sources import SourceConfig
 from agent_cli.tooling.sources.openapi.transport import web_url
 
 
@@ -23,7 +23,7 @@ class Options:
         return web_url(self.spec)
 
 
-def read_options(entry: Entry) -> Options:
+def read_options(entry: SourceConfig) -> Options:
     table = entry.table("spec")
     options = parse_table(Options, table, entry.label)
     if "://" in options.spec and not options.spec_url:

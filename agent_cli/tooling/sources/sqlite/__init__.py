@@ -12,7 +12,7 @@ from agent_cli.config.validation import parse_table
 from agent_cli.errors import AgentError, ToolError, UsageError
 from agent_cli.messages import Json
 from agent_cli.tooling.process import run_command
-from agent_cli.tooling.sources import Entry
+from agent_cli.tooling.sources import Source, SourceConfig
 from agent_cli.tooling.sources.sqlite import query_process
 from agent_cli.tooling.tool import AnyTool, tool
 
@@ -33,7 +33,7 @@ class Options:
 
 
 @asynccontextmanager
-async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
+async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
     table = entry.table("path")
     options = parse_table(Options, table, f"[{entry.label}]")
     if not (options.max_rows > 0 and 0 < options.timeout < math.inf):
@@ -51,7 +51,7 @@ async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
         define = tool(
             name=f"{entry.name}_{suffix}", description=description, timeout=options.timeout + 5
         )
-        return replace(define(function), source=entry.label)
+        return replace(define(function), source=entry.label, mutates=False)
 
     async def schema() -> Json:
         answer = await ask(_SCHEMA, sys.maxsize, query_process.RESULT_BYTES // 2)
@@ -63,10 +63,11 @@ async def open_tools(entry: Entry) -> AsyncIterator[list[AnyTool]]:
     async def query(sql: str) -> Json:
         return await ask(sql, options.max_rows, _CELL_LENGTH)
 
-    yield [
+    tools = [
         offer("schema", "Show the tables and columns of", schema),
         offer("query", "Run one read-only SQL statement on", query),
     ]
+    yield Source(tools=tools, summary=f"A SQLite database. {options.description}".strip())
 
 
 def _check_file(path: Path) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
-from agent_cli.messages import Call, Json
-from agent_cli.tooling.runner import Question, Runner
-from agent_cli.tooling.sources import Entry
-from agent_cli.tooling.sources.mcp import open_tools
+from agent_cli.messages import Json
+from agent_cli.tooling.sources import SourceConfig
+from agent_cli.tooling.sources.mcp import open_source
 from agent_cli.tooling.tool import AnyTool
+from tests.support.running import run_tool
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[3]
@@ -28,22 +28,18 @@ def published(path: str) -> str:
     return str(program)
 
 
-def entry(value: object) -> Entry:
-    return Entry("mcp", "demo", value, Path(os.environ["AGENT_CLI_HOME"]))
+def entry(value: object) -> SourceConfig:
+    return SourceConfig("mcp", "demo", value, Path(os.environ["AGENT_CLI_HOME"]))
 
 
 async def run(tools: list[AnyTool], name: str, arguments: Json, timeout: float = 20) -> Any:
-    async def agree(question: Question) -> None:
-        return None
-
-    call = Call("1", name, json.dumps(arguments))
-    message = await Runner(agree, timeout, 90_000).run(call, {tool.name: tool for tool in tools})
-    return json.loads(message.content)
+    return json.loads((await run_tool(tools, name, arguments, timeout=timeout)).content)
 
 
 def results(value: object, *calls: tuple[str, Json]) -> list[Any]:
     async def session() -> list[Any]:
-        async with open_tools(entry(value)) as tools:
+        async with open_source(entry(value)) as source:
+            tools = source.tools
             return [await run(tools, name, arguments) for name, arguments in calls]
 
     return asyncio.run(session())
@@ -51,7 +47,8 @@ def results(value: object, *calls: tuple[str, Json]) -> list[Any]:
 
 def listed(value: object) -> dict[str, AnyTool]:
     async def session() -> dict[str, AnyTool]:
-        async with open_tools(entry(value)) as tools:
+        async with open_source(entry(value)) as source:
+            tools = source.tools
             return {tool.name: tool for tool in tools}
 
     return asyncio.run(session())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_cli.tooling.sources.mcp import open_tools
+from agent_cli.tooling.sources.mcp import open_source
 from tests.tooling.sources.mcp.helpers import ROOT, entry, fake, listed
 
 
@@ -34,7 +34,7 @@ def test_leaving_ends_the_server_and_its_child(faults: list[str], tmp_path: Path
 @pytest.mark.parametrize("cancellations", [1, 3])
 def test_cancelling_the_start_ends_them(cancellations: int, tmp_path: Path) -> None:
     async def start() -> None:
-        async with open_tools(entry(fake("parent", "stubborn", "silent"))):
+        async with open_source(entry(fake("parent", "stubborn", "silent"))):
             pytest.fail("The server never answers.")
 
     async def interrupt() -> None:
@@ -53,9 +53,9 @@ def test_cancelling_the_start_ends_them(cancellations: int, tmp_path: Path) -> N
 def test_kill_9_of_the_program_ends_them(tmp_path: Path) -> None:
     script = """
 import asyncio
-from tests.tooling.sources.mcp.helpers import entry, fake, open_tools
+from tests.tooling.sources.mcp.helpers import entry, fake, open_source
 async def main():
-    async with open_tools(entry(fake("parent", "stubborn"))):
+    async with open_source(entry(fake("parent", "stubborn"))):
         print("started", flush=True)
         await asyncio.sleep(120)
 asyncio.run(main())
@@ -72,7 +72,7 @@ asyncio.run(main())
 
 def test_an_error_of_the_caller_comes_out_as_it_is() -> None:
     async def session() -> None:
-        async with open_tools(entry(fake())):
+        async with open_source(entry(fake())):
             raise LookupError
 
     with pytest.raises(LookupError):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from agent_cli.tooling.sources.mcp import open_tools
+from agent_cli.tooling.sources.mcp import open_source
 from tests.tooling.sources.mcp.helpers import HERE, entry, published, results, run
 
 EVERYTHING = "node/node_modules/.bin/mcp-server-everything"
@@ -55,7 +55,8 @@ def test_everything_server_over_http_until_it_dies(
     url, server = over_http
 
     async def session() -> None:
-        async with open_tools(entry(url)) as tools:
+        async with open_source(entry(url)) as source:
+            tools = source.tools
             assert await run(tools, "echo", {"message": "hi"}) == "Echo: hi"
             server.kill()
             server.wait()

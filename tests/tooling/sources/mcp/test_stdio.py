@@ -6,7 +6,7 @@ import pytest
 
 from agent_cli import secrets
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.tooling.sources.mcp import open_tools
+from agent_cli.tooling.sources.mcp import open_source
 from tests.tooling.sources.mcp.helpers import entry, fake, listed, results, run
 
 KEY = "sk-0123456789abcdef"
@@ -81,7 +81,8 @@ def test_a_bad_answer_costs_one_call() -> None:
 
 def test_a_call_that_hangs_leaves_the_server_usable() -> None:
     async def session() -> None:
-        async with open_tools(entry(fake())) as tools:
+        async with open_source(entry(fake())) as source:
+            tools = source.tools
             assert "time limit" in (await run(tools, "hang", {}, timeout=0.05))["error"]
             assert "cwd" in await run(tools, "about", {})
 

@@ -3,11 +3,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from agent_cli.messages import Call, Json
-from agent_cli.tooling.runner import Question, Runner
-from agent_cli.tooling.sources import Entry
-from agent_cli.tooling.sources.openapi import open_tools
+from agent_cli.messages import Json
+from agent_cli.tooling.permissions import Question
+from agent_cli.tooling.sources import SourceConfig
+from agent_cli.tooling.sources.openapi import open_source
 from agent_cli.tooling.tool import AnyTool
+from tests.support.running import run_tool
 
 
 def saved(paths: Json, **top: object) -> str:
@@ -17,21 +18,17 @@ def saved(paths: Json, **top: object) -> str:
 
 def listed(value: object) -> dict[str, AnyTool]:
     async def session() -> dict[str, AnyTool]:
-        async with open_tools(Entry("openapi", "pets", value, Path.cwd())) as tools:
+        async with open_source(SourceConfig("openapi", "pets", value, Path.cwd())) as source:
+            tools = source.tools
             return {tool.name: tool for tool in tools}
 
     return asyncio.run(session())
 
 
 def result(value: object, name: str, arguments: Json, asked: list[Question] | None = None) -> Any:
-    async def agree(question: Question) -> None:
-        if asked is not None:
-            asked.append(question)
-
     async def session() -> str:
-        async with open_tools(Entry("openapi", "pets", value, Path.cwd())) as tools:
-            call = Call("1", name, json.dumps(arguments))
-            by_name = {tool.name: tool for tool in tools}
-            return (await Runner(agree, 20, 90_000).run(call, by_name)).content
+        async with open_source(SourceConfig("openapi", "pets", value, Path.cwd())) as source:
+            tools = source.tools
+            return (await run_tool(tools, name, arguments, asked=asked)).content
 
     return json.loads(asyncio.run(session()))

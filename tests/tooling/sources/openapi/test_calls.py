@@ -4,7 +4,7 @@ import pytest
 
 from agent_cli.errors import UsageError
 from agent_cli.messages import Json
-from agent_cli.tooling.runner import Question
+from agent_cli.tooling.permissions import Question
 from tests.tooling.sources.openapi.helpers import listed, result, saved
 from tests.tooling.sources.openapi.service import echoed
 

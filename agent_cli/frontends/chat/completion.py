@@ -1,0 +1,44 @@
+"""Completes commands, their arguments and @paths."""
+
+import re
+from collections.abc import Iterable
+
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
+from prompt_toolkit.document import Document
+
+from agent_cli.frontends.chat.commands import COMMANDS
+from agent_cli.frontends.chat.state import ChatState
+
+
+class ChatCompleter(Completer):
+    def __init__(self, state: ChatState) -> None:
+        self._state = state
+
+    def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
+        text = document.text_before_cursor
+        if re.fullmatch(r"/\w*", text):
+            for name, each in sorted(COMMANDS.items()):
+                if name.startswith(text[1:].lower()):
+                    yield Completion(f"/{name}", -len(text), display_meta=each.summary)
+        elif (typed := re.fullmatch(r"/(\w+) +(.*)", text)) and (command := COMMANDS.get(typed[1])):
+            if command.takes_path:
+                yield from _paths(typed[2], event)
+            word = typed[2].rpartition(" ")[2]
+            for value in command.values(self._state):
+                if word.lower() in value.lower():
+                    yield Completion(value, -len(word))
+        elif mention := re.search(r'(?:^|\s)@("[^"\n]*|[^\s"]*)\Z', text[-500:]):
+            yield from _mentions(mention[1], event)
+
+
+def _mentions(typed: str, event: CompleteEvent) -> Iterable[Completion]:
+    start = typed.removeprefix('"')
+    for found in _paths(start, event):
+        path = start + found.text
+        if " " in path:
+            path = f'"{path}' if found.display_text.endswith("/") else f'"{path}"'
+        yield Completion(path, -len(typed), found.display)
+
+
+def _paths(start: str, event: CompleteEvent) -> Iterable[Completion]:
+    return PathCompleter(expanduser=True).get_completions(Document(start), event)

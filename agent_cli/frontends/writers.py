@@ -1,0 +1,89 @@
+"""What `agent ask` puts on standard output, and its plain report on standard error."""
+
+from typing import TextIO
+
+from agent_cli import events
+from agent_cli.errors import AgentError
+from agent_cli.events import Event, Result
+from agent_cli.frontends import wording
+from agent_cli.frontends.streams import emit, emit_json, tell
+from agent_cli.messages import Json
+from agent_cli.text import one_line
+
+
+class Writer:
+    """Writes nothing, for when a screen shows the answer."""
+
+    def __init__(self, out: TextIO) -> None:
+        self._out = out
+
+    def show(self, event: Event) -> None:
+        pass
+
+
+class AnswerWriter(Writer):
+    """The answer, and only if there is a whole one."""
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Result) and event.status == "done":
+            self._write(event)
+
+    def _write(self, result: Result) -> None:
+        emit(self._out, result.answer.strip("\r\n") + "\n")
+
+
+class CodeWriter(AnswerWriter):
+    def _write(self, result: Result) -> None:
+        emit(self._out, f"{result.data}\n")
+
+
+class DataWriter(AnswerWriter):
+    def _write(self, result: Result) -> None:
+        emit_json(self._out, result.data)
+
+
+class LiveWriter(Writer):
+    _last = ""
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, events.Text):
+            emit(self._out, event.text)
+            self._last = event.text
+        elif self._last and isinstance(event, events.Retry):
+            raise AgentError(
+                "The reply broke off, and --live cannot take back its start. Run it again."
+            )
+        elif self._last and isinstance(event, events.ReplyEnd | Result):
+            emit(self._out, "" if self._last.endswith("\n") else "\n")
+            self._last = ""
+
+
+class JsonWriter(Writer):
+    def show(self, event: Event) -> None:
+        if isinstance(event, Result):
+            emit_json(self._out, event)
+
+
+class JsonLinesWriter(Writer):
+    def show(self, event: Event) -> None:
+        emit_json(self._out, _tagged(event))
+
+
+def _tagged(event: Event) -> Json:
+    nested = {"event": _tagged(event.event)} if isinstance(event, events.Subagent) else {}
+    return {"type": event.type, **vars(event), **nested}
+
+
+def report(err: TextIO, event: Event, indent: str = "") -> None:
+    """One line for each call, result and notice, for a log."""
+    match event:
+        case events.ToolCall():
+            tell(err, f"{indent}call {wording.call_text(event.name, event.arguments, 200)}")
+        case events.ToolResult():
+            result = one_line(wording.result_text(event.result), 200)
+            took = wording.duration(event.seconds)
+            tell(err, f"{indent}{event.status} {one_line(event.name, 80)} in {took}: {result}")
+        case events.Notice() | events.Retry():
+            tell(err, f"{indent}agent: {event.message}")
+        case events.Subagent():
+            report(err, event.event, indent + "  ")

@@ -1,0 +1,94 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from agent_cli.errors import UsageError
+from agent_cli.local import LocalModel, serve
+from agent_cli.local.address import configured_url
+from tests.local.fakes import WITH_TOOLS, Hub, Json, Ollama, User
+
+UNFIT: list[Json] = [
+    {"name": "big:cloud", "capabilities": WITH_TOOLS, "remote_host": "https://cloud.invalid"},
+    {"name": "embedder:latest", "capabilities": ["embedding", "tools"]},
+    {"name": "talker:latest", "capabilities": ["completion"]},
+    {"name": "ancient:latest"},
+]
+FIT = {"name": "caller:8b", "capabilities": WITH_TOOLS}
+
+
+def served(model: str | None, user: User) -> LocalModel:
+    with serve(model, user) as local:
+        return local
+
+
+def test_a_running_ollama_is_used_and_only_read(ollama: Ollama, user: User, root: Path) -> None:
+    ollama.models = [*UNFIT, FIT]
+    assert served(None, user) == LocalModel(f"{os.environ['OLLAMA_HOST']}/v1", "caller:8b", False)
+    assert set(ollama.requests) == {"/api/tags", "/api/show"}
+    assert not user.heard and not root.exists()
+
+
+@pytest.mark.parametrize(("name", "full"), [("Talker", "talker:latest"), ("big:cloud",) * 2])
+def test_a_named_model_is_taken_as_it_is(ollama: Ollama, user: User, name: str, full: str) -> None:
+    ollama.models = [FIT, *UNFIT]
+    assert served(name, user).model == full
+
+
+def test_a_missing_model_is_named_with_the_nearest(ollama: Ollama, user: User) -> None:
+    ollama.models = [FIT]
+    with pytest.raises(UsageError, match=r"mean caller:8b\?.*ollama pull caller:3b"):
+        served("caller:3b", user)
+
+
+def test_a_named_model_without_ollama_downloads_nothing(user: User) -> None:
+    with pytest.raises(UsageError, match="none answers at"):
+        served("caller", user)
+    assert not user.asked
+
+
+@pytest.mark.parametrize("name", [None, "mine"])
+def test_a_stopped_ollama_lends_its_models(stored_model: str, user: User, name: str | None) -> None:
+    local = served(name, user)
+    assert (local.model, local.is_starter, user.asked) == (stored_model, False, [])
+
+
+@pytest.mark.parametrize("page", [b"", b"<html>", b"[]", b'{"models": [1]}'])
+def test_a_server_with_no_fit_model_leads_to_the_starter(
+    ollama: Ollama, binary: Path, hub: Hub, user: User, page: bytes
+) -> None:
+    ollama.models, ollama.page = UNFIT, page
+    local = served(None, user)
+    assert local.is_starter
+    assert local.base_url != f"{os.environ['OLLAMA_HOST']}/v1"
+
+
+def test_the_starter_can_be_asked_for(ollama: Ollama, binary: Path, hub: Hub, user: User) -> None:
+    ollama.models = [FIT]
+    assert served("smollm2-starter", user).is_starter
+
+
+@pytest.mark.parametrize(
+    ("setting", "url"),
+    [
+        ("", "http://127.0.0.1:11434"),
+        (":81", "http://127.0.0.1:81"),
+        ("0.0.0.0", "http://127.0.0.1:11434"),
+        (' "box.invalid:81" ', "http://box.invalid:81"),
+        ("http://box.invalid", "http://box.invalid:80"),
+        ("https://box.invalid/ollama/", "https://box.invalid:443/ollama"),
+        ("::1", "http://[::1]:11434"),
+        ("[::]:81", "http://[::1]:81"),
+    ],
+)
+def test_forms_of_ollama_host(monkeypatch: pytest.MonkeyPatch, setting: str, url: str) -> None:
+    # Not through `serve`, which would connect to these addresses.
+    monkeypatch.setenv("OLLAMA_HOST", setting)
+    assert configured_url() == url
+
+
+@pytest.mark.parametrize("setting", ["box.invalid:port", "ftp://box.invalid", "[::1"])
+def test_a_wrong_ollama_host(monkeypatch: pytest.MonkeyPatch, user: User, setting: str) -> None:
+    monkeypatch.setenv("OLLAMA_HOST", setting)
+    with pytest.raises(UsageError, match="OLLAMA_HOST"):
+        served(None, user)
