@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from agent_cli.tooling.sources import Source, SourceConfig
-from agent_cli.tooling.sources.mcp.options import read_options
-from agent_cli.tooling.sources.mcp.servers_file import read_servers
+from agent_cli.tooling.sources.mcp.settings import read_options, read_servers
 
 __all__ = ["open_source", "read_servers"]
 

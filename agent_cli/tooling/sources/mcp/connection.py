@@ -16,10 +16,8 @@ from agent_cli.messages import Json
 from agent_cli.secrets import redact
 from agent_cli.text import one_line, printable
 from agent_cli.tooling.sources import SourceConfig
-from agent_cli.tooling.sources.mcp.link import LARGEST_MESSAGE, Link
-from agent_cli.tooling.sources.mcp.options import Options
-from agent_cli.tooling.sources.mcp.remote import RemoteLink
-from agent_cli.tooling.sources.mcp.stdio import StdioLink
+from agent_cli.tooling.sources.mcp.links import LARGEST_MESSAGE, Link, RemoteLink, StdioLink
+from agent_cli.tooling.sources.mcp.settings import Options
 
 _MOST_PAGES = 1000
 

@@ -10,7 +10,7 @@ from agent_cli.errors import ToolError, UsageError
 from agent_cli.messages import parse_json
 from agent_cli.text import printable, suggest
 from agent_cli.tooling.sources.mcp.connection import Connection
-from agent_cli.tooling.sources.mcp.options import Options
+from agent_cli.tooling.sources.mcp.settings import Options
 from agent_cli.tooling.tool import AnyTool, Tool
 
 _NOT_SHOWN = "Binary content is not shown."
