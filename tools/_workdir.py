@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from agent_cli import ToolError
+from agent_cli.secret_files import looks_secret
 
 SECONDS = 10
 MOST_ENTRIES = 200_000
@@ -40,6 +41,11 @@ def inside(path: str | Path) -> Path:
     if not real.is_relative_to(Path.cwd()):
         raise ToolError(f"{path} leads outside the working directory. Use a path within it.")
     return real
+
+
+def holds_secrets(path: str | Path, **_: object) -> bool:
+    """Judges the name given and the name it links to. It fits `confirm=` as it is."""
+    return looks_secret(Path(path)) or looks_secret(inside(path))
 
 
 def shown(path: Path) -> str:

@@ -59,7 +59,7 @@ USAGE = (
 )
 
 
-@tool
+@tool(mutates=False)
 def calculate(expression: str) -> dict[str, float]:
     """Work out an arithmetic expression.
 

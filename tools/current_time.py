@@ -10,7 +10,7 @@ from agent_cli import ToolError, tool
 OFFSET = re.compile(r"(?:utc|gmt)?_?([+-])([01]?\d)(?::?([0-5]\d))?")
 
 
-@tool
+@tool(mutates=False)
 def current_time(timezone: str | None = None) -> dict[str, str]:
     """Get the current date and time.
 

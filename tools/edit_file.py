@@ -1,7 +1,7 @@
 """A tool that shows what it will do in the consent question."""
 
 from _editing import ONE_AT_A_TIME, Change, plain, splice, stored_text
-from _secret_files import holds_secrets
+from _workdir import holds_secrets
 
 from agent_cli import ToolError, tool
 
@@ -28,7 +28,7 @@ def _preview(path: str, old_text: str, new_text: str) -> str:
         raise
 
 
-@tool(confirm=True, preview=_preview)
+@tool(mutates=True, confirm=True, preview=_preview)
 def edit_file(path: str, old_text: str, new_text: str) -> str:
     """Replace one piece of text in a file.
 

@@ -30,7 +30,7 @@ def _parse(url: str) -> httpx2.URL:
     return parsed
 
 
-@tool(confirm=True, preview=lambda url, start: f"GET {_parse(url)}")
+@tool(mutates=False, confirm=True, preview=lambda url, start: f"GET {_parse(url)}")
 def fetch_page(url: str, start: Annotated[int, Field(ge=0)] = 0) -> dict[str, str]:
     """Fetch a web page as text.
 

@@ -9,7 +9,7 @@ from agent_cli import tool
 MOST_FILES = 300
 
 
-@tool
+@tool(mutates=False)
 def list_files(path: str = ".", glob: str = "*") -> dict[str, object]:
     """List the files in a directory and its subdirectories.
 

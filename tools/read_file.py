@@ -4,8 +4,7 @@ import json
 from typing import Annotated
 
 from _reading import numbered_lines
-from _secret_files import holds_secrets
-from _workdir import Deadline
+from _workdir import Deadline, holds_secrets
 from pydantic import Field
 
 from agent_cli import ToolError, tool
@@ -13,7 +12,7 @@ from agent_cli import ToolError, tool
 MOST_BYTES = 70_000
 
 
-@tool(confirm=holds_secrets)
+@tool(mutates=False, confirm=holds_secrets)
 def read_file(
     path: str,
     start_line: Annotated[int, Field(ge=0)] = 1,

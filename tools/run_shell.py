@@ -10,7 +10,7 @@ MOST_SECONDS = 600
 
 
 # The tool's limit lies past the command's, whose error holds the output so far.
-@tool(confirm=True, timeout=MOST_SECONDS + 5)
+@tool(mutates=True, confirm=True, timeout=MOST_SECONDS + 5)
 async def run_shell(
     command: str, timeout: Annotated[float, Field(gt=0, le=MOST_SECONDS)] = 60
 ) -> dict[str, object]:

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from _reading import numbered_lines
-from _secret_files import holds_secrets
-from _workdir import Deadline, LimitError, shown, walk
+from _workdir import Deadline, LimitError, holds_secrets, shown, walk
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from agent_cli import ToolError, tool
@@ -17,7 +16,7 @@ EXCERPT_LENGTH = 300
 Matcher = Callable[[str], bool]
 
 
-@tool
+@tool(mutates=False)
 def search_files(pattern: str, path: str = ".", glob: str = "*") -> dict[str, object]:
     """Find the lines in text files that match a pattern.
 

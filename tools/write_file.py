@@ -13,7 +13,7 @@ def _plan(path: str, content: str) -> Change:
     return Change(path, stored, splice(stored, 0, len(stored), content))
 
 
-@tool(confirm=True, preview=lambda path, content: _plan(path, content).diff())
+@tool(mutates=True, confirm=True, preview=lambda path, content: _plan(path, content).diff())
 def write_file(path: str, content: str) -> str:
     """Create a text file, or replace all of its content.
 
