@@ -1,6 +1,7 @@
 """JSON Schema: checking a value against one, and writing one without references."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NoReturn
 from urllib.parse import unquote
@@ -79,15 +80,22 @@ def inline_references(schema: Json) -> Json:
     return expand(schema, ())
 
 
-def _target(root: Json, reference: str) -> Json:
-    node: Any = root
-    document, *path = str(reference).split("/")
+def resolve(root: Any, reference: str) -> Any:
+    """What a reference such as `#/$defs/Pet` points to in the root. LookupError if nothing."""
+    document, *path = unquote(reference).split("/")
+    if document != "#":
+        raise LookupError(reference)
     try:
         for part in path:
-            key = unquote(part).replace("~1", "/").replace("~0", "~")
-            node = node[int(key) if isinstance(node, list) else key]
-    except (LookupError, TypeError, ValueError):
-        node = None
-    if document != "#" or not isinstance(node, dict):
-        raise UnboundedSchemaError(f"its schema refers to {reference}, which it does not contain")
-    return node
+            key = part.replace("~1", "/").replace("~0", "~")
+            root = root[int(key) if isinstance(root, list) else key]
+    except (TypeError, ValueError):
+        raise LookupError(reference) from None
+    return root
+
+
+def _target(root: Json, reference: str) -> Json:
+    with suppress(LookupError):
+        if isinstance(target := resolve(root, str(reference)), dict):
+            return target
+    raise UnboundedSchemaError(f"its schema refers to {reference}, which it does not contain")

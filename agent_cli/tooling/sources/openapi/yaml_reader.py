@@ -5,7 +5,7 @@ import re
 
 import yaml
 
-from agent_cli.tooling.sources.openapi.document import DocumentError
+from agent_cli.tooling.sources.openapi.document import ApiDocumentError
 
 _DEEPEST = 100
 _MOST_ALIASED_CHARACTERS = 5_000_000
@@ -34,10 +34,10 @@ def parse_yaml(text: str) -> object:
         return json.loads(json.dumps(yaml.load(text, _Loader), allow_nan=False))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise DocumentError(f"Fix the YAML on line {line}: {error.problem}.") from None
+        raise ApiDocumentError(f"Fix the YAML on line {line}: {error.problem}.") from None
     except (yaml.YAMLError, TypeError, LookupError, AttributeError, RecursionError):
         # PyYAML lets plain errors out when a value does not fit its tag, as in `!!bool maybe`.
-        raise DocumentError("It is not YAML of plain JSON values. Remove any !!tags.") from None
+        raise ApiDocumentError("It is not YAML of plain JSON values. Remove any !!tags.") from None
 
 
 def _refuse_bombs(text: str) -> None:
@@ -62,6 +62,8 @@ def _refuse_bombs(text: str) -> None:
                 size += anchored.get(event.anchor, 0)
                 aliased += anchored.get(event.anchor, 0)
         if aliased > _MOST_ALIASED_CHARACTERS:
-            raise DocumentError("Its YAML aliases expand too far. Use $ref in their place.")
+            raise ApiDocumentError("Its YAML aliases expand too far. Use $ref in their place.")
         if len(unclosed) > _DEEPEST:
-            raise DocumentError(f"It is nested more than {_DEEPEST} deep. Use $ref to flatten it.")
+            raise ApiDocumentError(
+                f"It is nested more than {_DEEPEST} deep. Use $ref to flatten it."
+            )

@@ -1,37 +1,49 @@
-"""Writes a call's arguments as an HTTP request."""
+"""Writes a call's arguments, and the user's key, as an HTTP request."""
 
 import json
+import logging
+import os
 import re
+from base64 import b64encode
 from collections.abc import Iterator
-from dataclasses import dataclass
-from urllib.parse import quote, unquote, urlencode
+from dataclasses import dataclass, field
+from urllib.parse import quote, quote_plus, unquote, urlencode
 
 import httpx2
 
-from agent_cli.errors import ToolError
+from agent_cli import secrets
+from agent_cli.errors import AgentError, ToolError
 from agent_cli.messages import Json
-from agent_cli.tooling.sources.openapi.document import Media, Parameter, Style
+from agent_cli.tooling.sources.openapi.document import (
+    ApiDocument,
+    Encoding,
+    MediaType,
+    Parameter,
+    SecurityScheme,
+)
 
 BODY = "body"
 FORM = "application/x-www-form-urlencoded"
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
+# HTTPX logs each URL, query included, as soon as any plugin turns logging on.
+logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 
 @dataclass(frozen=True)
-class Body:
+class BodyFormat:
     media_type: str
-    media: Media
+    media: MediaType
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class RequestTemplate:
     method: str
     base_url: httpx2.URL
     path: str
     parameters: dict[str, Parameter]
     """By the name of the tool's argument."""
-    body: Body | None
+    body: BodyFormat | None
 
     def request(self, arguments: Json) -> httpx2.Request:
         segments: dict[str, str] = {}
@@ -83,17 +95,17 @@ def _header(name: str, text: str) -> str:
     return text.strip()
 
 
-def _content(value: object, body: Body) -> str:
+def _content(value: object, body: BodyFormat) -> str:
     if not body.media_type.startswith(FORM):
         return json.dumps(value, ensure_ascii=False)
     if not isinstance(value, dict):
         raise ToolError(f"{BODY} is sent as a form, so it must be an object.")
     styles = body.media.encoding
-    fields = [_pairs(name, item, styles.get(name, Style())) for name, item in value.items()]
+    fields = [_pairs(name, item, styles.get(name, Encoding())) for name, item in value.items()]
     return urlencode([pair for pairs in fields for pair in pairs])
 
 
-def _pairs(name: str, value: object, style: Style) -> Iterator[tuple[str, str]]:
+def _pairs(name: str, value: object, style: Encoding) -> Iterator[tuple[str, str]]:
     exploded = style.style == "form" if style.explode is None else style.explode
     if value is None:
         return
@@ -108,7 +120,7 @@ def _pairs(name: str, value: object, style: Style) -> Iterator[tuple[str, str]]:
         yield name, _joined(value, style)
 
 
-def _joined(value: object, style: Style) -> str:
+def _joined(value: object, style: Encoding) -> str:
     delimiter = _DELIMITERS.get(style.style, ",")
     if isinstance(value, dict):
         between = "=" if style.explode else delimiter
@@ -120,3 +132,51 @@ def _joined(value: object, style: Style) -> str:
 
 def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
+
+
+@dataclass(frozen=True)
+class Credential:
+    place: str
+    name: str
+    value: str = field(repr=False)
+
+    def authorize(self, request: httpx2.Request) -> None:
+        if self.place == "query":
+            request.url = request.url.copy_set_param(self.name, self.value)
+        elif self.place == "cookie":
+            request.headers["Cookie"] = f"{self.name}={self.value}"
+        else:
+            request.headers[self.name] = self.value
+
+
+def read_key(variable: str, label: str) -> str:
+    if not variable:
+        return ""
+    secrets.protect_variables([variable])
+    if not (key := os.environ.get(variable, "").strip()):
+        raise AgentError(f"{label} needs a key. Export it as {variable}.")
+    if not (key.isascii() and key.isprintable()):
+        raise AgentError(f"{label} cannot send {variable}: it is not one line of ASCII. Fix it.")
+    return key
+
+
+def place_key(key: str, security: list[Json] | None, document: ApiDocument) -> Credential | None:
+    """The key as the first of the operation's schemes wants it. None if it needs no key."""
+    if security == []:
+        return None
+    schemes = document.root.components.security_schemes
+    wanted = [name for choice in security or () for name in choice if name in schemes]
+    if not (name := next(iter(wanted or schemes), None)):
+        return Credential("header", "Authorization", f"Bearer {key}")
+    scheme = document.read(SecurityScheme, schemes[name], f"the security scheme {name}")
+    if scheme.type == "apiKey":
+        # An API may quote the URL that it was asked for.
+        secrets.protect(quote(key, safe=""))
+        secrets.protect(quote_plus(key))
+        return Credential(scheme.place, scheme.name, key)
+    if scheme.scheme.lower() == "basic":
+        secrets.protect(encoded := b64encode(key.encode()).decode())
+        secrets.protect(key.partition(":")[2])
+        return Credential("header", "Authorization", f"Basic {encoded}")
+    word = "Bearer" if scheme.scheme.lower() == "bearer" else scheme.scheme
+    return Credential("header", "Authorization", f"{word} {key}")
