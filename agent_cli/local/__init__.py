@@ -2,10 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Protocol
 
-from agent_cli.local.interface import LocalModel, Reporter
 
-__all__ = ["LocalModel", "Reporter", "serve"]
+@dataclass(frozen=True)
+class LocalModel:
+    base_url: str
+    model: str
+    is_starter: bool
+
+
+class Reporter(Protocol):
+    def say(self, message: str) -> None: ...
+
+    def confirm(self, question: str) -> bool: ...
+
+    def progress(self, label: str, done: int, total: int | None) -> None:
+        """Show bytes done, from any thread. A total of None marks a step with no measure."""
 
 
 @contextmanager
@@ -19,10 +33,10 @@ def serve(model: str | None, reporter: Reporter) -> Iterator[LocalModel]:
 
     with ExitStack() as servers:
         try:
-            chosen = choose(model, reporter, servers)
+            url, name, is_starter = choose(model, reporter, servers)
         except OSError as error:
             raise AgentError(
                 f"Cannot set up the local model: {error}. Put that right and try again, "
                 "or run `agent init` to use a gateway."
             ) from None
-        yield chosen
+        yield LocalModel(f"{url}/v1", name, is_starter)

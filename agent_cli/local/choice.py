@@ -1,37 +1,51 @@
 """Which server and which model answer. What the user already has comes first."""
 
+import asyncio
 import os
 import shutil
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
+from threading import Thread
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import httpx2
 
 from agent_cli.config import paths
 from agent_cli.errors import UsageError
-from agent_cli.local import api, server, starter
-from agent_cli.local.address import configured_url
-from agent_cli.local.installation import ensure_installed
-from agent_cli.local.interface import LocalModel, Reporter
-from agent_cli.local.layout import Layout
+from agent_cli.local import server, starter
+from agent_cli.network import http_client
 from agent_cli.text import suggest
 
+if TYPE_CHECKING:
+    from agent_cli.local import Reporter
 
-def choose(wanted: str | None, reporter: Reporter, servers: ExitStack) -> LocalModel:
+_CONNECT_SECONDS = 2
+_REPLY_SECONDS = 10
+_CLOUD_HOST = "ollama.com"
+_DEFAULT_PORTS = {"": 11434, "http": 80, "https": 443}
+# A server that listens on every address is reached on loopback.
+_LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def choose(wanted: str | None, reporter: "Reporter", servers: ExitStack) -> tuple[str, str, bool]:
     """Find a model, or install the starter. A server started for it is left on `servers`."""
-    layout = Layout(paths.data_dir() / "local")
+    layout = starter.Layout(paths.data_dir() / "local")
     users_binary = shutil.which("ollama")
     wants_starter = wanted and _same_model(wanted, starter.NAME)
     if not wants_starter and (found := _find_users_model(wanted, users_binary, layout, servers)):
         return found
 
-    binary = ensure_installed(layout, users_binary, reporter)
+    binary = starter.ensure_installed(layout, users_binary, reporter)
     url = servers.enter_context(server.running(binary, layout.models, layout.log))
-    api.load_in_background(url, starter.NAME)
-    return LocalModel(f"{url}/v1", starter.NAME, is_starter=True)
+    load_in_background(url, starter.NAME)
+    return url, starter.NAME, True
 
 
 def _find_users_model(
-    wanted: str | None, binary: str | None, layout: Layout, servers: ExitStack
-) -> LocalModel | None:
+    wanted: str | None, binary: str | None, layout: starter.Layout, servers: ExitStack
+) -> tuple[str, str, bool] | None:
     users_url = configured_url()
     if found := _pick(wanted, users_url):
         return found
@@ -52,16 +66,16 @@ def _find_users_model(
     return None
 
 
-def _pick(wanted: str | None, url: str) -> LocalModel | None:
-    if (models := api.list_models(url)) is None:
+def _pick(wanted: str | None, url: str) -> tuple[str, str, bool] | None:
+    if (models := list_models(url)) is None:
         return None
     if wanted:
         fitting = (model for model in models if _same_model(wanted, model.name))
     else:
         on_this_server = (model for model in models if not model.is_cloud)
-        fitting = (model for model in on_this_server if api.calls_tools(url, model.name))
+        fitting = (model for model in on_this_server if calls_tools(url, model.name))
     if chosen := next(fitting, None):
-        return LocalModel(f"{url}/v1", chosen.name, is_starter=False)
+        return url, chosen.name, False
     if wanted:
         hint = suggest(wanted, (model.name for model in models))
         raise UsageError(
@@ -73,3 +87,76 @@ def _pick(wanted: str | None, url: str) -> LocalModel | None:
 
 def _same_model(one: str, other: str) -> bool:
     return one.lower().removesuffix(":latest") == other.lower().removesuffix(":latest")
+
+
+def configured_url() -> str:
+    """OLLAMA_HOST as a URL. As for Ollama, each of scheme, host, port and path is optional."""
+    setting = os.getenv("OLLAMA_HOST", "").strip().strip("\"'").strip()
+    if setting == _CLOUD_HOST:
+        return f"https://{_CLOUD_HOST}"
+    scheme, _, rest = setting.rpartition("://")
+    authority, slash, path = rest.partition("/")
+    if authority.count(":") > 1 and "[" not in authority:
+        authority = f"[{authority}]"
+    try:
+        parts = urlsplit(f"//{authority}")
+        default_port = _DEFAULT_PORTS[scheme]
+        port = parts.port or default_port
+    except (KeyError, ValueError):
+        raise UsageError(
+            "OLLAMA_HOST is not an address. Give it as host, host:port or an http(s) URL, "
+            "or unset it."
+        ) from None
+    host = parts.hostname or ""
+    host = _LOOPBACK_FOR.get(host, host)
+    if ":" in host:
+        host = f"[{host}]"
+    return f"{scheme or 'http'}://{host}:{port}{slash}{path}".rstrip("/")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    is_cloud: bool
+
+
+def list_models(url: str) -> list[Model] | None:
+    """The server's models, newest first, or None if no Ollama answers there."""
+    all_cloud = urlsplit(url).hostname == _CLOUD_HOST
+    try:
+        return [
+            Model(entry["name"], is_cloud=all_cloud or "remote_host" in entry)
+            for entry in _call("GET", f"{url}/api/tags")["models"] or []
+        ]
+    except (KeyError, TypeError):
+        return None
+
+
+def calls_tools(url: str, model: str) -> bool:
+    details = _call("POST", f"{url}/api/show", {"model": model})
+    # An embedding model can inherit "tools" from the template of the chat model it came from.
+    return {"completion", "tools"} <= set(details.get("capabilities") or [])
+
+
+def load_in_background(url: str, model: str) -> None:
+    """Have the weights read while the program starts up, or while the user types."""
+    # A request with no prompt only loads the model. Hanging up early would cancel that.
+    arguments = ("POST", f"{url}/api/generate", {"model": model}, None)
+    Thread(target=_call, args=arguments, daemon=True).start()
+
+
+def _call(
+    method: str, url: str, body: object = None, seconds: float | None = _REPLY_SECONDS
+) -> dict[str, Any]:
+    """The JSON object that came back, or an empty one after any failure."""
+
+    async def send() -> httpx2.Response:
+        timeout = httpx2.Timeout(seconds, connect=_CONNECT_SECONDS)
+        async with http_client(url, timeout=timeout) as client:
+            return await client.request(method, url, json=body)
+
+    try:
+        reply = asyncio.run(send()).raise_for_status().json()
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError):
+        return {}
+    return reply if isinstance(reply, dict) else {}

@@ -1,18 +1,20 @@
 """A private Ollama server on a free loopback port."""
 
 import socket
+import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from agent_cli.errors import AgentError
-from agent_cli.local import api
-from agent_cli.local.process import tethered
 from agent_cli.secrets import environment_without_keys
+from agent_cli.watchdog import watched
 
 _START_SECONDS = 60
 _POLL_SECONDS = 0.01
+_LARGEST_LOG = 1_000_000
 
 
 @contextmanager
@@ -21,7 +23,7 @@ def running(binary: str, models: Path, log: Path) -> Iterator[str]:
     url = f"http://127.0.0.1:{_free_port()}"
     with tethered([binary, "serve"], environment(url, models), log) as process:
         deadline = time.monotonic() + _START_SECONDS
-        while api.list_models(url) is None:
+        while not _answers(url):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise AgentError(f"Ollama ({binary}) did not start. See why in {log}.")
             time.sleep(_POLL_SECONDS)
@@ -31,6 +33,37 @@ def running(binary: str, models: Path, log: Path) -> Iterator[str]:
             if process.poll() is None:
                 raise
             raise AgentError(f"{error}\nThe local server has stopped. See why in {log}.") from None
+
+
+@contextmanager
+def tethered(
+    command: list[str], environment: dict[str, str], log: Path
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A process that ends with the block, or with this program."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    # Appending lets several programs share the log.
+    with log.open("ab") as output:
+        if output.tell() > _LARGEST_LOG:
+            output.truncate(0)
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            start_new_session=True,
+        )
+    with process, watched(process.pid):
+        yield process
+
+
+def _answers(url: str) -> bool:
+    with closing(HTTPConnection(url.removeprefix("http://"), timeout=_START_SECONDS)) as connection:
+        try:
+            connection.request("GET", "/api/version")
+            return connection.getresponse().status == 200
+        except (OSError, HTTPException):
+            return False
 
 
 def environment(url: str, models: Path) -> dict[str, str]:

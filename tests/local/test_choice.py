@@ -5,7 +5,7 @@ import pytest
 
 from agent_cli.errors import UsageError
 from agent_cli.local import LocalModel, serve
-from agent_cli.local.address import configured_url
+from agent_cli.local.choice import configured_url
 from tests.local.fakes import WITH_TOOLS, Hub, Json, Ollama, User
 
 UNFIT: list[Json] = [
