@@ -13,8 +13,8 @@ from agent_cli.cli.options import ToolOptions, TurnOptions, Where
 from agent_cli.config import file, paths
 from agent_cli.config.settings import ChatSettings
 from agent_cli.errors import UsageError
-from agent_cli.frontends.chat.history import PrivateHistory
 from agent_cli.frontends.chat.inbox import Inbox, interruptible
+from agent_cli.frontends.chat.message_box import PrivateHistory
 from agent_cli.frontends.chat.prompt_screen import PromptScreen
 from agent_cli.frontends.screen import Screen
 from agent_cli.frontends.streams import Streams, tell

@@ -6,7 +6,9 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from textwrap import fill
+from typing import Any, TextIO
 
+from prompt_toolkit.application import Application, get_app
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer, DynamicCompleter
 from prompt_toolkit.enums import DEFAULT_BUFFER, EditingMode
@@ -28,18 +30,69 @@ from prompt_toolkit.layout import (
 )
 from prompt_toolkit.layout.processors import TabsProcessor
 from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.renderer import Renderer
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
 from agent_cli.frontends.chat.inbox import Inbox
-from agent_cli.frontends.chat.inline_app import InlineApp
-from agent_cli.frontends.chat.keys import message_keys
+from agent_cli.frontends.chat.message_box import message_keys
 from agent_cli.frontends.screen import Screen
 from agent_cli.frontends.streams import Streams
 from agent_cli.text import one_line, printable
 
+# A terminal that knows these shows a frame only when it is whole; the others ignore them.
+_BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
 _PAUSE_BEFORE_A_QUESTION = 0.7
 _STYLE = Style.from_dict({"mark": "bold ansicyan", "question": "bold ansiyellow", "status": "dim"})
+
+
+class _Output(Vt100_Output):
+    def erase_down(self) -> None:
+        """From one cell further: at the top left corner, tmux would save the rows to history."""
+        self.write_raw("\x1b[K\x1b[C\x1b[J\x1b[D")
+
+
+class _Renderer(Renderer):
+    def erase(self, leave_alternate_screen: bool = True) -> None:
+        """A narrower terminal rewraps our rows, so there are more of them to erase."""
+        screen, columns = self.last_rendered_screen, self.output.get_size().columns
+        if screen and not os.getenv("XTERM_VERSION"):  # xterm cuts rows off instead.
+            cursor = screen.get_cursor_position(get_app().layout.current_window)
+            rows = (screen.data_buffer[y] for y in range(cursor.y))
+            ends = (
+                max((x for x, cell in row.items() if cell.char != " "), default=0) for row in rows
+            )
+            self.output.cursor_up(sum(end // columns for end in [*ends, cursor.x]))
+        super().erase(leave_alternate_screen)
+
+
+class _InlineApp(Application[None]):
+    """Stays under a growing scrollback."""
+
+    def __init__(self, terminal: TextIO, **options: Any) -> None:
+        output = _Output.from_pty(terminal, os.getenv("TERM"))
+        output.enable_cpr = False  # Nothing here depends on the cursor's row.
+        super().__init__(output=output, erase_when_done=True, min_redraw_interval=0.01, **options)
+        self.renderer = _Renderer(self.renderer.style, output)
+        self.to_print = ""
+        """Goes above the application, in the same frame in which that is drawn again."""
+        self.before_render += self._begin_frame
+        self.after_render += self._end_frame
+
+    def _begin_frame(self, _: object) -> None:
+        self.output.write_raw(_BEGIN_FRAME)
+        # Left to itself, the application never gives back rows that it has once used.
+        drawn, size = self.renderer.last_rendered_screen, self.output.get_size()
+        needed = self.layout.container.preferred_height(size.columns, size.rows).preferred
+        if self.to_print or (drawn and drawn.height > needed):
+            self.renderer.erase()
+            self.output.write_raw(self.to_print)
+            self.to_print = ""
+
+    def _end_frame(self, _: object) -> None:
+        self.output.write_raw(_END_FRAME)
+        self.output.flush()
 
 
 class PromptScreen(Screen):
@@ -59,7 +112,7 @@ class PromptScreen(Screen):
             completer=DynamicCompleter(lambda: self.completer),
             complete_while_typing=True,
         )
-        self._app = InlineApp(
+        self._app = _InlineApp(
             streams.out,
             layout=self._layout(),
             key_bindings=message_keys(self._draft, inbox, streams, self.warn),

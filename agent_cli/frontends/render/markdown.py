@@ -1,131 +1,92 @@
-"""Markdown as it streams."""
+"""How Markdown and its code look."""
 
-import re
-from dataclasses import dataclass
+from typing import ClassVar
 
+from markdown_it import MarkdownIt
+from pygments.lexers import TextLexer, get_lexer_by_name
+from pygments.util import ClassNotFound
+from rich import markdown
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.syntax import Syntax
+from rich.table import Table
 from rich.text import Text
 
-from agent_cli.frontends.render.code import Highlighter
-from agent_cli.frontends.render.flow import Flow
-from agent_cli.frontends.render.painter import Painter
-from agent_cli.frontends.render.prose import PARSER, Prose
+from agent_cli.frontends.render.painter import hanging
 
-_FENCE = re.compile(r"^( *)(`{3,}(?=[^`\n]*\n)|~{3,})(.*)\n", re.MULTILINE)
-
-_PARAGRAPH = re.compile(r"(?:[^\W\d]|\*\*|`)[^|\n]*")
-
-
-@dataclass
-class _Fence:
-    indent: str
-    closing: re.Pattern[str]
-    highlighter: Highlighter
+# As HTML, `<String>` would vanish, and so would a reference's definition and an image's URL.
+PARSER = MarkdownIt(options_update={"html": False})
+PARSER.enable(["strikethrough", "table"]).disable(["reference", "image"])
+_THEME = Syntax.get_theme("ansi_dark")
+_MOST_CONTEXT = 8000
 
 
-class MarkdownFlow(Flow):
-    """A block is finished when the next begins, a list item by item, and code line by line."""
+class _Heading(markdown.Heading):
+    LEVEL_ALIGN: ClassVar = {}
 
-    def __init__(self, painter: Painter) -> None:
-        super().__init__(painter)
-        self._fence: _Fence | None = None
-        self._started = self._gap = False
 
-    def unfinished(self) -> list[str]:
-        if self._fence:
-            return self._painter.lines(Text(self._rest[-1000:])) if self._rest else []
-        return self._prose(self._rest)
+class _Code(markdown.CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Text("\n".join(f"    {line}" for line in self.text.plain.rstrip().split("\n")))
 
-    def _finished(self) -> list[str]:
-        lines: list[str] = []
-        while True:
-            if self._fence:
-                lines += self._code(self._fence)
-                if self._fence:
-                    return lines
-            if not (opening := _FENCE.search(self._rest)):
-                return lines + self._blocks() + self._full_rows()
-            lines += self._commit(opening.start())
-            self._split_off(len(opening[0]))
-            lines += self._open(*opening.groups())
 
-    def _open(self, indent: str, mark: str, info: str) -> list[str]:
-        language = next(iter(info.split()), "")
-        closing = re.compile(rf"^ {{0,{len(indent) + 3}}}{mark}{mark[0]}* *\n", re.MULTILINE)
-        self._fence = _Fence(indent, closing, Highlighter(language))
-        gap = [""] if self._started and self._gap else []
-        self._started, self._gap = True, False
-        return gap + self._rule(indent, info.strip())
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            assert isinstance(table, Table)
+            table.show_edge = False
+            for column in table.columns:
+                column.overflow = "fold"
+            yield table
 
-    def _code(self, fence: _Fence) -> list[str]:
-        closing = fence.closing.search(self._rest)
-        code = self._split_off(closing.start() if closing else self._rest.rfind("\n") + 1)
-        lines = []
-        if code:
-            lines = self._painter.unwrapped(fence.highlighter.highlight(code))
-            lines += [""] * (code.count("\n") - len(lines))
-        if closing:
-            self._split_off(len(closing[0]))
-            self._fence = None
-            lines += self._rule(fence.indent, "")
-        return lines
 
-    def _rule(self, indent: str, label: str) -> list[str]:
-        rule = f"{indent}── {label} " if label else indent
-        return self._painter.lines(
-            Text(rule.ljust(min(40, self._painter.console.width), "─"), "dim")
-        )
+class _Item(markdown.ListItem):
+    def render_number(
+        self, console: Console, options: ConsoleOptions, number: int, last_number: int
+    ) -> RenderResult:
+        yield hanging(Text(f"{number}. ", "markdown.item.number"), self.elements)
 
-    def _blocks(self) -> list[str]:
-        lines = self._rest.split("\n")[:-1]
-        starts = [
-            token
-            for token in PARSER.parse("\n".join(lines))
-            if token.map
-            and (token.level == 0 or (token.type, token.level) == ("list_item_open", 1))
-        ]
-        if not starts or not (span := starts[-1].map):
-            return self._commit(self._forced_length())
-        kind = starts[-1].type
-        closed = kind in ("heading_open", "hr")
-        closed |= kind in ("paragraph_open", "table_open") and not lines[-1].strip()
-        done = self._commit(sum(len(line) + 1 for line in lines[: span[1 if closed else 0]]))
-        if length := self._forced_length():
-            header = (
-                "".join(self._rest.splitlines(keepends=True)[:2]) if kind == "table_open" else ""
-            )
-            done += self._commit(length)
-            self._rest = (header if len(header) < length // 2 else "") + self._rest
-        return done
 
-    def _full_rows(self) -> list[str]:
-        """The rows of a paragraph that are full. A resize can repeat only what is still redrawn."""
-        source = self._rest.strip()
-        if len(source) <= self._painter.console.width or not _PARAGRAPH.fullmatch(source):
-            return []
-        last_row = self._prose(self._rest)[-1]
-        head = source.removesuffix(last_row)
-        unclosed = any(head.count(mark) % 2 for mark in ("`", "*", "**", "~~"))
-        if (
-            head == source
-            or unclosed
-            or head.count("[") > head.count("]")
-            or not last_row[:1].isalpha()
-        ):
-            return []
-        return self._commit(self._rest.index(source) + len(head))
+class Prose(markdown.Markdown):
+    elements: ClassVar = markdown.Markdown.elements | {
+        "heading_open": _Heading,
+        "code_block": _Code,
+        "fence": _Code,
+        "list_item_open": _Item,
+        "table_open": _Table,
+    }
 
-    def _commit(self, length: int) -> list[str]:
-        source = self._split_off(length)
-        lines = self._prose(source)
-        if lines:
-            self._started, self._gap = True, source.rstrip(" ").endswith("\n\n")
-        elif source:
-            self._gap = True
-        return lines
+    def __init__(self, source: str) -> None:
+        super().__init__("", hyperlinks=False)
+        self.parsed = PARSER.parse(source)
+        # In a chat, a line end is meant as one.
+        for token in self.parsed:
+            for child in token.children or []:
+                if child.type == "softbreak":
+                    child.type = "hardbreak"
 
-    def _prose(self, source: str) -> list[str]:
-        if not source.strip():
-            return []
-        lines = "\n".join(self._painter.lines(Prose(source))).strip("\n").split("\n")
-        gap = self._started and (self._gap or source.startswith("\n"))
-        return [""] * gap + lines
+
+class Highlighter:
+    """New lines are lexed after some earlier ones, which may have opened a string or comment."""
+
+    def __init__(self, language: str) -> None:
+        try:
+            self._lexer = get_lexer_by_name(language, stripnl=False)
+        except ClassNotFound:
+            self._lexer = TextLexer(stripnl=False)
+        self._context = ""
+
+    def highlight(self, lines: str) -> Text:
+        """`lines` ends with a line end."""
+        source, known = self._context + lines, len(self._context)
+        text, restart = Text(lines[:-1], tab_size=4), 0
+        if len(lines) > 2 * _MOST_CONTEXT:  # Minified code, on which a lexer can take minutes.
+            return text
+        for start, kind, value in self._lexer.get_tokens_unprocessed(source):
+            if (end := start + len(value)) > known:
+                text.stylize(_THEME.get_style_for_token(kind), max(start - known, 0), end - known)
+            quoted = str(kind).startswith(("Token.Literal.String", "Token.Comment"))
+            outermost = value[:1].isalpha() and source[start - 1 : start] == "\n"
+            if outermost and not quoted and len(source) - start > 500:
+                restart = start
+        self._context = source[restart:] if len(source) - restart < _MOST_CONTEXT else ""
+        return text

@@ -12,10 +12,8 @@ from agent_cli.core.calls import call_event, result_event
 from agent_cli.events import Event
 from agent_cli.frontends import wording
 from agent_cli.frontends.render.calls import CallView, spinner
-from agent_cli.frontends.render.flow import Flow
-from agent_cli.frontends.render.markdown import MarkdownFlow
+from agent_cli.frontends.render.flow import Flow, MarkdownFlow, ReasoningFlow
 from agent_cli.frontends.render.painter import Painter, hanging
-from agent_cli.frontends.render.reasoning import ReasoningFlow
 from agent_cli.messages import AssistantMessage, Message, UserMessage
 from agent_cli.text import counted, printable
 

@@ -1,10 +1,11 @@
-"""The keys of the message box."""
+"""The keys of the message box, and what was typed into it in earlier chats."""
 
 import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from prompt_toolkit.application import get_app, run_in_terminal
@@ -17,11 +18,33 @@ from prompt_toolkit.filters import (
     is_searching,
     vi_navigation_mode,
 )
+from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from agent_cli.frontends.chat.inbox import Inbox
 from agent_cli.frontends.streams import Streams
+from agent_cli.secrets import redact
 from agent_cli.text import well_formed
+
+
+class PrivateHistory(FileHistory):
+    """Readable by its owner alone, free of keys, and never a reason to fail."""
+
+    def __init__(self, path: Path, *, save: bool) -> None:
+        super().__init__(path)
+        self._path, self._save = path, save
+
+    def load_history_strings(self) -> Iterable[str]:
+        with suppress(OSError):
+            return super().load_history_strings()
+        return []
+
+    def store_string(self, string: str) -> None:
+        if self._save:
+            with suppress(OSError):
+                self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+                os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+                super().store_string(redact(string))
 
 
 def message_keys(  # noqa: C901  Each binding counts as a branch.
