@@ -1,103 +1,116 @@
-"""Downloads from Hugging Face that go on where an earlier run stopped.
+"""Downloads from Hugging Face that go on where an earlier attempt stopped."""
 
-`snapshot_download` drops a partial file when its process ends, so this keeps the file and hands
-it to `http_get`, the library's function underneath, which resumes and retries.
-"""
-
+import asyncio
 import hashlib
-import io
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
-import huggingface_hub
-from huggingface_hub.file_download import http_get
-from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from agent_cli.errors import AgentError
-from agent_cli.network import proxy_for
+from agent_cli.network import http_client
 from agent_cli.text import one_line
 
+_REFUSALS = (401, 403, 404, 410, 451)
 _SHA256_DIGITS = 64
+# A mirror may fetch the whole file before it sends the first byte.
+_TIMEOUT = httpx2.Timeout(300, connect=20)
 
 
-def download(
+class DownloadRefusedError(AgentError):
+    """The hub answers, but will not give this file."""
+
+
+def require_online() -> None:
+    if os.getenv("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
+        raise AgentError("HF_HUB_OFFLINE forbids the download of the starter model. Unset it.")
+
+
+def bytes_in(directory: Path) -> int:
+    return sum(path.stat().st_size for path in directory.glob("*"))
+
+
+def fetch(
     repository: str,
     revision: str,
     names: Sequence[str],
     directory: Path,
-    on_progress: Callable[[int, int], None],
+    on_progress: Callable[[int], None],
 ) -> None:
-    if huggingface_hub.is_offline_mode():
-        raise AgentError(f"HF_HUB_OFFLINE forbids the download of {repository}. Unset it.")
-    huggingface_hub.set_client_factory(_client)
+    """Each file gets its name once it is whole. Progress is the bytes in the directory."""
     directory.mkdir(parents=True, exist_ok=True)
-    urls = {
-        directory / name: huggingface_hub.hf_hub_url(repository, name, revision=revision)
-        for name in names
-    }
+    hub = (os.getenv("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+    source = f"{hub}/{repository}/resolve/{revision}"
     try:
-        _download_all(urls, on_progress)
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
+        urlsplit(hub)  # Otherwise the proxy would get the blame for a wrong address.
+        for name in names:
+            if not (directory / name).exists():
+                asyncio.run(_fetch_file(f"{source}/{name}", directory / name, on_progress))
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
+        cause = one_line(str(error), 300) or type(error).__name__
+        if isinstance(error, httpx2.HTTPStatusError):
+            # The error's own text has the URL, which may hold a mirror's password.
+            cause = f"HTTP {error.response.status_code}"
+            if error.response.status_code in _REFUSALS:
+                raise DownloadRefusedError(f"The hub refuses {repository} ({cause}).") from None
         raise AgentError(
-            f"Cannot download {repository}: {one_line(str(error), 300)}\n"
-            "Check the network, the proxy settings and SSL_CERT_FILE, then run the command "
-            "again. The download will go on where it stopped."
+            f"Cannot download {repository}: {cause}\n"
+            "Check the network, HF_ENDPOINT, the proxy settings and SSL_CERT_FILE, then run the "
+            "command again. The download will go on where it stopped."
         ) from None
 
 
-def _download_all(urls: dict[Path, str], on_progress: Callable[[int, int], None]) -> None:
-    facts = {
-        path: huggingface_hub.get_hf_file_metadata(url, token=False) for path, url in urls.items()
-    }
-    total = sum(file.size or 0 for file in facts.values())
-
-    def report() -> None:
-        on_progress(sum(path.stat().st_size for path in urls if path.exists()), total)
-
-    report()
-    for path, url in urls.items():
-        with _WatchedFile(path, report) as file, disable_progress_bars():
-            http_get(
-                url,
-                file,
-                resume_size=file.tell(),
-                expected_size=facts[path].size,
-                # A byte range of a compressed reply would not continue the file.
-                headers={"Accept-Encoding": "identity"},
-            )
-        _verify(path, facts[path].etag or "")
+async def _fetch_file(url: str, path: Path, on_progress: Callable[[int], None]) -> None:
+    part = path.with_name(f"{path.name}.part")
+    part.touch()
+    async with http_client(url, follow_redirects=True, timeout=_TIMEOUT) as client:
+        while True:
+            size_before = part.stat().st_size
+            try:
+                response = await _fetch_rest(client, url, part, on_progress)
+                break
+            except httpx2.TransportError:
+                if part.stat().st_size <= size_before:  # Go on only while that gains something.
+                    raise
+    if expected := _published_sha256(response):
+        with part.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != expected:
+                raise _discard(part)
+    part.rename(path)
 
 
-def _verify(path: Path, etag: str) -> None:
-    # Only a large file has its SHA-256 as its ETag.
-    if len(etag) != _SHA256_DIGITS:
-        return
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if digest != etag:
-        path.unlink()
-        raise AgentError(f"{path.name} arrived damaged and was deleted. Run the command again.")
+async def _fetch_rest(
+    client: httpx2.AsyncClient, url: str, part: Path, on_progress: Callable[[int], None]
+) -> httpx2.Response:
+    # One byte back, so that a part that is already whole still asks for a range that exists.
+    start = max(part.stat().st_size - 1, 0)
+    # A byte range of a compressed reply would not continue the file.
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    async with client.stream("GET", url, headers=headers) as response:
+        if response.status_code == httpx2.codes.RANGE_NOT_SATISFIABLE:
+            raise _discard(part)
+        response.raise_for_status()
+        os.truncate(part, start if response.status_code == httpx2.codes.PARTIAL_CONTENT else 0)
+        done = bytes_in(part.parent)
+        with part.open("ab") as file:
+            async for chunk in response.aiter_bytes():
+                done += file.write(chunk)
+                on_progress(done)
+    return response
 
 
-def _client() -> httpx2.Client:
-    """The library's own client refuses a socks:// proxy, and sends loopback through a proxy."""
-    return httpx2.Client(
-        proxy=proxy_for(huggingface_hub.constants.ENDPOINT),
-        verify=httpx2.create_ssl_context(),
-        trust_env=False,
-        follow_redirects=True,
-    )
+def _published_sha256(response: httpx2.Response) -> str | None:
+    """A large file has one: on the hub's redirect to its storage, or else as the hub's ETag."""
+    hops = [*response.history, response]
+    tags = [hop.headers.get("X-Linked-ETag", "") for hop in hops]
+    if response.url.host == hops[0].url.host:  # The storage's own ETag is another kind of hash.
+        tags.append(response.headers.get("ETag", ""))
+    digests = (tag.removeprefix("W/").strip('"') for tag in tags)
+    return next((digest for digest in digests if len(digest) == _SHA256_DIGITS), None)
 
 
-class _WatchedFile(io.BufferedWriter):
-    def __init__(self, path: Path, on_write: Callable[[], None]) -> None:
-        super().__init__(io.FileIO(path, "a"))
-        self._on_write = on_write
-
-    def write(self, chunk: Any, /) -> int:
-        written = super().write(chunk)
-        self.flush()
-        self._on_write()
-        return written
+def _discard(part: Path) -> AgentError:
+    part.unlink()
+    return AgentError(f"{part.stem} arrived damaged and was deleted. Run the command again.")

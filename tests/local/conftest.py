@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agent_cli.local.server import stop_shared
 from tests.local import fakes
 
 
@@ -28,7 +29,9 @@ def root(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Path]:
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{reserved.getsockname()[1]}")
+        monkeypatch.setenv("HF_ENDPOINT", f"http://{os.environ['OLLAMA_HOST']}")
         yield tmp_path / "home/local"
+    stop_shared()
 
 
 @pytest.fixture
@@ -64,12 +67,10 @@ def ollama(monkeypatch: pytest.MonkeyPatch) -> Iterator[fakes.Ollama]:
 
 @pytest.fixture
 def hub(monkeypatch: pytest.MonkeyPatch) -> Iterator[fakes.Hub]:
-    constants = pytest.importorskip("huggingface_hub.constants")
+    pytest.importorskip("rattler")
     with _serving(server := fakes.Hub()) as url:
-        template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("HF_ENDPOINT", f"{url}/")
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
         yield server
 
 

@@ -36,9 +36,10 @@ class User:
 class _Handler(BaseHTTPRequestHandler):
     server: Any
 
-    def reply(self, status: int, body: bytes) -> None:
+    def reply(self, status: int, body: bytes, headers: dict[str, str] | None = None) -> None:
         self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
+        for name, value in ({"Content-Length": str(len(body))} | (headers or {})).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
 
@@ -68,25 +69,36 @@ class Ollama(ThreadingHTTPServer):
 
 
 class _HubHandler(_Handler):
-    def content(self) -> bytes:
-        return WEIGHTS if self.path.endswith(".safetensors") else b"{}"
-
-    def do_HEAD(self) -> None:
-        self.send_response(self.server.status)
-        self.send_header("Content-Length", str(len(self.content())))
-        self.send_header("ETag", hashlib.sha256(self.content()).hexdigest())
-        self.end_headers()
+    """Like Hugging Face, it sends a request for a large file on to its storage."""
 
     def do_GET(self) -> None:
-        start = int(self.headers.get("Range", "0").strip("bytes=-"))
-        self.server.fetched.append((Path(self.path).name, start))
-        self.reply(206 if start else 200, self.content()[start:])
+        hub, name = self.server, Path(self.path).name
+        is_large = name.endswith((".safetensors", ".gguf"))
+        content = WEIGHTS if is_large else b"{}"
+        digest = f'"{hashlib.sha256(content).hexdigest()}"'
+        is_storage = self.path.startswith("/storage/")
+        if status := next((code for end, code in hub.failures.items() if name.endswith(end)), None):
+            return self.reply(status, b"")
+        if is_large and hub.redirects and not is_storage:
+            return self.reply(302, b"", {"Location": f"/storage/{name}", "X-Linked-ETag": digest})
+
+        start = int(self.headers.get("Range", "0").strip("bytes=-")) if hub.resumes else 0
+        hub.fetched.append((name, start))
+        if start >= len(content):
+            return self.reply(416, b"")
+        headers = {
+            "ETag": "0" * 64 if is_storage else digest,
+            "Content-Length": str(len(content) - start),
+        }
+        return self.reply(206 if start else 200, content[start:][: hub.hangs_up_after], headers)
 
 
 class Hub(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _HubHandler)
-        self.status = 200
+        self.failures: dict[str, int] = {}
+        self.redirects = self.resumes = True
+        self.hangs_up_after: int | None = None
         self.fetched: list[tuple[str, int]] = []
 
 
@@ -94,27 +106,38 @@ def _serve(store: Path) -> None:
     # Like Ollama, it has a child. Both hold the pipe open, so its end shows that both have ended.
     lifeline = [os.open(pipe, os.O_WRONLY)] if (pipe := os.getenv("FAKE_LIFELINE")) else []
     subprocess.Popen(["sleep", "60"], pass_fds=lifeline)
-    record = {"pid": os.getpid(), "environment": dict(os.environ)}
+    record = {
+        "pid": os.getpid(),
+        "parent": os.getppid(),
+        "environment": dict(os.environ),
+        "cwd": str(Path.cwd()),
+    }
     Path(os.environ["FAKE_RECORD"]).write_text(json.dumps(record))
     models = [json.loads(path.read_text()) for path in store.glob("manifests/**/latest")]
     Ollama(models, urlsplit(os.environ["OLLAMA_HOST"]).port or 0).serve_forever()
 
 
 def _create(store: Path, name: str, modelfile: Path) -> None:
-    assert (modelfile.parent / "model.safetensors").read_bytes() == WEIGHTS
+    source = modelfile.parent / modelfile.read_text().split()[1]
+    assert (source / "model.safetensors" if source.is_dir() else source).read_bytes() == WEIGHTS
     (store / "blobs").mkdir(parents=True)
     for blob in ("config", "intermediate", "model"):
-        (store / "blobs" / f"sha256-{blob}").write_text(modelfile.read_text())
+        (store / "blobs" / f"sha256-{name}-{blob}").write_text(
+            f"{sys.argv}\n{modelfile.read_text()}"
+        )
     manifest = store / "manifests/registry.ollama.ai/library" / name / "latest"
     manifest.parent.mkdir(parents=True)
-    parts = {"config": {"digest": "sha256:config"}, "layers": [{"digest": "sha256:model"}]}
+    parts = {
+        "config": {"digest": f"sha256:{name}-config"},
+        "layers": [{"digest": f"sha256:{name}-model"}],
+    }
     manifest.write_text(json.dumps({"name": name, **parts}))
 
 
 if __name__ == "__main__":
     command, store = sys.argv[1], Path(os.environ["OLLAMA_MODELS"])
     if command == "create":
-        _create(store, sys.argv[2], Path(sys.argv[-1]))
+        _create(store, sys.argv[2], Path(sys.argv[sys.argv.index("--file") + 1]))
     if command == os.getenv("FAKE_FAILURE"):
         sys.exit(f"Error: {command} failed")
     if command == "serve":

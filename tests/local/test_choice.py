@@ -24,7 +24,9 @@ def served(model: str | None, user: User) -> LocalModel:
 
 def test_a_running_ollama_is_used_and_only_read(ollama: Ollama, user: User, root: Path) -> None:
     ollama.models = [*UNFIT, FIT]
-    assert served(None, user) == LocalModel(f"{os.environ['OLLAMA_HOST']}/v1", "caller:8b", False)
+    local = served(None, user)
+    assert (local.base_url, local.model) == (f"{os.environ['OLLAMA_HOST']}/v1", "caller:8b")
+    assert not local.is_starter and not local.explain_failure()
     assert set(ollama.requests) == {"/api/tags", "/api/show"}
     assert not user.heard and not root.exists()
 
@@ -63,9 +65,13 @@ def test_a_server_with_no_fit_model_leads_to_the_starter(
     assert local.base_url != f"{os.environ['OLLAMA_HOST']}/v1"
 
 
-def test_the_starter_can_be_asked_for(ollama: Ollama, binary: Path, hub: Hub, user: User) -> None:
+@pytest.mark.parametrize("name", ["smollm2-starter", "SmolLM3-starter:latest"])
+def test_a_starter_can_be_asked_for(
+    ollama: Ollama, binary: Path, hub: Hub, user: User, name: str
+) -> None:
     ollama.models = [FIT]
-    assert served("smollm2-starter", user).is_starter
+    local = served(name, user)
+    assert local.is_starter and name.lower().startswith(local.model)
 
 
 @pytest.mark.parametrize(

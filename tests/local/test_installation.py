@@ -10,11 +10,12 @@ from typing import Any
 import pytest
 
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.local import serve
+from agent_cli.local import can_upgrade, serve, upgrade
 from tests.local.fakes import WEIGHTS, Hub, User
 
 pytestmark = pytest.mark.usefixtures("binary", "hub")
 INSTALLED = {"models", "ollama.log", "setup.lock"}
+READY_FILE = "SmolLM3-Q4_K_M.gguf"
 
 
 def gets_starter(user: User) -> bool:
@@ -26,26 +27,95 @@ def names_in(directory: Path) -> set[str]:
     return {path.name for path in directory.iterdir()}
 
 
+def model_for(user: User, name: str | None = None) -> str:
+    with serve(name, user) as local:
+        return local.model
+
+
 def leave_partial_weights(root: Path, content: bytes) -> None:
-    (root / "downloads/weights").mkdir(parents=True)
-    (root / "downloads/weights/model.safetensors").write_bytes(content)
+    (root / "downloads/smollm3-starter").mkdir(parents=True)
+    (root / f"downloads/smollm3-starter/{READY_FILE}.part").write_bytes(content)
 
 
-def test_the_first_run_asks_installs_and_cleans_up(user: User, root: Path) -> None:
-    assert gets_starter(user)
-    assert "3.4 GB" in user.heard[0] and "14.0 GB" in user.heard[1]
+def test_the_first_run_asks_installs_and_cleans_up(user: User, hub: Hub, root: Path) -> None:
+    assert model_for(user) == "smollm3-starter"
+    assert "1.9 GB" in user.heard[0] and "3.9 GB" in user.heard[1]
     assert len(user.asked) == 1
-    assert any(done == total for _, done, total in user.steps)
+    assert hub.fetched == [(READY_FILE, 0)]
+    assert ("Downloading the model", len(WEIGHTS), 1_915_305_312) in user.steps
     assert names_in(root) == INSTALLED
-    assert names_in(root / "models/blobs") == {"sha256-config", "sha256-model"}
-    assert "{{ .Tools }}" in (root / "models/blobs/sha256-model").read_text()
+    config, model = sorted((root / "models/blobs").iterdir())
+    assert config.name.endswith("config") and model.name.endswith("model")
+    assert ".ToolCalls" in model.read_text() and "--quantize" not in model.read_text()
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_a_refusal_leads_to_the_other_starter(
+    user: User, hub: Hub, root: Path, status: int
+) -> None:
+    hub.failures[".gguf"] = status
+    assert model_for(user) == "smollm2-starter"
+    assert f"refuses ggml-org/SmolLM3-3B-GGUF (HTTP {status})" in user.heard[2]
+    assert "3.4 GB" in user.heard[3] and "14.0 GB" in user.heard[4]
+    assert len(user.asked) == 2
+    assert names_in(root) == INSTALLED
+    assert "--quantize" in (root / "models/blobs/sha256-smollm2-starter-model").read_text()
+
+
+def test_the_larger_download_needs_its_own_yes(
+    user: User, hub: Hub, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    hub.failures[".gguf"] = 403
+    answers = iter([True, False])
+    monkeypatch.setattr(user, "confirm", lambda question: next(answers))
+    with pytest.raises(UsageError, match="not downloaded"):
+        gets_starter(user)
+    assert not hub.fetched
+
+
+@pytest.mark.parametrize(("name", "status"), [(None, 429), (None, 503), ("smollm3-starter", 403)])
+def test_no_stand_in_for_a_passing_fault_or_a_named_starter(
+    user: User, hub: Hub, name: str | None, status: int
+) -> None:
+    hub.failures[".gguf"] = status
+    with pytest.raises(AgentError, match=f"SmolLM3.*HTTP {status}"):
+        model_for(user, name)
+    assert not hub.fetched
+
+
+def test_an_installed_starter_answers_until_the_upgrade(user: User, hub: Hub) -> None:
+    assert not can_upgrade()
+    model_for(User(), "smollm2-starter")
+    assert model_for(user) == "smollm2-starter" and not user.asked
+    user.agrees = False
+    upgrade(user)
+    assert can_upgrade() and (READY_FILE, 0) not in hub.fetched
+    user.agrees = True
+    upgrade(user)
+    assert not can_upgrade()
+    assert model_for(user) == "smollm3-starter"
+    assert model_for(user, "smollm2-starter") == "smollm2-starter"
+    assert len(user.asked) == 2
+
+
+def test_a_failed_upgrade_loses_nothing(
+    user: User, hub: Hub, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    model_for(user, "smollm2-starter")
+    monkeypatch.setenv("FAKE_FAILURE", "create")
+    with pytest.raises(AgentError, match="could not import"):
+        upgrade(user)
+    assert model_for(user) == "smollm2-starter"
+    monkeypatch.delenv("FAKE_FAILURE")
+    upgrade(user)
+    assert hub.fetched.count((READY_FILE, 0)) == 1
 
 
 def test_the_second_run_is_silent_and_needs_no_extra(
     user: User, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     gets_starter(User())
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    monkeypatch.setitem(sys.modules, "rattler", None)
     assert gets_starter(user)
     assert not (user.heard or user.asked or user.steps)
 
@@ -60,7 +130,7 @@ def test_no_means_no_download(user: User, hub: Hub) -> None:
 def test_a_missing_extra_comes_before_the_question(
     user: User, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    monkeypatch.setitem(sys.modules, "rattler", None)
     with pytest.raises(UsageError, match=r"pip install '\.\[local\]'.*agent init"):
         gets_starter(user)
     assert not user.asked
@@ -69,8 +139,8 @@ def test_a_missing_extra_comes_before_the_question(
 def test_a_small_disk_comes_before_the_question(
     user: User, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5 * 10**9))
-    with pytest.raises(AgentError, match=r"needs 14\.0 GB.*has 5\.0 GB"):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=2 * 10**9))
+    with pytest.raises(AgentError, match=r"needs 3\.9 GB.*has 2\.0 GB"):
         gets_starter(user)
     assert not user.asked
 
@@ -81,10 +151,27 @@ def test_an_unusable_data_directory(user: User, root: Path) -> None:
         gets_starter(user)
 
 
-def test_a_refused_download(user: User, hub: Hub) -> None:
-    hub.status = 403
-    with pytest.raises(AgentError, match=r"Cannot download .*403"):
+def test_a_hub_that_refuses_both(user: User, hub: Hub) -> None:
+    hub.failures[""] = 403
+    with pytest.raises(AgentError, match=r"refuses .*SmolLM2.*403"):
         gets_starter(user)
+
+
+@pytest.mark.parametrize("address", ["http://{}", "{}", "http://[", "http://127.0.0.1:port"])
+def test_a_hub_that_is_not_there(user: User, monkeypatch: pytest.MonkeyPatch, address: str) -> None:
+    monkeypatch.setenv("HF_ENDPOINT", address.format(os.environ["OLLAMA_HOST"]))
+    with pytest.raises(AgentError, match="HF_ENDPOINT"):
+        gets_starter(user)
+
+
+@pytest.mark.parametrize("value", ["1", "true"])
+def test_offline_comes_before_the_question(
+    user: User, monkeypatch: pytest.MonkeyPatch, value: str
+) -> None:
+    monkeypatch.setenv("HF_HUB_OFFLINE", value)
+    with pytest.raises(AgentError, match="HF_HUB_OFFLINE"):
+        gets_starter(user)
+    assert not user.asked
 
 
 def test_loopback_skips_the_proxy(user: User, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -93,14 +180,33 @@ def test_loopback_skips_the_proxy(user: User, monkeypatch: pytest.MonkeyPatch) -
     assert gets_starter(user)
 
 
-def test_a_download_goes_on_where_it_stopped(user: User, hub: Hub, root: Path) -> None:
-    leave_partial_weights(root, WEIGHTS[:300])
+@pytest.mark.parametrize("size", [300, len(WEIGHTS)])
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_download_goes_on_where_it_stopped(
+    user: User, hub: Hub, root: Path, size: int, resumes: bool
+) -> None:
+    hub.resumes = resumes
+    leave_partial_weights(root, WEIGHTS[:size])
     assert gets_starter(user)
-    assert ("model.safetensors", 300) in hub.fetched
+    assert hub.fetched == [(READY_FILE, size - 1 if resumes else 0)]
 
 
-def test_a_damaged_download_is_fetched_anew(user: User, root: Path) -> None:
-    leave_partial_weights(root, b"damage")
+def test_a_dropped_connection_is_taken_up_while_that_gains_something(user: User, hub: Hub) -> None:
+    hub.hangs_up_after, hub.resumes = 400, False
+    with pytest.raises(AgentError, match="go on where it stopped"):
+        gets_starter(user)
+    hub.resumes = True
+    assert gets_starter(user)
+    assert [start for _, start in hub.fetched] == [0, 0, 399, 798]
+
+
+@pytest.mark.parametrize("content", [b"damage", WEIGHTS * 2], ids=["wrong", "too long"])
+@pytest.mark.parametrize("redirects", [True, False])
+def test_a_damaged_download_is_fetched_anew(
+    user: User, hub: Hub, root: Path, content: bytes, redirects: bool
+) -> None:
+    hub.redirects = redirects
+    leave_partial_weights(root, content)
     with pytest.raises(AgentError, match="damaged"):
         gets_starter(user)
     assert gets_starter(user)

@@ -2,30 +2,37 @@ import json
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import httpx2
 import pytest
+from typer.testing import CliRunner
 
 from agent_cli import secrets
+from agent_cli.cli.local import app
 from agent_cli.errors import AgentError
 from agent_cli.local import serve
 from tests.local.fakes import User
+from tests.support.command import wait_until
 
 pytestmark = pytest.mark.usefixtures("stored_model")
 
 PROGRAM = """
-import signal, sys
+import signal, sys, types
 from agent_cli.local import serve
 signal.signal(signal.SIGINT, signal.{on_interrupt})
-with serve(None, None) as local:
+with serve(None, types.SimpleNamespace(say=len), {idle_minutes}) as local:
     print(local.base_url, flush=True)
     sys.stdin.read()
 """
+A_MOMENT = 0.002  # In minutes.
+private_and_shared = pytest.mark.parametrize("idle_minutes", [0, 10])
 
 
 @pytest.fixture
@@ -50,10 +57,23 @@ def server_record() -> Any:
     return json.loads(Path(os.environ["FAKE_RECORD"]).read_text())
 
 
-def start_program(on_interrupt: str) -> subprocess.Popen[str]:
-    command = [sys.executable, "-c", PROGRAM.format(on_interrupt=on_interrupt)]
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True)
+def start_program(on_interrupt: str = "SIG_DFL", idle_minutes: float = 0) -> subprocess.Popen[str]:
+    program = PROGRAM.format(on_interrupt=on_interrupt, idle_minutes=idle_minutes)
+    pipes: Any = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen(
+        [sys.executable, "-c", program], text=True, start_new_session=True, **pipes
+    )
+
+
+def use(user: User, idle_minutes: float = 10) -> str:
+    with serve(None, user, idle_minutes) as local:
+        return local.base_url
+
+
+def agent_local(*arguments: str) -> str:
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == 0
+    return result.stdout
 
 
 def test_the_server_ends_with_the_block(user: User, lifeline: int) -> None:
@@ -79,32 +99,121 @@ def test_the_server_outlives_a_ctrl_c_that_the_program_handles() -> None:
         assert answers(base_url)
 
 
-def test_the_server_is_local_and_sees_no_key(user: User, monkeypatch: pytest.MonkeyPatch) -> None:
+@private_and_shared
+def test_the_server_is_local_and_sees_no_key(
+    user: User, monkeypatch: pytest.MonkeyPatch, idle_minutes: int
+) -> None:
     monkeypatch.setenv("GATEWAY_KEY", "a-key")
     monkeypatch.setattr(secrets, "_variables", {"GATEWAY_KEY"})
-    with serve(None, user):
-        environment = server_record()["environment"]
+    use(user, idle_minutes)
+    environment = server_record()["environment"]
+    assert environment["OLLAMA_KEEP_ALIVE"] == "-1"
     assert "GATEWAY_KEY" not in environment
     assert environment["OLLAMA_HOST"].startswith("http://127.0.0.1:")
     assert environment["OLLAMA_NO_CLOUD"] == environment["OLLAMA_NOPRUNE"] == "1"
 
 
+@private_and_shared
 def test_a_failed_start_points_to_the_log(
-    user: User, root: Path, monkeypatch: pytest.MonkeyPatch
+    idle_minutes: int, user: User, root: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setenv("FAKE_FAILURE", "serve")
-    with pytest.raises(AgentError, match=r"did not start.*ollama\.log"), serve(None, user):
-        pass
+    with pytest.raises(AgentError, match=r"did not start.*ollama\.log"):
+        use(user, idle_minutes)
     assert "serve failed" in (root / "ollama.log").read_text()
 
 
-def test_an_error_after_a_crash_points_to_the_log(user: User) -> None:
-    with pytest.raises(AgentError, match=r"No answer\.\n.*ollama\.log"), serve(None, user):
-        os.kill(pid := server_record()["pid"], signal.SIGKILL)
-        os.waitpid(pid, 0)
-        raise AgentError("No answer.")
+@private_and_shared
+def test_a_crash_is_explained(user: User, root: Path, lifeline: int, idle_minutes: int) -> None:
+    with serve(None, user, idle_minutes) as local:
+        assert local.explain_failure() == ""
+        os.kill(server_record()["pid"], signal.SIGKILL)
+        wait_until(local.explain_failure)
+        assert f"has stopped. See why in {root / 'ollama.log'}" in local.explain_failure()
+    assert ends(lifeline)
 
 
 def test_other_errors_pass_unchanged(user: User) -> None:
     with pytest.raises(OSError, match=r"^mine$"), serve(None, user):
         raise OSError("mine")
+
+
+def test_a_shared_server_stays_up_and_says_so_once(user: User) -> None:
+    base_url = use(user)
+    assert answers(base_url)
+    assert use(user) == base_url
+    [notice] = user.heard
+    assert "10 min" in notice and "agent local stop" in notice
+
+
+def test_commands_that_start_together_get_one_server_that_holds_nothing_of_theirs() -> None:
+    programs = [start_program(idle_minutes=10) for _ in range(3)]
+    # This returns only once nothing holds their pipes.
+    [base_url] = {program.communicate(timeout=60)[0].strip() for program in programs}
+    assert answers(base_url)
+    assert server_record()["cwd"] == "/"
+    assert os.getsid(server_record()["parent"]) not in [program.pid for program in programs]
+
+
+def test_it_leaves_by_itself_but_not_while_in_use(user: User, lifeline: int) -> None:
+    with start_program(idle_minutes=A_MOMENT) as chat:
+        assert chat.stdout
+        base_url = chat.stdout.readline().strip()
+        assert use(user) == base_url
+        time.sleep(1)
+        assert answers(base_url)
+        chat.kill()
+    assert ends(lifeline)
+    assert "No local server" in agent_local("status")
+
+
+def test_no_idle_time_means_a_server_of_its_own(user: User) -> None:
+    base_url = use(user)
+    assert use(user, 0) != base_url
+    assert answers(base_url)
+
+
+def test_status_and_stop(user: User, root: Path, lifeline: int) -> None:
+    assert "No local server" in agent_local("status") and "No local server" in agent_local("stop")
+    assert not root.exists()
+    with serve(None, user, 10) as local:
+        url = local.base_url.removesuffix("/v1")
+        assert url in agent_local() and "10 min" in agent_local("status")
+        assert agent_local("stop") == f"Stopped the local server at {url}.\n"
+        assert ends(lifeline)
+        assert "has stopped" in local.explain_failure()
+        assert "on request" in (root / "ollama.log").read_text()
+        assert answers(use(user))
+
+
+def test_it_leaves_when_its_files_are_gone(user: User, root: Path, lifeline: int) -> None:
+    use(user)
+    root.rename(root.with_name("trash"))
+    assert ends(lifeline)
+
+
+def test_a_stale_record_leads_nowhere(user: User, root: Path, lifeline: int) -> None:
+    use(user)
+    os.kill(server_record()["parent"], signal.SIGKILL)
+    assert ends(lifeline)
+    [record] = root.glob("servers/*/record.json")
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        url = f"http://127.0.0.1:{stranger.getsockname()[1]}"
+        stale = json.dumps(json.loads(record.read_text()) | {"url": url})
+        for command in ("status", "stop"):
+            record.write_text(stale)
+            assert "No local server" in agent_local(command)
+        record.write_text(stale)
+        assert answers(use(user))
+        assert not select.select([stranger], [], [], 0)[0]
+
+
+def test_paths_relative_to_the_working_directory(
+    user: User, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"bin:{os.environ['PATH']}")
+    monkeypatch.setenv("OLLAMA_MODELS", "store")
+    monkeypatch.setenv("AGENT_CLI_HOME", "home")
+    assert answers(use(user))
+    assert "is running" in agent_local("status")
