@@ -8,7 +8,7 @@ from contextlib import suppress
 
 
 def main() -> None:
-    # Imports make many objects and no garbage. `cli.running` turns the collector back on.
+    # Imports make many objects and no garbage. `frontends.running` turns the collector back on.
     gc.disable()
     _open_closed_streams()
     try:

@@ -1,5 +1,7 @@
 """Failures that are shown as a message, never as a traceback."""
 
+from collections.abc import Callable
+
 
 class AgentError(Exception):
     """A failure whose message names the cause and the next step."""
@@ -19,3 +21,7 @@ class ContextOverflowError(AgentError):
 
 class ToolError(Exception):
     """Raised by a tool to give the model this message, and nothing else, as its error."""
+
+
+Warn = Callable[[str], None]
+"""Tells the user of something that is no reason to stop."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -165,3 +166,5 @@ Event = (
     | Subagent
     | Result
 )
+Emit = Callable[[Event], Awaitable[None]]
+"""Takes each event as it happens. The run waits for it."""

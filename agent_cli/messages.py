@@ -1,9 +1,13 @@
-"""The parts of a conversation, in no provider's spelling."""
+"""Messages and their ordered parts, in no wire's form.
+
+`sealed` is what a wire needs to send a part back as it came, such as a signature. It goes only to
+the model and the wire that made it.
+"""
 
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn, Self
 
 from agent_cli.events import ToolStatus, Usage
 from agent_cli.text import well_formed
@@ -25,18 +29,27 @@ def parse_json(text: str) -> Any:
 
 
 @dataclass(frozen=True)
+class TextPart:
+    text: str
+    commentary: bool = False
+    """Said along the way: shown, but not the answer."""
+    sealed: Json = field(default_factory=dict)
+    type: Literal["text"] = "text"
+
+
+@dataclass(frozen=True)
+class ReasoningPart:
+    text: str
+    sealed: Json = field(default_factory=dict)
+    type: Literal["reasoning"] = "reasoning"
+
+
+@dataclass(frozen=True)
 class ImagePart:
     name: str
     url: str
     """A base64 data URL."""
-
-
-@dataclass(frozen=True)
-class UserMessage:
-    text: str
-    images: tuple[ImagePart, ...] = ()
-    tool_choice: str = "auto"
-    """Kept so that a choice that had to be asked for in words reads the same at every step."""
+    type: Literal["image"] = "image"
 
 
 @dataclass(frozen=True)
@@ -45,7 +58,8 @@ class Call:
     name: str
     arguments: str
     """As the model wrote them, which may not be JSON."""
-    extras: Json = field(default_factory=dict)
+    sealed: Json = field(default_factory=dict)
+    type: Literal["call"] = "call"
 
     @cached_property
     def parsed(self) -> Json | None:
@@ -69,17 +83,56 @@ class Call:
         return json.dumps(self.parsed or {})
 
 
+ReplyPart = TextPart | ReasoningPart | Call
+Origin = Literal["prompt", "steering", "loop"]
+
+
+@dataclass(frozen=True)
+class UserMessage:
+    parts: tuple[TextPart | ImagePart, ...]
+    tool_choice: str = "auto"
+    """Kept so that a choice that had to be asked for in words reads the same at every step."""
+    origin: Origin = "prompt"
+    """A prompt begins a turn. Within one, the user may steer and the loop may ask again."""
+
+    @classmethod
+    def saying(cls, text: str, origin: Origin = "prompt") -> Self:
+        return cls((TextPart(text),), origin=origin)
+
+    @cached_property
+    def text(self) -> str:
+        return "\n\n".join(part.text for part in self.parts if isinstance(part, TextPart))
+
+    @cached_property
+    def images(self) -> tuple[ImagePart, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ImagePart))
+
+
 @dataclass(frozen=True)
 class AssistantMessage:
-    text: str = ""
-    calls: tuple[Call, ...] = ()
-    reasoning: str = ""
+    parts: tuple[ReplyPart, ...] = ()
     author: str = ""
-    """The provider and model. Reasoning and extras go back to that model alone."""
-    reasoning_field: str = ""
-    """The field in which the reasoning arrived, and under which it goes back."""
-    extras: Json = field(default_factory=dict)
+    """The provider and the model."""
+    wire: str = "chat"
+    sealed: Json = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
+
+    @classmethod
+    def saying(cls, text: str) -> Self:
+        return cls((TextPart(text),))
+
+    @cached_property
+    def text(self) -> str:
+        """The answer, without commentary."""
+        return "".join(p.text for p in self.parts if isinstance(p, TextPart) and not p.commentary)
+
+    @cached_property
+    def reasoning(self) -> str:
+        return "\n\n".join(p.text for p in self.parts if isinstance(p, ReasoningPart) and p.text)
+
+    @cached_property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Call))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import pytest
 
 from agent_cli.config import file
 from agent_cli.config.resolve import Choice, resolve
-from agent_cli.config.settings import Settings
+from agent_cli.config.settings import OWNER_OF_KEY
 from agent_cli.core.answer_format import code_blocks
 from agent_cli.events import Event, Result
 from agent_cli.frontends.chat.commands import COMMANDS
@@ -32,7 +32,7 @@ def test_the_example_config(home):
     (home / "config.toml").write_bytes((ROOT / "config.example.toml").read_bytes())
     config = file.load()
     resolved = {name: resolve(config, Choice(name)) for name in config.profiles}
-    assert resolved["office"].context_window == 128_000
+    assert resolved["office"].llm.facts.context_window == 128_000
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -52,7 +52,7 @@ def test_config_in_the_manual_loads_and_links_lead_somewhere(home, page):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("config.md", [f"`{field.name}`" for field in fields(Settings)]),
+        ("config.md", [f"`{key}`" for key in OWNER_OF_KEY]),
         ("providers.md", [f"`{name}`" for name in file.Config().presets]),
         ("chat.md", [f"`/{name}" for name in COMMANDS]),
         ("scripting.md", [f"`{event.type}`" for event in get_args(Event)]),

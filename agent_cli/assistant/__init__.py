@@ -1,1 +1,1 @@
-"""Wiring: from settings to a ready assistant."""
+"""The whole product without a screen."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_cli import documents
-from agent_cli.config.settings import Settings
+from agent_cli.config.settings import LlmSettings
 from agent_cli.errors import UsageError
-from agent_cli.messages import ImagePart, UserMessage
+from agent_cli.messages import ImagePart, TextPart, UserMessage
 from agent_cli.secrets import redact
 from agent_cli.text import well_formed
 
@@ -52,16 +52,16 @@ def refuse_binary(data: bytes, name: str, advice: str) -> None:
         raise UsageError(f"{name} is binary or UTF-16, not text that can be read. {advice}")
 
 
-def check_visible(attachments: Sequence[Attachment], settings: Settings) -> None:
+def check_visible(attachments: Sequence[Attachment], settings: LlmSettings) -> None:
     for attachment in attachments:
-        if isinstance(attachment, ImagePart) and settings.vision is False:
+        if isinstance(attachment, ImagePart) and settings.facts.vision is False:
             raise UsageError(
-                f"{settings.model or 'The starter model'} cannot see images, such as "
+                f"{settings.endpoint.model or 'The starter model'} cannot see images, such as "
                 f"{attachment.name}. Choose a model with vision; `agent models` marks them."
             )
 
 
-def compose(text: str, attachments: Sequence[Attachment], settings: Settings) -> UserMessage:
+def compose(text: str, attachments: Sequence[Attachment], settings: LlmSettings) -> UserMessage:
     check_visible(attachments, settings)
     files = [
         f'<file name="{file.name}">\n{file.text.rstrip()}\n</file>'
@@ -69,4 +69,4 @@ def compose(text: str, attachments: Sequence[Attachment], settings: Settings) ->
         if isinstance(file, TextFile)
     ]
     images = tuple(image for image in attachments if isinstance(image, ImagePart))
-    return UserMessage(redact(well_formed("\n\n".join([text, *files]))), images)
+    return UserMessage((TextPart(redact(well_formed("\n\n".join([text, *files])))), *images))

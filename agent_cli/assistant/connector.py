@@ -1,23 +1,24 @@
 """From a choice of profile to a model that can be asked: its key, its server and its fallback."""
 
 import zlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, aclosing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from agent_cli import local
 from agent_cli.config import paths
+from agent_cli.config.cache import ModelInfo
 from agent_cli.config.file import Config
 from agent_cli.config.keys import find_key
-from agent_cli.config.resolve import Choice, resolve
+from agent_cli.config.resolve import Choice, model_rules, resolve
 from agent_cli.config.settings import Settings
-from agent_cli.errors import UsageError
+from agent_cli.errors import UsageError, Warn
+from agent_cli.llm.client import Client
+from agent_cli.messages import Json
 from agent_cli.tooling.threads import in_thread
 
 if TYPE_CHECKING:
-    from agent_cli.llm.endpoint import Endpoint
-    from agent_cli.llm.model import Model
+    from agent_cli.llm.connection import Connection
 
 Reporting = AbstractContextManager[local.Reporter]
 _STARTER_NOTICE = (
@@ -27,7 +28,9 @@ _STARTER_NOTICE = (
 
 
 @dataclass(frozen=True)
-class Ready:
+class Target:
+    """A choice with all that it takes to send a request."""
+
     choice: Choice
     settings: Settings
     key: str | None
@@ -51,7 +54,7 @@ class _NoDownloads:
 class Connector:
     """Closing it stops the local servers that it started."""
 
-    def __init__(self, config: Config, warn: Callable[[str], None]) -> None:
+    def __init__(self, config: Config, warn: Warn) -> None:
         self.config = config
         self._warn = warn
         self._servers = ExitStack()
@@ -60,34 +63,40 @@ class Connector:
     def close(self) -> None:
         self._servers.close()
 
-    def prepare(self, choice: Choice, reporter: Reporting | None = None) -> Ready:
+    def prepare(self, choice: Choice, reporter: Reporting | None = None) -> Target:
         """Blocks while a key command runs or a local server starts."""
         settings = resolve(self.config, choice)
-        if settings.starts_server and not settings.base_url:
-            served = self._serve(settings.model, reporter or nullcontext(_NoDownloads()))
+        if settings.llm.endpoint.starts_server and not settings.llm.endpoint.base_url:
+            served = self._serve(settings, reporter or nullcontext(_NoDownloads()))
             settings = resolve(self.config, choice.changed(model=served.model))
-            settings = replace(settings, base_url=served.base_url)
-        ready = Ready(choice, settings, find_key(settings))
-        if settings.notice:
-            self._tell_once(settings.notice)
-        return ready
+            endpoint = replace(settings.llm.endpoint, base_url=served.base_url)
+            settings = replace(settings, llm=replace(settings.llm, endpoint=endpoint))
+        target = Target(choice, settings, find_key(settings.llm.endpoint))
+        if notice := settings.llm.endpoint.notice:
+            self._tell_once(notice)
+        return target
 
-    def model(self, ready: Ready) -> "Model":
-        from agent_cli.llm.model import Model
+    def client(self, target: Target) -> Client:
+        async def fallback() -> "Connection":
+            return _connection(await in_thread(lambda: self.prepare(self._fallback_of(target))))
 
-        async def fallback() -> "Endpoint":
-            return _endpoint(await in_thread(lambda: self.prepare(self._fallback_of(ready))))
+        return Client(_connection(target), fallback if target.settings.fallback else None)
 
-        return Model(_endpoint(ready), fallback if ready.settings.fallback else None)
+    async def models(self, target: Target) -> list[ModelInfo]:
+        """Those that the endpoint serves, with what the preset knows besides."""
+        async with aclosing(self.client(target)) as client:
+            listed = await client.models()
+        preset = self.config.presets.get(target.settings.llm.endpoint.provider or "", {})
+        return [_filled(info, model_rules(preset, info.id)) for info in listed]
 
-    def _fallback_of(self, ready: Ready) -> Choice:
-        name = str(ready.settings.fallback)
+    def _fallback_of(self, target: Target) -> Choice:
+        name = str(target.settings.fallback)
         if name in self.config.profiles:
-            return ready.choice.of_profile(name)
-        return ready.choice.changed(model=name)
+            return target.choice.of_profile(name)
+        return target.choice.changed(model=name)
 
-    def _serve(self, model: str, reporting: Reporting) -> local.LocalModel:
-        if model not in self._served:
+    def _serve(self, settings: Settings, reporting: Reporting) -> local.LocalModel:
+        if (model := settings.llm.endpoint.model) not in self._served:
             with reporting as reporter:
                 served = self._servers.enter_context(local.serve(model or None, reporter))
             self._served[model] = self._served[served.model] = served
@@ -104,7 +113,14 @@ class Connector:
         self._warn(notice)
 
 
-def _endpoint(ready: Ready) -> "Endpoint":
-    from agent_cli.llm.endpoint import Endpoint
+def _filled(info: ModelInfo, known: Json) -> ModelInfo:
+    gaps = {key: known[key] for key, value in vars(info).items() if value is None and key in known}
+    if gaps.get("vision"):
+        gaps["abilities"] = [*info.abilities, "vision"]
+    return replace(info, **gaps)
 
-    return Endpoint(ready.settings, ready.key)
+
+def _connection(target: Target) -> "Connection":
+    from agent_cli.llm.connection import Connection
+
+    return Connection(target.settings.llm, target.key)

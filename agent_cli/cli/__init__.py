@@ -1,1 +1,1 @@
-"""One module for each command. Each imports its heavy parts only when it runs."""
+"""The flags. A command imports its work only when it runs."""

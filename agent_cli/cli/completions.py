@@ -1,6 +1,10 @@
 """Values for shell completion. None of these makes a request or runs a plugin."""
 
-from contextlib import suppress
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING
 
 import typer
@@ -20,30 +24,30 @@ def providers() -> list[str]:
 
 
 def models(context: typer.Context) -> list[str]:
-    from agent_cli.config import known_models
+    from agent_cli.config import cache
     from agent_cli.config.resolve import Choice, resolve
 
     config, given = _config(), context.params
     overrides = {key: given[key] for key in ("provider", "base_url") if given.get(key)}
     with suppress(AgentError):
-        settings = resolve(config, Choice(given.get("profile"), overrides))
-        rules = config.presets.get(settings.provider or "", {}).get("models", {})
-        names = [info.id for info in known_models.recall(settings.base_url)]
+        endpoint = resolve(config, Choice(given.get("profile"), overrides)).llm.endpoint
+        rules = config.presets.get(endpoint.provider or "", {}).get("models", {})
+        names = [info.id for info in cache.known_models(endpoint.base_url)]
         names += [name for rule in rules for name in rule.split("|") if "*" not in name]
-        return sorted({settings.model, *names} - {""})
+        return sorted({endpoint.model, *names} - {""})
     return []
 
 
 def toolbox() -> list[str]:
-    from agent_cli.tooling import toolbox
+    from agent_cli.tooling.toolset import toolbox_names
 
-    return toolbox.names()
+    return toolbox_names()
 
 
 def tools() -> list[str]:
-    from agent_cli.config import known_tools
+    from agent_cli.config import cache
 
-    return sorted({*toolbox(), *known_tools.recall()})
+    return sorted({*toolbox(), *cache.known_tools()})
 
 
 def tool_choices() -> list[str]:
@@ -51,15 +55,15 @@ def tool_choices() -> list[str]:
 
 
 def reasoning() -> list[str]:
-    from agent_cli.config.settings import REASONING_VALUES
+    from agent_cli.config.settings import REASONING_LEVELS
 
-    return list(REASONING_VALUES)
+    return list(REASONING_LEVELS)
 
 
 def conversations() -> list[str]:
-    from agent_cli.assistant.store import shelf
+    from agent_cli.assistant.store import catalog
 
-    return [listed.id for listed in shelf.listing(30)]
+    return [listing.id for listing in catalog.listings(30)]
 
 
 def _config() -> "Config":
@@ -68,3 +72,21 @@ def _config() -> "Config":
     with suppress(AgentError):
         return file.load()
     return file.Config()
+
+
+@contextmanager
+def bash_words_rejoined() -> Iterator[None]:
+    """Bash parts a word at `:` and `@`, which model ids are full of, and completes the last part.
+
+    Typer sees whole words, and bash gets back only the part that it will replace.
+    """
+    # Typer's script separates the words by line ends.
+    typed = os.environ["COMP_WORDS"].split("\n")[: int(os.environ["COMP_CWORD"]) + 1]
+    words = re.sub(r"\n([:@])\n?", r"\1", "\n".join(typed)).split("\n")
+    os.environ.update(COMP_WORDS="\n".join(words), COMP_CWORD=str(len(words) - 1))
+    kept = max(words[-1].rfind(":") + 1, words[-1].rfind("@"))
+    try:
+        with redirect_stdout(io.StringIO()) as output:
+            yield
+    finally:
+        print(*(line[kept:] for line in output.getvalue().splitlines()), sep="\n")

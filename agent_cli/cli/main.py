@@ -9,10 +9,9 @@ from typing import Annotated
 import typer
 
 from agent_cli import __version__
-from agent_cli.cli import ask, bash_words, chat, conversations, doctor, init, models, tools
-from agent_cli.cli.options import with_option_groups
+from agent_cli.cli import ask, commands, completions, conversations, tools
+from agent_cli.cli.flags import with_flag_groups
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.frontends.failures import unforeseen
 
 _ROOT_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 
@@ -22,8 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (chat.chat, ask.ask, models.models, doctor.doctor, init.init):
-    app.command()(with_option_groups(command))
+for command in (commands.chat, ask.ask, commands.models, commands.doctor, commands.init):
+    app.command()(with_flag_groups(command))
 app.add_typer(tools.app, name="tools")
 app.add_typer(conversations.app, name="conversations")
 
@@ -45,7 +44,7 @@ def run() -> int:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     in_bash = os.getenv("_AGENT_COMPLETE") == "complete_bash"
     try:
-        with bash_words.rejoined() if in_bash else nullcontext():
+        with completions.bash_words_rejoined() if in_bash else nullcontext():
             app(_with_default_command(sys.argv[1:]), prog_name="agent")
     except SystemExit as ending:
         # Typer turns a closed pipe into exit code 1.
@@ -53,7 +52,7 @@ def run() -> int:
             return 128 + signal.SIGPIPE
         return int(ending.code or 0)
     except Exception as error:
-        from agent_cli.frontends.streams import tell
+        from agent_cli.frontends.streams import tell, unforeseen
 
         tell(sys.stderr, f"agent: {error if isinstance(error, AgentError) else unforeseen(error)}")
         return error.exit_code if isinstance(error, AgentError) else 1

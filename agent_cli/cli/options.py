@@ -1,144 +1,90 @@
-"""Options that several commands share. A field named as a setting overrides that setting."""
+"""From flags to the options of an assistant."""
 
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
-from functools import wraps
-from typing import Annotated, Any
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
 
-from typer import Option
-
-from agent_cli.cli import completions as complete
-
-
-@dataclass(frozen=True)
-class Where:
-    profile: Annotated[
-        str | None,
-        Option(
-            "--profile",
-            "-p",
-            metavar="NAME",
-            help="A profile of your config. Also from AGENT_CLI_PROFILE.",
-            autocompletion=complete.profiles,
-        ),
-    ] = None
-    provider: Annotated[
-        str | None,
-        Option(metavar="NAME", help="A provider's preset.", autocompletion=complete.providers),
-    ] = None
-    model: Annotated[
-        str | None,
-        Option("--model", "-m", metavar="ID", help="The model.", autocompletion=complete.models),
-    ] = None
-    base_url: Annotated[str | None, Option(metavar="URL", help="The endpoint.")] = None
+from agent_cli.assistant.attachments import as_text, read_bytes
+from agent_cli.assistant.options import Options
+from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags
+from agent_cli.config.resolve import Choice, with_paths_from
+from agent_cli.config.settings import OWNER_OF_KEY, reasoning_level
+from agent_cli.errors import UsageError, Warn
+from agent_cli.text import well_formed
+from agent_cli.tooling.sources import SourceConfig
 
 
-@dataclass(frozen=True)
-class ToolOptions:
-    tools: Annotated[
-        list[str] | None, Option(metavar="PATH", help="Add a file or directory of tools.")
-    ] = None
-    toolbox: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="Add a bundled tool.", autocompletion=complete.toolbox),
-    ] = None
-    mcp: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Add the servers of an mcpServers file.")
-    ] = None
-    openapi: Annotated[
-        list[str] | None, Option(metavar="FILE|URL", help="Add the operations of an API.")
-    ] = None
-    sqlite: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Add a database, read-only.")
-    ] = None
-    no_tools: Annotated[bool, Option("--no-tools", help="Offer no tools.")] = False
-    allow: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="Let this tool run unasked.", autocompletion=complete.tools),
-    ] = None
-    yes: Annotated[bool, Option("--yes", "-y", help="Let every tool run unasked.")] = False
+def refuse_together(**flags: object) -> None:
+    given = [f"--{name.strip('_').replace('_', '-')}" for name, value in flags.items() if value]
+    if len(given) > 1:
+        raise UsageError(f"{given[0]} and {given[1]} cannot be used together. Drop one.")
 
 
-@dataclass(frozen=True)
-class TurnOptions:
-    system: Annotated[
-        str | None, Option("--system", "-s", metavar="TEXT", help="The system prompt.")
-    ] = None
-    system_file: Annotated[
-        str | None, Option(metavar="FILE", help="The system prompt, from a file.")
-    ] = None
-    attach: Annotated[
-        list[str] | None, Option("--attach", "-a", metavar="FILE", help="An image or a text file.")
-    ] = None
-    tool_choice: Annotated[
-        str | None,
-        Option(
-            metavar="CHOICE",
-            help="auto, none, required or a tool's name. Forces the first step only.",
-            autocompletion=complete.tool_choices,
-        ),
-    ] = None
-    only_chosen_tool: Annotated[
-        bool | None, Option("--only-chosen-tool", help="Offer a named tool alone for that step.")
-    ] = None
-    subagents: Annotated[bool | None, Option(help="Offer spawn_subagent.", show_default=False)] = (
-        None
-    )
-    reasoning: Annotated[
-        str | None,
-        Option(
-            metavar="LEVEL",
-            help="on, off, first, minimal, low, medium, high, xhigh or max.",
-            autocompletion=complete.reasoning,
-        ),
-    ] = None
-    temperature: Annotated[float | None, Option(metavar="N", help="The temperature.")] = None
-    max_tokens: Annotated[int | None, Option(metavar="N", help="Longest reply.")] = None
-    max_steps: Annotated[int | None, Option(metavar="N", help="Most requests in a turn.")] = None
-    max_total_tokens: Annotated[int | None, Option(metavar="N", help="Token budget.")] = None
-    max_cost: Annotated[float | None, Option(metavar="USD", help="Cost budget.")] = None
-    timeout: Annotated[float | None, Option(metavar="SECONDS", help="Longest silence.")] = None
-    stream: Annotated[bool | None, Option(help="Stream replies.", show_default=False)] = None
-    fallback: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="A profile or model for when the first is out.",
-            autocompletion=complete.profiles,
-        ),
-    ] = None
-    continue_: Annotated[
-        bool, Option("--continue", "-c", help="Go on with the latest conversation.")
-    ] = False
-    resume: Annotated[
-        str | None,
-        Option(metavar="ID", help="Go on with this one.", autocompletion=complete.conversations),
-    ] = None
-    no_save: Annotated[bool, Option("--no-save", help="Save nothing.")] = False
-    debug: Annotated[bool, Option("--debug", help="Log requests and replies, without keys.")] = (
-        False
+def options_from(
+    endpoint: EndpointFlags,
+    tools: ToolFlags | None = None,
+    turn: TurnFlags | None = None,
+    warn: Warn = print,
+) -> Options:
+    tools, turn = tools or ToolFlags(), turn or TurnFlags()
+    refuse_together(continue_=turn.continue_, resume=turn.resume)
+    if turn.debug:
+        _log_requests(warn)
+    return Options(
+        choice=_choice(endpoint, tools, turn),
+        sources=_sources(tools),
+        configured_tools=not tools.no_tools,
+        save=not turn.no_save,
+        resume=turn.resume,
+        latest=turn.continue_,
     )
 
 
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer has no shared options, so each dataclass parameter is spread into its fields."""
-    groups: dict[str, Any] = {}
-    spread: list[inspect.Parameter] = []
-    for own in inspect.signature(command).parameters.values():
-        if is_dataclass(own.annotation):
-            groups[own.name] = own.annotation
-            spread += inspect.signature(groups[own.name]).parameters.values()
-        else:
-            spread.append(own)
+def _choice(endpoint: EndpointFlags, tools: ToolFlags, turn: TurnFlags) -> Choice:
+    flags = vars(endpoint) | vars(tools) | vars(turn)
+    overrides = {
+        key: well_formed(value) if isinstance(value, str) else value
+        for key, value in flags.items()
+        if key in OWNER_OF_KEY and value is not None
+    }
+    refuse_together(system=turn.system, system_file=turn.system_file)
+    for adding in ("tools", "toolbox", "mcp", "openapi", "sqlite", "subagents"):
+        refuse_together(no_tools=tools.no_tools, **{adding: flags[adding]})
+    if turn.system_file:
+        overrides["system"] = as_text(read_bytes(turn.system_file), turn.system_file).strip()
+    if turn.reasoning:
+        overrides["reasoning"] = reasoning_level(turn.reasoning)
+    if tools.no_tools:
+        overrides["subagents"] = False
+    return Choice(endpoint.profile, with_paths_from(Path.cwd(), overrides))
 
-    @wraps(command)
-    def gathered(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
-        command(**values)
 
-    by_keyword = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in spread]
-    vars(gathered)["__signature__"] = inspect.Signature(by_keyword)
-    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
-    return gathered
+def _sources(flags: ToolFlags) -> list[SourceConfig]:
+    entries = [
+        SourceConfig(kind, _name_of(place, kind), place, Path.cwd())
+        for kind, places in (("openapi", flags.openapi), ("sqlite", flags.sqlite))
+        for place in places or []
+    ]
+    for path in flags.mcp or []:
+        from agent_cli.tooling.sources.mcp import read_servers
+
+        entries += read_servers(Path(path).expanduser().absolute())
+    # A file of servers is like the config: one that fails costs only its own tools.
+    return [replace(entry, required=entry.kind != "mcp") for entry in entries]
+
+
+def _log_requests(show: Warn) -> None:
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            show(f"debug: {record.getMessage()}")
+
+    log = logging.getLogger("agent_cli.wire")
+    log.addHandler(Handler())
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
+
+
+def _name_of(place: str, kind: str) -> str:
+    stem = re.sub(r"[^A-Za-z0-9_]+", "_", Path(place).stem).strip("_")
+    return stem if stem[:1].isalpha() else kind

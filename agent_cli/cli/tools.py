@@ -5,40 +5,44 @@ from typing import Annotated
 import typer
 
 from agent_cli.cli import completions
-from agent_cli.cli.options import ToolOptions, Where, with_option_groups
+from agent_cli.cli.flags import EndpointFlags, ToolFlags, with_flag_groups
 
 app = typer.Typer(help="See what the model sees, call a tool, or start one.", no_args_is_help=True)
 _NAME = typer.Argument(metavar="NAME", autocompletion=completions.tools)
 
 
 @app.command("list")
-@with_option_groups
+@with_flag_groups
 def list_all(
-    where: Where,
-    options: ToolOptions,
+    endpoint: EndpointFlags,
+    flags: ToolFlags,
     name: Annotated[str | None, _NAME] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with the schemas.")] = False,
 ) -> None:
     """List the tools. With a NAME, show its schema as the model sees it."""
-    from agent_cli.cli.workbench import Workbench
+    from agent_cli.cli.options import options_from
+    from agent_cli.frontends.tools import ToolCommands
 
-    Workbench(where, options).list_tools(name, as_json)
+    ToolCommands(options_from(endpoint, flags), yes=flags.yes).list_tools(name, as_json)
 
 
 @app.command()
-@with_option_groups
+@with_flag_groups
 def run(
-    where: Where,
-    options: ToolOptions,
+    endpoint: EndpointFlags,
+    flags: ToolFlags,
     name: Annotated[str, _NAME],
     arguments: Annotated[
         list[str] | None, typer.Argument(help="KEY=VALUE pairs, or one JSON object.")
     ] = None,
 ) -> None:
     """Call a tool with no model, and print what the model would get."""
-    from agent_cli.cli.workbench import Workbench
+    from agent_cli.cli.options import options_from
+    from agent_cli.frontends.tools import ToolCommands
 
-    raise typer.Exit(Workbench(where, options).run_tool(name, arguments or []))
+    raise typer.Exit(
+        ToolCommands(options_from(endpoint, flags), yes=flags.yes).run_tool(name, arguments or [])
+    )
 
 
 @app.command()
@@ -46,7 +50,7 @@ def new(name: str) -> None:
     """Start a plugin in your tools directory, and print its path."""
     import sys
 
-    from agent_cli.assistant.new_plugin import create_plugin
+    from agent_cli.frontends.tools import create_plugin
 
     print(create_plugin(name))
     print(f"Edit it, then try: agent tools run {name} text=hello", file=sys.stderr)

@@ -1,17 +1,19 @@
-"""Reads config.toml, which is the user's, and reads and writes config.auto.toml."""
+"""Reads the user's and the project's config.toml, and reads and writes config.auto.toml."""
 
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from agent_cli.config import paths
-from agent_cli.config.settings import ChatSettings, Settings
-from agent_cli.config.validation import parse_table
+from agent_cli.config.settings import ChatSettings
+from agent_cli.config.validation import parse_settings, parse_table
 from agent_cli.errors import UsageError
 from agent_cli.messages import Json
 
-_SAVED_HEADER = "# Written by `agent init` and /save. Comments here are not kept.\n\n"
+SOURCE_KINDS = ("commands", "mcp", "openapi", "sqlite")
+_SAVED_HEADER = "# Written by agent. Comments here are not kept.\n\n"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Config:
     mcp: Json = field(default_factory=dict)
     openapi: Json = field(default_factory=dict)
     sqlite: Json = field(default_factory=dict)
+    allowed: dict[str, list[str]] = field(default_factory=dict)
+    """The rules that the user saved at a consent question, by the project's root."""
 
     @property
     def presets(self) -> dict[str, Json]:
@@ -43,55 +47,76 @@ def load() -> Config:
         own,
         default_profile=own.default_profile or saved.default_profile,
         profiles=saved.profiles | own.profiles,
+        allowed=saved.allowed | own.allowed,
     )
 
 
-def save_profile(name: str, table: Json, *, make_default: bool = False) -> Path:
-    import tomli_w
+def load_project(path: Path) -> tuple[Json, Config]:
+    """A project's keys of a profile, and its tables of sources."""
+    table = read_toml(path)
+    sources = {kind: table.pop(kind) for kind in SOURCE_KINDS if kind in table}
+    parse_settings(table, str(path))
+    return table, parse_table(Config, sources, str(path))
 
+
+def save_profile(name: str, table: Json, *, make_default: bool = False) -> Path:
     if name in _read(paths.config_file()).profiles:
         raise UsageError(
             f"The profile '{name}' is in {paths.config_file()}, which only you edit. "
             "Choose another name."
         )
-    path = paths.saved_config_file()
-    saved = {key: value for key, value in vars(_read(path)).items() if value}
-    saved["profiles"] = saved.get("profiles", {}) | {name: table}
-    if make_default:
-        saved["default_profile"] = name
+    saved = _read(paths.saved_config_file())
+    saved.profiles[name] = table
+    return _save(replace(saved, default_profile=name) if make_default else saved)
+
+
+def save_rules(root: Path, rules: Sequence[str]) -> Path:
+    saved = _read(paths.saved_config_file())
+    saved.allowed[str(root)] = list(dict.fromkeys([*saved.allowed.get(str(root), []), *rules]))
+    return _save(saved)
+
+
+def _save(config: Config) -> Path:
+    import tomli_w
+
+    path, table = paths.saved_config_file(), {k: v for k, v in vars(config).items() if v}
     try:
-        paths.write_privately(path, _SAVED_HEADER + tomli_w.dumps(saved))
+        paths.write_privately(path, _SAVED_HEADER + tomli_w.dumps(table))
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Nothing was saved.") from None
     return path
 
 
-def _read(path: Path) -> Config:
+def read_toml(path: Path) -> Json:
+    """Empty if there is no such file."""
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (FileNotFoundError, NotADirectoryError):
-        return Config()
+        return {}
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}. Mend that line.") from None
-    config = parse_table(Config, table, str(path))
+
+
+def _read(path: Path) -> Config:
+    config = parse_table(Config, read_toml(path), str(path))
     parse_table(ChatSettings, config.chat, f"[chat] of {path}")
     for name, profile in config.profiles.items():
-        parse_table(Settings, profile, f"[profiles.{name}] of {path}")
+        parse_settings(profile, f"[profiles.{name}] of {path}")
     for name, provider in config.providers.items():
         _check_provider(provider, f"[providers.{name}] of {path}")
     return config
 
 
 def _check_provider(provider: Json, where: str) -> None:
-    parse_table(Settings, {k: v for k, v in provider.items() if k != "models"}, where)
+    parse_settings({k: v for k, v in provider.items() if k != "models"}, where)
     if not isinstance(rules := provider.get("models", {}), dict):
         raise UsageError(f"'models' in {where} must be a table with one table for each model.")
     for pattern, rule in rules.items():
-        parse_table(Settings, rule, f"the model '{pattern}' in {where}")
+        parse_settings(rule, f"the model '{pattern}' in {where}")
 
 
 def _merged_rules(bundled: Json, own: Json) -> Json:

@@ -1,4 +1,4 @@
-"""Finds the key for a target, in the environment or through a command."""
+"""Finds the key for an endpoint, in the environment or through a command."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import unicodedata
 from functools import cache
 
 from agent_cli import secrets
-from agent_cli.config.settings import Target
+from agent_cli.config.settings import Endpoint
 from agent_cli.errors import UsageError
 
 VARIABLE_NAME = re.compile("[A-Z_][A-Z0-9_]*")
@@ -15,38 +15,38 @@ _COMMAND_SECONDS = 120
 _PADDING = " \t\r\n"
 
 
-def key_source(target: Target) -> str:
-    if target.api_key_command:
+def key_source(endpoint: Endpoint) -> str:
+    if endpoint.api_key_command:
         return "the output of api_key_command"
-    if target.headers_env and not os.getenv(target.api_key_env or ""):
-        return " or ".join(target.headers_env.values())
-    return target.api_key_env or "the variable that api_key_env names"
+    if endpoint.headers_env and not os.getenv(endpoint.api_key_env or ""):
+        return " or ".join(endpoint.headers_env.values())
+    return endpoint.api_key_env or "the variable that api_key_env names"
 
 
-def find_key(target: Target) -> str | None:
-    if command := target.api_key_command:
+def find_key(endpoint: Endpoint) -> str | None:
+    if command := endpoint.api_key_command:
         key = _run(command if isinstance(command, str) else shlex.join(command))
     else:
-        key = _read(target.api_key_env) if target.api_key_env else ""
+        key = _read(endpoint.api_key_env) if endpoint.api_key_env else ""
     if not (key := key.strip(_PADDING)):
-        if target.api_key_command:
+        if endpoint.api_key_command:
             raise UsageError("api_key_command printed no key. Run it by hand to see why.")
-        if target.api_key_env and not target.api_key_optional:
-            name = target.api_key_env
+        if endpoint.api_key_env and not endpoint.api_key_optional:
+            name = endpoint.api_key_env
             raise UsageError(f"{name} is not set. Put your key in it: export {name}=...")
         return None
     secrets.protect(key)
-    _check_sendable(key, f"The key in {key_source(target)}")
+    _check_sendable(key, f"The key in {key_source(endpoint)}")
     return key
 
 
-def find_headers(target: Target, key: str | None) -> dict[str, str]:
+def find_headers(endpoint: Endpoint, key: str | None) -> dict[str, str]:
     """The headers of the profile, with their variables and the key filled in."""
     headers = {}
-    for name, value in target.headers.items():
+    for name, value in endpoint.headers.items():
         _check_sendable(name + value, f"The header {name}", lowest=" ")
         headers[name] = value.replace("{key}", key or "")
-    for name, variable in target.headers_env.items():
+    for name, variable in endpoint.headers_env.items():
         headers[name] = os.getenv(variable, "").strip(_PADDING)
         _check_sendable(headers[name], f"The key in {variable}", lowest=" ")
     return headers

@@ -1,23 +1,22 @@
-"""Flags over profile over preset."""
+"""Flags over the project over the profile over the preset."""
 
 import os
 import re
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from agent_cli import secrets
-from agent_cli.config import known_models, paths
+from agent_cli.config import cache, paths
 from agent_cli.config.file import Config
-from agent_cli.config.settings import Settings, Target
-from agent_cli.config.validation import parse_table
+from agent_cli.config.settings import DEFAULT_TOOLBOX, ENDPOINT_KEYS, Settings
+from agent_cli.config.validation import parse_settings
 from agent_cli.errors import UsageError
 from agent_cli.messages import Json
 from agent_cli.text import suggest
 
-TARGET_KEYS = frozenset(field.name for field in fields(Target))
-_ADDED_TO = ("toolbox", "tools", "allow")
+_ADDING_UP = ("toolbox", "tools", "allow", "deny", "add_dir")
 _DEFAULT_PROVIDER = "local"
 _BARE_PRESET = {"api_key_env": "AGENT_CLI_API_KEY", "api_key_optional": True}
 _KEY_NEEDED = {"api_key_optional": False}
@@ -25,45 +24,56 @@ _KEY_NEEDED = {"api_key_optional": False}
 
 @dataclass(frozen=True)
 class Choice:
-    """What the user asked for, by flag, by slash command or in a script."""
+    """What the user asked for: by flag, by slash command, in a script or in a project."""
 
     profile: str | None = None
     overrides: Json = field(default_factory=dict)
+    project: Json = field(default_factory=dict)
 
     def changed(self, **overrides: object) -> "Choice":
         return replace(self, overrides=self.overrides | overrides)
 
     def of_profile(self, name: str) -> "Choice":
-        """Another profile, without the overrides that were meant for this one's endpoint."""
-        return Choice(name, {k: v for k, v in self.overrides.items() if k not in TARGET_KEYS})
-
-    def pinned(self, config: Config) -> "Choice":
-        """Names the default profile, unless a flag has pointed away from it."""
-        elsewhere = "provider" in self.overrides or "base_url" in self.overrides
-        return self if elsewhere else replace(self, profile=self.profile_name(config))
+        """Another profile, without what was meant for this one's endpoint."""
+        return Choice(name, _portable(self.overrides), _portable(self.project))
 
     def profile_name(self, config: Config) -> str | None:
         return self.profile or os.environ.get("AGENT_CLI_PROFILE") or config.default_profile
 
+    @property
+    def names_an_endpoint(self) -> bool:
+        """Whether a flag says where to send, rather than leave that to a profile."""
+        return _names_an_endpoint(self.overrides)
+
+    @property
+    def above_profile(self) -> Json:
+        """The flags over the project, but for the lists that add up."""
+        project = self.project
+        if _names_an_endpoint(project) and (self.profile or self.names_an_endpoint):
+            project = _portable(project)  # Neither's key may go to the other's host.
+        return {k: v for k, v in (project | self.overrides).items() if k not in _ADDING_UP}
+
 
 def resolve(config: Config, choice: Choice) -> Settings:
     _protect_keys(*config.presets.values(), *config.profiles.values(), _BARE_PRESET)
-    parse_table(Settings, choice.overrides, "the options")
-    profile = _profile(config, choice)
-    added = {key: choice.overrides[key] for key in _ADDED_TO if key in choice.overrides}
-    own = profile | {k: v for k, v in choice.overrides.items() if k not in added}
+    parse_settings(choice.overrides, "the options")
+    own = _profile(config, choice) | choice.above_profile
     preset = _preset(config, own)
     own.pop("provider", None)
     general = {key: value for key, value in preset.items() if key != "models"}
-    base = Settings(**general | own)
-    listed = known_models.facts(base.base_url, base.plain_model)
-    table = general | model_rules(preset, base.plain_model) | listed | own
-    table |= {key: [*getattr(Settings(**table), key), *more] for key, more in added.items()}
-    settings = parse_table(Settings, table, "the settings")
+    endpoint = parse_settings(general | own, "the settings").llm.endpoint
+    listed = cache.listed_facts(endpoint.base_url, endpoint.plain_model)
+    table = general | model_rules(preset, endpoint.plain_model) | listed | own
     _protect_keys(table)
-    if settings.starts_server and not settings.base_url:
-        return settings
-    return replace(settings, base_url=checked_url(settings.base_url))
+    if endpoint.base_url or not endpoint.starts_server:
+        table["base_url"] = checked_url(endpoint.base_url)
+    return parse_settings(_added_up(table, choice.project, choice.overrides), "the settings")
+
+
+def with_paths_from(base: Path, table: Json) -> Json:
+    """The table with its relative paths made absolute."""
+    listed = (key for key in ("tools", "add_dir") if key in table)
+    return table | {key: [str(base / os.path.expanduser(p)) for p in table[key]] for key in listed}  # noqa: PTH111
 
 
 def model_rules(preset: Json, model: str) -> Json:
@@ -76,12 +86,27 @@ def model_rules(preset: Json, model: str) -> Json:
 
 
 def as_profile(config: Config, choice: Choice) -> Json:
-    """A table that resolves to the same settings as this choice."""
-    settings = resolve(config, choice)
-    table = _profile(config, choice) | {key: getattr(settings, key) for key in choice.overrides}
-    if settings.provider:
-        table["provider"] = settings.provider
+    """A table that resolves to the same settings as this choice does outside any project."""
+    choice = replace(choice, project={})
+    table = _added_up(_profile(config, choice) | choice.above_profile, choice.overrides)
+    table["provider"] = resolve(config, choice).llm.endpoint.provider
     return {key: value for key, value in table.items() if value is not None}
+
+
+def _added_up(table: Json, *layers: Json) -> Json:
+    for layer in layers:
+        for key in layer.keys() & _ADDING_UP:
+            below = table.get(key, DEFAULT_TOOLBOX if key == "toolbox" else ())
+            table = table | {key: list(dict.fromkeys([*below, *layer[key]]))}
+    return table
+
+
+def _portable(table: Json) -> Json:
+    return {key: value for key, value in table.items() if key not in ENDPOINT_KEYS}
+
+
+def _names_an_endpoint(table: Json) -> bool:
+    return "provider" in table or "base_url" in table
 
 
 def _profile(config: Config, choice: Choice) -> Json:
@@ -90,25 +115,18 @@ def _profile(config: Config, choice: Choice) -> Json:
     if name not in config.profiles:
         advice = suggest(name, config.profiles) if config.profiles else "Run `agent init`."
         raise UsageError(f"No profile named '{name}' is in {paths.config_file()}. {advice}")
-    profile = dict(config.profiles[name])
-    if "tools" in profile:
-        profile["tools"] = [
-            str(paths.config_dir() / Path(p).expanduser()) for p in profile["tools"]
-        ]
+    profile = with_paths_from(paths.config_dir(), config.profiles[name])
     if not _points_elsewhere(config, profile, choice):
         return profile
     # The profile's key must not follow a flag to another host.
-    kept = {key: value for key, value in profile.items() if key not in TARGET_KEYS}
-    same_provider = choice.overrides.get("provider", profile.get("provider")) == profile.get(
-        "provider"
-    )
-    if same_provider and "model" in profile:
+    kept, provider = _portable(profile), profile.get("provider")
+    if choice.above_profile.get("provider", provider) == provider and "model" in profile:
         kept["model"] = profile["model"]
     return kept
 
 
 def _points_elsewhere(config: Config, profile: Json, choice: Choice) -> bool:
-    provider, url = choice.overrides.get("provider"), choice.overrides.get("base_url")
+    provider, url = map(choice.above_profile.get, ("provider", "base_url"))
     if provider and str(provider).lower() != str(profile.get("provider")).lower():
         return True
     if not url or choice.profile:

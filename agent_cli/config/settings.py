@@ -1,8 +1,11 @@
-"""Every key that a profile or a provider can set. docs/config.md describes each."""
+"""Every key that a profile can set, in one small object for each part that reads them.
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Annotated, Literal, get_args
+In a file the keys stand side by side. docs/config.md describes each.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from annotated_types import Ge, Gt
@@ -11,46 +14,73 @@ from agent_cli.messages import Json
 
 Count = Annotated[int, Gt(0)]
 Positive = Annotated[float, Gt(0)]
-Reasoning = Literal["on", "off", "first", "minimal", "low", "medium", "high", "xhigh", "max"]
-REASONING_VALUES: tuple[str, ...] = get_args(Reasoning)
+NotNegative = Annotated[float, Ge(0)]
+ReasoningLevel = Literal["on", "off", "first", "minimal", "low", "medium", "high", "xhigh", "max"]
+REASONING_LEVELS: tuple[str, ...] = get_args(ReasoningLevel)
 ChoiceKind = Literal["none", "required", "named"]
 ResponseFormat = Literal["json_schema", "json_object"]
+WireName = Literal["chat"]
 
 DEFAULT_TOOLBOX = ("calculate", "current_time", "list_files", "read_file", "search_files")
 
 
-def reasoning_value(typed: str) -> str:
+def reasoning_level(typed: str) -> str:
     """`none` is what the API calls off."""
     return "off" if typed.lower() == "none" else typed.lower()
 
 
 @dataclass(kw_only=True, frozen=True)
-class Target:
-    """Where to send, and how that place differs. None of it carries over to another provider."""
+class Endpoint:
+    """Where to send, and with which key."""
 
     provider: str | None = None
     base_url: str = ""
+    wire: WireName = "chat"
     model: str = ""
+    model_suffixes: list[str] = field(default_factory=list)
+    successors: list[str] = field(default_factory=list)
     api_key_env: str | None = None
     api_key_command: str | list[str] | None = None
     api_key_optional: bool = False
     headers: dict[str, str] = field(default_factory=dict)
     headers_env: dict[str, str] = field(default_factory=dict)
-    extra_body: Json = field(default_factory=dict)
     starts_server: bool = False
+    notice: str = ""
+
+    @property
+    def plain_model(self) -> str:
+        """The model's id without a suffix that only switches its mode."""
+        suffix = next((s for s in self.model_suffixes if self.model.endswith(s)), "")
+        return self.model.removesuffix(suffix)
+
+    def is_among(self, models: Collection[str]) -> bool:
+        return any(self.plain_model + suffix in models for suffix in ("", *self.model_suffixes))
+
+    @property
+    def author(self) -> str:
+        """Who signs a reply. The port is left out, since a local server's may change."""
+        return f"{self.provider or urlsplit(self.base_url).hostname}/{self.plain_model}"
+
+
+@dataclass(kw_only=True, frozen=True)
+class ModelFacts:
+    """What is not known is None. Prices are USD per million tokens."""
 
     context_window: Count | None = None
-    price_input: Annotated[float, Ge(0)] | None = None
-    price_output: Annotated[float, Ge(0)] | None = None
-    price_cached: Annotated[float, Ge(0)] | None = None
-    vision: bool | None = None
-    notice: str = ""
-    successors: list[str] = field(default_factory=list)
-    model_suffixes: list[str] = field(default_factory=list)
-
-    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     max_tokens_floor: Count | None = None
     max_tokens_cap: Count | None = None
+    vision: bool | None = None
+    price_input: NotNegative | None = None
+    price_output: NotNegative | None = None
+    price_cached: NotNegative | None = None
+
+
+@dataclass(kw_only=True, frozen=True)
+class Quirks:
+    """How this endpoint and model differ from their wire's usual ways."""
+
+    extra_body: Json = field(default_factory=dict)
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     takes_temperature: bool = True
     output_excludes_reasoning: bool = False
 
@@ -73,48 +103,74 @@ class Target:
 
 
 @dataclass(kw_only=True, frozen=True)
-class Settings(Target):
-    """A target, and how to work with it."""
+class RequestSettings:
+    """What the user wants of each reply."""
 
-    system: str | None = None
-    temperature: Annotated[float, Ge(0)] | None = None
+    temperature: NotNegative | None = None
     max_tokens: Count | None = None
-    reasoning: Reasoning | None = None
+    reasoning: ReasoningLevel | None = None
     stream: bool = True
     timeout: Positive = 180
-    fallback: str | None = None
 
-    max_steps: Count = 50
-    max_total_tokens: Count | None = None
-    max_cost: Positive | None = None
 
-    tool_choice: str = "auto"
-    only_chosen_tool: bool = False
-    toolbox: list[str] = field(default_factory=lambda: list(DEFAULT_TOOLBOX))
-    tools: list[str] = field(default_factory=list)
-    sources: list[str] | None = None
-    allow: list[str] = field(default_factory=list)
-    subagents: bool = False
-    tool_timeout: Positive = 120
-    max_result_bytes: Annotated[int, Ge(1000)] = 90_000
-
-    @property
-    def plain_model(self) -> str:
-        """The model's id without a suffix that only switches its mode."""
-        suffix = next((s for s in self.model_suffixes if self.model.endswith(s)), "")
-        return self.model.removesuffix(suffix)
-
-    def is_among(self, models: Collection[str]) -> bool:
-        return any(self.plain_model + suffix in models for suffix in ("", *self.model_suffixes))
-
-    @property
-    def author(self) -> str:
-        """Who signs a reply. The port is left out, since a local server's may change."""
-        return f"{self.provider or urlsplit(self.base_url).hostname}/{self.plain_model}"
+@dataclass(kw_only=True, frozen=True)
+class LlmSettings:
+    endpoint: Endpoint
+    facts: ModelFacts
+    quirks: Quirks
+    request: RequestSettings
 
     @property
     def may_reason(self) -> bool:
-        return self.reasoning != "off" if self.reasoning else self.reasoning_by_default
+        wanted = self.request.reasoning
+        return wanted != "off" if wanted else self.quirks.reasoning_by_default
+
+
+@dataclass(kw_only=True, frozen=True)
+class LoopSettings:
+    max_steps: Count = 50
+    max_total_tokens: Count | None = None
+    max_cost: Positive | None = None
+    tool_choice: str = "auto"
+    only_chosen_tool: bool = False
+    subagents: bool = False
+
+
+@dataclass(kw_only=True, frozen=True)
+class PromptSettings:
+    system: str | None = None
+    append_system: str = ""
+    short_prompt: bool = False
+
+
+@dataclass(kw_only=True, frozen=True)
+class ToolSettings:
+    toolbox: list[str] = field(default_factory=lambda: list(DEFAULT_TOOLBOX))
+    tools: list[str] = field(default_factory=list)
+    sources: list[str] | None = None
+    tool_search: bool | None = None
+    tool_timeout: Positive = 120
+    max_result_bytes: Annotated[int, Ge(1000)] = 90_000
+
+
+@dataclass(kw_only=True, frozen=True)
+class PermissionSettings:
+    allow: list[str] = field(default_factory=list)
+    deny: list[str] = field(default_factory=list)
+    add_dir: list[str] = field(default_factory=list)
+    sandbox: bool = False
+    sandbox_network: bool = False
+
+
+@dataclass(kw_only=True, frozen=True)
+class Settings:
+    llm: LlmSettings
+    loop: LoopSettings
+    prompt: PromptSettings
+    tools: ToolSettings
+    permissions: PermissionSettings
+    fallback: str | None = None
+    local_idle_minutes: NotNegative = 10
 
 
 @dataclass(kw_only=True, frozen=True)
@@ -123,3 +179,13 @@ class ChatSettings:
 
     vi: bool = False
     bell_after: Positive | None = None
+
+
+def _owners(shape: Any) -> Iterator[tuple[str, Any]]:
+    for each in fields(shape):
+        yield from _owners(each.type) if is_dataclass(each.type) else [(each.name, shape)]
+
+
+OWNER_OF_KEY = dict(_owners(Settings))
+ENDPOINT_KEYS = {k for k, owner in OWNER_OF_KEY.items() if owner in (Endpoint, ModelFacts, Quirks)}
+"""None of these carries over to another provider."""

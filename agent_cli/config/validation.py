@@ -1,12 +1,15 @@
-"""Checks a table from the config against a dataclass."""
+"""Checks a table from the config against a dataclass. No message quotes a value."""
 
-from dataclasses import MISSING, fields
+from collections.abc import Mapping
+from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from agent_cli.config.settings import OWNER_OF_KEY, Settings
 from agent_cli.errors import UsageError
+from agent_cli.messages import Json
 from agent_cli.text import suggest
 
 if TYPE_CHECKING:
@@ -16,26 +19,40 @@ Shape = TypeVar("Shape", bound="DataclassInstance")
 
 
 def parse_table(shape: type[Shape], table: object, where: str) -> Shape:
-    """Build the dataclass, or raise a UsageError that names the key. No value is quoted."""
+    """Build the dataclass, or raise a UsageError that names the key."""
+    values = _checked(table, {field.name: shape for field in fields(shape)}, where)
+    for field in fields(shape):
+        if field.name not in values and field.default is field.default_factory is MISSING:
+            raise UsageError(f"Add '{field.name}' to {where}: it is required.")
+    return shape(**values)
+
+
+def parse_settings(table: object, where: str) -> Settings:
+    """The same for a profile, whose keys are dealt out to the objects that own them."""
+    values = _checked(table, OWNER_OF_KEY, where)
+
+    def build(shape: Any) -> Any:
+        parts = {f.name: build(f.type) for f in fields(shape) if is_dataclass(f.type)}
+        return shape(**parts, **{k: v for k, v in values.items() if OWNER_OF_KEY[k] is shape})
+
+    settings: Settings = build(Settings)
+    return settings
+
+
+def _checked(table: object, owners: Mapping[str, type], where: str) -> Json:
     if not isinstance(table, dict):
         raise UsageError(f"{where} must be a table of settings.")
-    known = {field.name: field for field in fields(shape)}
-    for key in table:
-        if key not in known:
-            raise UsageError(f"Unknown key '{key}' in {where}. {suggest(key, known)}")
-    for key, field in known.items():
-        if key not in table and field.default is field.default_factory is MISSING:
-            raise UsageError(f"Add '{key}' to {where}: it is required.")
-    return shape(**{key: _checked(shape, key, value, where) for key, value in table.items()})
-
-
-def _checked(shape: type, key: str, value: object, where: str) -> Any:
-    try:
-        return _adapter(shape, key).validate_python(value)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, [key, *first["loc"]]))
-        raise UsageError(f"Fix '{key}' in {where}: {first['msg']}.") from None
+    values = {}
+    for key, value in table.items():
+        if key not in owners:
+            raise UsageError(f"Unknown key '{key}' in {where}. {suggest(key, owners)}")
+        try:
+            values[key] = _adapter(owners[key], key).validate_python(value)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, [key, *first["loc"]]))
+            raise UsageError(f"Fix '{place}' in {where}: {first['msg']}.") from None
+    return values
 
 
 @cache

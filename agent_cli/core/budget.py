@@ -1,28 +1,39 @@
 """Limits on tokens and cost. They are checked between requests, so the last can go past them."""
 
-from agent_cli.config.settings import Settings
-from agent_cli.core.setup import StopError
-from agent_cli.events import Usage
+from agent_cli.config.settings import LoopSettings
+from agent_cli.errors import AgentError
+from agent_cli.events import Status, Usage
+
+
+class StopError(AgentError):
+    """Ends a turn without an answer."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status: Status = status
 
 
 class Budget:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self.spent: Usage | None = None
+    def __init__(self, limits: LoopSettings) -> None:
+        self._limits = limits
+        self._tokens: int | None = 0
+        self._cost: float | None = 0
 
     def spend(self, usage: Usage) -> None:
-        self.spent = (self.spent or Usage()) + usage
+        """After one request that cannot be measured, the sum is unknown."""
+        if self._tokens is not None:
+            tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0)
+            self._tokens = None if usage.input_tokens is None else self._tokens + tokens
+        if self._cost is not None:
+            self._cost = None if usage.cost is None else self._cost + usage.cost
 
     def check(self) -> None:
         """Raises StopError if a limit is reached, or cannot be measured."""
-        if not (spent := self.spent):
-            return
-        tokens = spent.input_tokens and spent.input_tokens + (spent.output_tokens or 0)
-        limits = [
-            ("--max-total-tokens", self._settings.max_total_tokens, tokens, "{:,} tokens".format),
-            ("--max-cost", self._settings.max_cost, spent.cost, "${:g}".format),
-        ]
-        for flag, limit, used, amount in limits:
+        limits = self._limits
+        for flag, limit, used, amount in (
+            ("--max-total-tokens", limits.max_total_tokens, self._tokens, "{:,} tokens".format),
+            ("--max-cost", limits.max_cost, self._cost, "${:g}".format),
+        ):
             if limit and used is None:
                 raise StopError(
                     "budget_limit",

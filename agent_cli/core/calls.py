@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 
 from agent_cli.core.conversation import Conversation
-from agent_cli.events import Event, Subagent, ToolCall, ToolResult
+from agent_cli.events import Emit, Event, Subagent, ToolCall, ToolResult
 from agent_cli.messages import Call, ToolMessage
 from agent_cli.tooling.runner import Runner
 from agent_cli.tooling.tool import AnyTool
@@ -18,11 +18,14 @@ report_nested: ContextVar[Callable[[Event], None]] = ContextVar("report_nested")
 
 
 async def run_calls(
-    calls: Sequence[Call], tools: Mapping[str, AnyTool], runner: Runner, conversation: Conversation
-) -> AsyncGenerator[Event]:
+    calls: Sequence[Call],
+    tools: Mapping[str, AnyTool],
+    runner: Runner,
+    conversation: Conversation,
+    emit: Emit,
+) -> None:
     queue = asyncio.Queue[Event]()
     places = asyncio.Semaphore(_MOST_AT_ONCE)
-    tasks: list[asyncio.Task[None]] = []
 
     async def run(call: Call) -> None:
         report_nested.set(lambda event: queue.put_nowait(Subagent(id=call.id, event=event)))
@@ -31,14 +34,13 @@ async def run_calls(
         conversation.add(result)
         queue.put_nowait(result_event(call, result))
 
+    for call in calls:
+        await emit(call_event(call))
+    tasks, unanswered = [asyncio.create_task(run(call)) for call in calls], len(calls)
     try:
-        for call in calls:
-            yield call_event(call)
-        tasks = [asyncio.create_task(run(call)) for call in calls]
-        for _ in calls:
-            while not isinstance(event := await queue.get(), ToolResult):
-                yield event
-            yield event
+        while unanswered:
+            await emit(event := await queue.get())
+            unanswered -= isinstance(event, ToolResult)
     finally:
         conversation.close_open_calls()
         if running := [task for task in tasks if task.cancel()]:

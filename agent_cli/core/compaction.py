@@ -1,19 +1,17 @@
-"""Makes room in the context by having the model summarise its older part."""
+"""Tells how full the context is, and makes room by having the model summarise its older part."""
 
-import time
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from agent_cli.core.conversation import Conversation, Summary
-from agent_cli.core.size import CHARACTERS_PER_TOKEN, context_tokens, tokens_in
 from agent_cli.errors import AgentError, ContextOverflowError
-from agent_cli.events import Notice, ReplyEnd, Retry
-from agent_cli.llm.model import Model
-from agent_cli.llm.reply import Reply
-from agent_cli.llm.request import Request
+from agent_cli.events import Emit, Notice
+from agent_cli.llm.request import Reply, Request
 from agent_cli.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from agent_cli.text import counted
 
+CHARACTERS_PER_TOKEN = 4
+_TOKENS_PER_IMAGE = 1000
+_TOKENS_PER_MESSAGE = 4
 _FULL = 0.8
 _SHARE_KEPT = 0.25
 _SMALLEST_PIECE = 1000
@@ -24,59 +22,66 @@ the user's goals and wishes, decisions, names, numbers and paths, what the tools
 and what is still to do. Be brief. Write the summary and nothing else."""
 
 
-def is_nearly_full(conversation: Conversation, model: Model) -> bool:
-    window = model.settings.context_window
+def context_tokens(conversation: Conversation) -> int:
+    """The provider's last count, plus an estimate of what has come since."""
+    messages, summary = conversation.messages, conversation.summary
+    for index in reversed(range(conversation.summarised_at, len(messages))):
+        message = messages[index]
+        if isinstance(message, AssistantMessage) and message.usage.input_tokens:
+            return message.usage.input_tokens + _tokens_in(messages[index:])
+    summarised = len(summary.text) // CHARACTERS_PER_TOKEN if summary else 0
+    return summarised + _tokens_in(messages[conversation.covered :])
+
+
+def is_nearly_full(conversation: Conversation, window: int | None) -> bool:
     return bool(window and context_tokens(conversation) > window * _FULL)
 
 
-def cut_point(conversation: Conversation, model: Model) -> int | None:
+def cut_point(conversation: Conversation, window: int | None) -> int | None:
     """How many messages to summarise, or None if that would gain nothing."""
     messages, start = conversation.messages, conversation.covered
-    size = tokens_in(messages[start:])
-    room = min(size, model.settings.context_window or size) * _SHARE_KEPT
+    size = _tokens_in(messages[start:])
+    room = min(size, window or size) * _SHARE_KEPT
     # A question that is still to be answered is never put into other words.
     cut = len(messages) - (bool(messages) and isinstance(messages[-1], UserMessage))
     for index in reversed(range(start + 1, len(messages))):
-        if (room := room - tokens_in([messages[index]])) < 0:
+        if (room := room - _tokens_in([messages[index]])) < 0:
             break
         if isinstance(message := messages[index], UserMessage) or _has_calls(message):
             cut = index
     return cut if cut > start else None
 
 
-async def compact(conversation: Conversation, model: Model) -> AsyncGenerator[Notice | ReplyEnd]:
+async def compact(
+    conversation: Conversation,
+    window: int | None,
+    ask: Callable[[Request], Awaitable[Reply]],
+    emit: Emit,
+) -> None:
     """The conversation is changed only when the whole summary is there."""
     conversation.close_open_calls()
-    window = model.settings.context_window
-    if not (cut := cut_point(conversation, model)):
+    if not (cut := cut_point(conversation, window)):
         if window and (size := context_tokens(conversation)) > window:
             # Some servers drop what does not fit, and say nothing.
-            yield Notice(
-                message=f"The message has about {size:,} tokens and the model reads {window:,}, "
+            warning = (
+                f"The message has about {size:,} tokens and the model reads {window:,}, "
                 "so it may miss a part. Send less, or use a model with a larger context."
             )
+            await emit(Notice(message=warning))
         return
     messages, earlier = conversation.messages, conversation.summary
-    older = messages[conversation.covered : cut]
-    yield Notice(message=f"Summarising {counted(len(older), 'earlier message')} to make room.")
-    summary, left = earlier.text if earlier else "", _transcript(older)
+    older = counted(cut - conversation.covered, "earlier message")
+    await emit(Notice(message=f"Summarising {older} to make room."))
+    summary, left = earlier.text if earlier else "", _as_text(messages, conversation.covered, cut)
     piece = window * CHARACTERS_PER_TOKEN // 2 if window else len(left)
     while left:
-        prompt = UserMessage(f"{summary}\n\n{left[:piece]}\n\n---\nWrite the summary now.".strip())
-        started = time.monotonic()
+        prompt = f"{summary}\n\n{left[:piece]}\n\n---\nWrite the summary now.".strip()
         try:
-            async with aclosing(model.reply(Request(_INSTRUCTION, [prompt]))) as events:
-                async for event in events:
-                    if isinstance(event, Retry):
-                        yield Notice(message=event.message)
-                    elif isinstance(event, Reply):
-                        reply = event
+            reply = await ask(Request(_INSTRUCTION, [UserMessage.saying(prompt)]))
         except ContextOverflowError:
             if (piece := min(piece, len(left)) // 2) < _SMALLEST_PIECE:
                 raise
             continue
-        seconds = round(time.monotonic() - started, 3)
-        yield ReplyEnd(model=reply.model, usage=reply.message.usage, seconds=seconds)
         if not reply.message.text.strip() or reply.finish != "stop":
             raise AgentError(
                 "The model wrote no whole summary, so nothing was compacted. "
@@ -85,6 +90,18 @@ async def compact(conversation: Conversation, model: Model) -> AsyncGenerator[No
         summary = f"A summary of our conversation so far:\n{reply.message.text.strip()}"
         left = left[piece:]
     conversation.add(Summary(summary + _open_request(messages, cut), cut))
+
+
+def _tokens_in(messages: Iterable[Message]) -> int:
+    tokens = 0
+    for message in messages:
+        characters = len(message.content if isinstance(message, ToolMessage) else message.text)
+        if isinstance(message, AssistantMessage):
+            characters += sum(len(call.name) + len(call.arguments) for call in message.calls)
+        else:
+            tokens += _TOKENS_PER_IMAGE * len(message.images)
+        tokens += _TOKENS_PER_MESSAGE + characters // CHARACTERS_PER_TOKEN
+    return tokens
 
 
 def _has_calls(message: Message) -> bool:
@@ -96,13 +113,14 @@ def _open_request(messages: Sequence[Message], cut: int) -> str:
     following = messages[min(cut, len(messages) - 1)]
     if not (isinstance(following, ToolMessage) or _has_calls(following)):
         return ""
-    request = next(m for m in reversed(messages[:cut]) if isinstance(m, UserMessage))
+    asked = (m for m in reversed(messages[:cut]) if isinstance(m, UserMessage))
+    request = next(m for m in asked if m.origin != "loop")
     return f"\n\nGo on with my request, which was:\n{request.text[:_LONGEST_QUOTE]}"
 
 
-def _transcript(messages: Sequence[Message]) -> str:
+def _as_text(messages: Sequence[Message], start: int, stop: int) -> str:
     lines = []
-    for message in messages:
+    for message in messages[start:stop]:
         if isinstance(message, ToolMessage):
             lines.append(f"Result: {message.content}")
         elif isinstance(message, UserMessage):

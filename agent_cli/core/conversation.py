@@ -4,14 +4,15 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from agent_cli.events import Usage
 from agent_cli.messages import AssistantMessage, Call, Message, ToolMessage, UserMessage
 
 _INTERRUPTED = json.dumps(
     {"error": "The call was interrupted. It may have had its effect in part or in full."}
 )
 # Strict endpoints refuse a user message that follows anything but the assistant's.
-_BRIDGE = AssistantMessage("(The user wrote again before an answer was given.)")
-_SUMMARY_READ = AssistantMessage("Understood.")
+_BRIDGE = AssistantMessage.saying("(The user wrote again before an answer was given.)")
+_SUMMARY_READ = AssistantMessage.saying("Understood.")
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,26 @@ class Summary:
 
 @dataclass(frozen=True)
 class Undo:
-    """Takes back the last user message and all that followed it, or only the last answer."""
+    """Takes back the last turn, or only its answer."""
 
     whole_turn: bool = True
 
 
-Entry = Message | Summary | Undo
+@dataclass(frozen=True)
+class Spent:
+    """A request that left no message here: a summary's or a subagent's."""
+
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class FilesChanged:
+    """The turn changed files, and this checkpoint can restore them."""
+
+    checkpoint: str
+
+
+Entry = Message | Summary | Undo | Spent | FilesChanged
 
 
 class Conversation:
@@ -37,9 +52,14 @@ class Conversation:
 
     def __init__(self) -> None:
         self.journal: Callable[[Entry], None] = lambda entry: None
+        self.spent = Usage()
+        """All that was paid for, taken back or not."""
         self._messages: list[Message] = []
         self._summaries: list[tuple[Summary, int]] = []
+        self._checkpoints: list[tuple[str, int]] = []
         self._open: dict[str, Call] = {}
+        self._context: list[Message] = []
+        self._in_context = 0
 
     @property
     def messages(self) -> Sequence[Message]:
@@ -61,20 +81,35 @@ class Conversation:
         return self._summaries[-1][1] if self._summaries else 0
 
     @property
-    def last_prompt(self) -> UserMessage | None:
-        return next((m for m in reversed(self._messages) if isinstance(m, UserMessage)), None)
+    def turn_start(self) -> int:
+        """Where the last turn begins among the messages."""
+        latest_first = reversed(range(len(self._messages)))
+        return next((at for at in latest_first if begins_a_turn(self._messages[at])), 0)
+
+    @property
+    def awaits_reply(self) -> bool:
+        return bool(self._messages) and not isinstance(self._messages[-1], AssistantMessage)
+
+    def checkpoints(self, since: int = 0) -> list[str]:
+        """Those of the turns from this message on."""
+        return [checkpoint for checkpoint, at in self._checkpoints if at > since]
 
     def add(self, entry: Entry) -> None:
         """Raises ValueError for an entry that has no place here."""
-        if isinstance(entry, ToolMessage):
-            self._add_result(entry)
-        else:
+        if not isinstance(entry, ToolMessage | Spent):
             self.close_open_calls()
-            if isinstance(entry, Summary):
+        match entry:
+            case ToolMessage():
+                self._add_result(entry)
+            case Spent():
+                self.spent += entry.usage
+            case FilesChanged():
+                self._checkpoints.append((entry.checkpoint, len(self._messages)))
+            case Summary():
                 self._add_summary(entry)
-            elif isinstance(entry, Undo):
+            case Undo():
                 self._undo(entry)
-            else:
+            case _:
                 self._add_message(entry)
         self.journal(entry)
 
@@ -85,24 +120,27 @@ class Conversation:
     def context(self) -> list[Message]:
         """The messages to send. Each call has its result, and the roles take turns."""
         self.close_open_calls()
-        context: list[Message] = []
-        if self.summary:
-            context.append(UserMessage(self.summary.text))
-        for message in filter(_says_something, self._messages[self.covered :]):
+        context = self._context
+        if not context:
+            context += [UserMessage.saying(self.summary.text)] if self.summary else []
+            self._in_context = self.covered
+        for message in filter(_says_something, self._messages[self._in_context :]):
             unanswered = context and not isinstance(context[-1], AssistantMessage)
             if unanswered and isinstance(message, UserMessage):
                 context.append(_SUMMARY_READ if self.summary and len(context) == 1 else _BRIDGE)
             context.append(message)
-        return context
+        self._in_context = len(self._messages)
+        return context.copy()
 
     def _add_message(self, message: UserMessage | AssistantMessage) -> None:
         if isinstance(message, AssistantMessage):
-            if not self._messages or isinstance(self._messages[-1], AssistantMessage):
+            if not self.awaits_reply:
                 raise ValueError("a reply that nothing asked for")
             calls = {call.id: call for call in message.calls}
             if len(calls) < len(message.calls) or "" in calls:
                 raise ValueError("calls without ids of their own")
             self._open = calls
+            self.spent += message.usage
         self._messages.append(message)
 
     def _add_result(self, result: ToolMessage) -> None:
@@ -124,15 +162,22 @@ class Conversation:
         if kept and isinstance(kept[0], ToolMessage):
             raise ValueError("a summary that parts a call from its result")
         self._summaries.append((summary, len(self._messages)))
+        self._context = []
 
     def _undo(self, undo: Undo) -> None:
         if undo.whole_turn:
-            while self._messages and not isinstance(self._messages.pop(), UserMessage):
-                pass
+            del self._messages[(start := self.turn_start) :]
+            self._checkpoints = [(name, at) for name, at in self._checkpoints if at <= start]
         elif self._messages and isinstance(self._messages[-1], AssistantMessage):
             self._messages.pop()
         left = len(self._messages)
         self._summaries = [(s, min(at, left)) for s, at in self._summaries if s.covers <= left]
+        self._checkpoints = [(name, min(at, left)) for name, at in self._checkpoints]
+        self._context = []
+
+
+def begins_a_turn(message: Message) -> bool:
+    return isinstance(message, UserMessage) and message.origin == "prompt"
 
 
 def _says_something(message: Message) -> bool:

@@ -1,162 +1,181 @@
 """The bounded loop: ask the model, run its calls, and ask again until it answers."""
 
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
-from contextlib import aclosing
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+from agent_cli import events
+from agent_cli.config.settings import LoopSettings
 from agent_cli.core import compaction
-from agent_cli.core.answer_format import correction
-from agent_cli.core.budget import Budget
+from agent_cli.core.answer_format import AnswerFormat, correction
+from agent_cli.core.budget import Budget, StopError
 from agent_cli.core.calls import run_calls
-from agent_cli.core.conversation import Conversation
-from agent_cli.core.prompt import system_prompt
-from agent_cli.core.setup import Setup, StopError
-from agent_cli.core.tally import Tally
+from agent_cli.core.conversation import Conversation, Spent
 from agent_cli.errors import AgentError, ContextOverflowError
-from agent_cli.events import Event, Notice, ReplyEnd, Result, Status, Step
-from agent_cli.llm.reply import Reply
-from agent_cli.llm.request import Request
-from agent_cli.messages import AssistantMessage, UserMessage
+from agent_cli.events import Emit, Event, Notice, ReplyEnd, Result, Retry, Status, Step, Usage
+from agent_cli.llm.client import Client
+from agent_cli.llm.request import Reply, Request
+from agent_cli.messages import AssistantMessage, Call, Json, UserMessage
 from agent_cli.text import counted
+from agent_cli.tooling.runner import Runner
 from agent_cli.tooling.tool import AnyTool
 
 _MOST_CORRECTIONS = 2
 _MOST_COMPACTIONS = 3
 
 
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What a turn works with. Turns can share a budget."""
+
+    limits: LoopSettings
+    budget: Budget
+    client: Client
+    system: str
+    tools: Mapping[str, AnyTool]
+    runner: Runner
+    answer_format: AnswerFormat | None = None
+    cache_key: str = ""
+    inbox: Callable[[], UserMessage | None] = lambda: None
+    """Gives what the user has said meanwhile."""
+    step_advice: str = "Raise --max-steps to allow more."
+
+
 class Turn:
     """One run of the loop. However it ends, the conversation can be sent again."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        conversation: Conversation,
-        budget: Budget,
-        *,
-        inbox: Callable[[], UserMessage | None] = lambda: None,
-    ) -> None:
-        """`inbox` gives what the user has said meanwhile. Turns can share a `budget`."""
-        self.setup, self.conversation, self.tally = setup, conversation, Tally()
-        self._budget, self._inbox = budget, inbox
+    def __init__(self, setup: Setup, conversation: Conversation, emit: Emit) -> None:
+        self._setup, self._conversation, self._reader = setup, conversation, emit
+        self._tally = _Tally()
         self._corrections = 0
-        self._reply: Reply | None = None
-        self._data: Any = None
 
-    async def run(self) -> AsyncGenerator[Event]:
-        """Answer the conversation as it stands. The last event is a Result."""
+    async def run(self) -> Result:
+        """Answer the conversation as it stands."""
         try:
-            async with aclosing(self._steps()) as events:
-                async for event in events:
-                    self.tally.add(event)
-                    if isinstance(event, ReplyEnd):
-                        self._budget.spend(event.usage)
-                    yield event
-            result = self.result("done")
+            await self._steps()
         except AgentError as error:
-            result = self.result(error.status if isinstance(error, StopError) else "error", error)
-        except BaseException:
-            if not self._reply and self.tally.text.strip():
-                self.conversation.add(AssistantMessage(self.tally.text))
-            self.conversation.close_open_calls()
-            raise
-        yield result
+            return self.result(error.status if isinstance(error, StopError) else "error", error)
+        finally:
+            self._conversation.close_open_calls()
+        return self.result("done")
+
+    async def compact(self) -> None:
+        async def only_retries(event: Event) -> None:
+            if isinstance(event, Retry):
+                await self._emit(Notice(message=event.message))
+
+        async def ask(request: Request) -> Reply:
+            return await self._request(request, only_retries, lambda r: Spent(r.message.usage))
+
+        await compaction.compact(self._conversation, self._window, ask, self._emit)
 
     def result(self, status: Status, error: object = None) -> Result:
-        result = self.tally.result(status, self.setup.model.settings.model, str(error or ""))
-        return replace(result, data=self._data)
+        """What the turn has come to so far."""
+        return self._tally.result(status, self._setup.client.settings.endpoint.model, error)
 
-    async def _steps(self) -> AsyncGenerator[Event]:
-        setup, conversation = self.setup, self.conversation
-        for number in range(1, setup.settings.max_steps + 1):
-            self._budget.check()
-            if number > 1 and (message := self._inbox()):
+    @property
+    def _window(self) -> int | None:
+        return self._setup.client.settings.facts.context_window
+
+    async def _emit(self, event: Event) -> None:
+        self._tally.add(event)
+        await self._reader(event)
+
+    async def _steps(self) -> None:
+        setup, conversation = self._setup, self._conversation
+        for number in range(1, setup.limits.max_steps + 1):
+            setup.budget.check()
+            if number > 1 and (message := setup.inbox()):
                 conversation.add(message)
+            await self._emit(Step(number=number))
             choice, tools = self._offer()
-            async with aclosing(self._ask(number, choice, tools)) as events:
-                async for event in events:
-                    yield event
-            assert self._reply
-            reply = _whole(self._reply)
+            reply = _whole(await self._ask(number, choice, tools))
             if reply.calls:
                 usable = {} if choice == "none" else tools
-                calls = run_calls(reply.calls, usable, setup.runner, conversation)
-                async with aclosing(calls) as events:
-                    async for event in events:
-                        yield event
+                await run_calls(reply.calls, usable, setup.runner, conversation, self._emit)
                 continue
             if choice not in ("auto", "none"):
-                yield Notice(message=f"The model made no call, despite the choice '{choice}'.")
+                message_ = f"The model made no call, despite the choice '{choice}'."
+                await self._emit(Notice(message=message_))
             if not (problems := self._accept_or_correct(reply.text, number)):
                 return
-            yield Notice(message=f"The answer does not fit ({problems}). Asking again.")
-        steps = counted(setup.settings.max_steps, "step")
-        raise StopError("step_limit", f"No answer within {steps}. Raise --max-steps to allow more.")
+            await self._emit(Notice(message=f"The answer does not fit ({problems}). Asking again."))
+        steps = counted(setup.limits.max_steps, "step")
+        raise StopError("step_limit", f"No answer within {steps}. {setup.step_advice}")
 
     def _offer(self) -> tuple[str, Mapping[str, AnyTool]]:
         """This step's tool choice and tools. A forced choice lasts until the model has replied."""
-        settings, tools = self.setup.settings, self.setup.tools
-        if self._corrections and not self.setup.model.settings.response_format_with_tools:
+        limits, tools = self._setup.limits, self._setup.tools
+        if self._corrections and not self._setup.client.settings.quirks.response_format_with_tools:
             return "auto", {}
-        if settings.tool_choice == "none":
+        if limits.tool_choice == "none":
             return "none", tools
-        last = self.conversation.messages[-1]
+        last = self._conversation.messages[-1]
         choice = last.tool_choice if isinstance(last, UserMessage) else "auto"
-        if settings.only_chosen_tool and choice in tools:
+        if limits.only_chosen_tool and choice in tools:
             return choice, {choice: tools[choice]}
         return choice, tools
 
-    async def _ask(
-        self, number: int, choice: str, tools: Mapping[str, AnyTool]
-    ) -> AsyncGenerator[Event]:
-        """Get one reply into the conversation, making room first if that is needed."""
-        setup, conversation, model = self.setup, self.conversation, self.setup.model
-        yield Step(number=number)
-        self._reply = None
-        needs_room = compaction.is_nearly_full(conversation, model)
-        for attempt in range(_MOST_COMPACTIONS + 1):
-            if needs_room:
-                async with aclosing(compaction.compact(conversation, model)) as notices:
-                    async for notice in notices:
-                        yield notice
+    async def _ask(self, number: int, choice: str, tools: Mapping[str, AnyTool]) -> Reply:
+        """Get one reply into the conversation, making room if that is needed."""
+        setup, conversation, compactions = self._setup, self._conversation, 0
+        if compaction.is_nearly_full(conversation, self._window):
+            await self.compact()
+        while True:
             request = Request(
-                system=system_prompt(setup.settings),
+                system=setup.system,
                 messages=conversation.context(),
                 tools=[tool.spec for tool in tools.values()],
                 tool_choice=choice,
                 first_step=number == 1,
                 answer_schema=setup.answer_format.schema if setup.answer_format else None,
+                cache_key=setup.cache_key,
             )
-            started = time.monotonic()
             try:
-                async with aclosing(model.reply(request)) as events:
-                    async for event in events:
-                        yield self._keep(event, started) if isinstance(event, Reply) else event
-                return
+                return await self._request(request, self._emit, self._kept)
             except ContextOverflowError:
-                if attempt == _MOST_COMPACTIONS or not compaction.cut_point(conversation, model):
+                hopeless = not compaction.cut_point(conversation, self._window)
+                if hopeless or (compactions := compactions + 1) > _MOST_COMPACTIONS:
                     raise
-                needs_room = True
+            except AgentError:
+                raise
+            except BaseException:
+                if (text := self._tally.text).strip() and conversation.awaits_reply:
+                    conversation.add(AssistantMessage.saying(text))
+                raise
+            await self.compact()
 
-    def _keep(self, reply: Reply, started: float) -> ReplyEnd:
-        # The calls of a reply that was cut off may be incomplete, and must never run.
-        message = reply.message if reply.finish == "stop" else replace(reply.message, calls=())
-        self.conversation.add(message)
-        self._reply = reply
+    async def _request(
+        self, request: Request, emit: Emit, kept: Callable[[Reply], AssistantMessage | Spent]
+    ) -> Reply:
+        """Every request passes here, and so is held to the budget and counted."""
+        budget, started = self._setup.budget, time.monotonic()
+        budget.check()
+        reply = await self._setup.client.reply(request, emit)
+        budget.spend(usage := reply.message.usage)
+        self._conversation.add(kept(reply))
         seconds = round(time.monotonic() - started, 3)
-        return ReplyEnd(model=reply.model, usage=message.usage, seconds=seconds)
+        await self._emit(ReplyEnd(model=reply.model, usage=usage, seconds=seconds))
+        return reply
+
+    def _kept(self, reply: Reply) -> AssistantMessage:
+        self._tally.settle(message := reply.message)
+        if reply.finish == "stop":
+            return message
+        # The calls of a reply that was cut off may be incomplete, and must never run.
+        return replace(message, parts=tuple(p for p in message.parts if not isinstance(p, Call)))
 
     def _accept_or_correct(self, answer: str, step: int) -> str:
         """Returns how the answer misses its format, once the model has been told."""
-        if not (answer_format := self.setup.answer_format):
+        if not (answer_format := self._setup.answer_format):
             return ""
         data, problems = answer_format.read(answer)
         if not problems:
-            self._data = data
-        elif self._corrections < _MOST_CORRECTIONS and step < self.setup.settings.max_steps:
+            self._tally.data = data
+        elif self._corrections < _MOST_CORRECTIONS and step < self._setup.limits.max_steps:
             self._corrections += 1
-            self.conversation.add(UserMessage(correction(problems)))
+            self._conversation.add(UserMessage.saying(correction(problems), "loop"))
         else:
             tries = counted(self._corrections + 1, "attempt")
             raise StopError(
@@ -181,3 +200,56 @@ def _whole(reply: Reply) -> AssistantMessage:
     if not message.calls and not message.text.strip():
         raise AgentError("The model's answer was empty. Try again, rephrase it, or add --no-tools.")
     return message
+
+
+class _Tally:
+    """Adds a turn's events up to its result."""
+
+    def __init__(self) -> None:
+        self.data: Any = None
+        self._usage = Usage()
+        self._text: list[str] = []
+        self._reasoning: list[list[str]] = []
+        self._calls: list[Json] = []
+
+    @property
+    def text(self) -> str:
+        """What the model has said in this step."""
+        return "".join(self._text)
+
+    def add(self, event: Event) -> None:
+        match event:
+            case events.Text():
+                self._text.append(event.text)
+            case events.Reasoning():
+                self._reasoning[-1].append(event.text)
+            case events.Step():
+                self._text = []
+                self._reasoning.append([])
+            case events.Retry():
+                self._text, self._reasoning[-1] = [], []
+            case events.ReplyEnd(usage=usage) | events.Subagent(event=events.ReplyEnd(usage=usage)):
+                self._usage += usage
+            case events.ToolCall():
+                self._text = []
+                self._calls.append(vars(event) | {"result": None, "status": "interrupted"})
+            case events.ToolResult():
+                call = next(call for call in reversed(self._calls) if call["id"] == event.id)
+                call |= {"result": event.result, "status": event.status}
+
+    def settle(self, reply: AssistantMessage) -> None:
+        """Only the whole reply tells which of its streamed text was the answer."""
+        self._text, self._reasoning[-1] = [reply.text], [reply.reasoning]
+
+    def result(self, status: Status, model: str, error: object) -> Result:
+        return Result(
+            status=status,
+            answer=self.text,
+            data=self.data,
+            reasoning="\n\n".join(filter(None, map("".join, self._reasoning))),
+            steps=len(self._reasoning),
+            tool_calls=self._calls,
+            usage=self._usage,
+            model=model,
+            error={"message": str(error)} if error else None,
+        )

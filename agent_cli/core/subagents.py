@@ -2,16 +2,13 @@
 
 import asyncio
 import math
-from contextlib import aclosing
 from dataclasses import replace
 
-from agent_cli.core.budget import Budget
 from agent_cli.core.calls import report_nested
-from agent_cli.core.conversation import Conversation
-from agent_cli.core.loop import Turn
-from agent_cli.core.setup import Setup
+from agent_cli.core.conversation import Conversation, Spent
+from agent_cli.core.loop import Setup, Turn
 from agent_cli.errors import ToolError
-from agent_cli.events import Result
+from agent_cli.events import Event, ReplyEnd
 from agent_cli.messages import UserMessage
 from agent_cli.tooling.tool import AnyTool, Tool
 
@@ -24,27 +21,31 @@ It sees nothing of this conversation. Several can work at once."""
 _TASK = {"type": "string", "minLength": 1, "description": "The task, with all that it needs."}
 
 
-def subagent_tool(parent: Setup, budget: Budget) -> AnyTool:
+def subagent_tool(parent: Setup, paying: Conversation) -> AnyTool:
     """`parent` does not have this tool yet, so a child cannot spawn."""
-    settings = parent.settings
-    steps = min(settings.max_steps, _MOST_STEPS)
-    settings = replace(settings, tool_choice="auto", max_steps=steps)
-    setup = replace(parent, settings=settings, answer_format=None)
+    steps = min(parent.limits.max_steps, _MOST_STEPS)
+    setup = replace(
+        parent,
+        limits=replace(parent.limits, tool_choice="auto", max_steps=steps),
+        answer_format=None,
+        inbox=lambda: None,
+        step_advice="A subagent gets no more, so give it a smaller task.",
+    )
     places = asyncio.Semaphore(_MOST_AT_ONCE)
+
+    async def report(event: Event) -> None:
+        if isinstance(event, ReplyEnd):
+            paying.add(Spent(event.usage))
+        report_nested.get()(event)
 
     async def spawn(task: str, **_: object) -> str:
         conversation = Conversation()
-        conversation.add(UserMessage(task))
-        async with (
-            places,
-            aclosing(Turn(setup, conversation, budget).run()) as events,
-        ):
-            async for event in events:
-                report_nested.get()(event)
-        assert isinstance(event, Result)
-        if event.error:
-            raise ToolError(f"The subagent did not finish: {event.error['message']}")
-        return event.answer
+        conversation.add(UserMessage.saying(task))
+        async with places:
+            await report(result := await Turn(setup, conversation, report).run())
+        if result.error:
+            raise ToolError(f"The subagent did not finish: {result.error['message']}")
+        return result.answer
 
     return Tool(
         name=NAME,
@@ -52,5 +53,6 @@ def subagent_tool(parent: Setup, budget: Budget) -> AnyTool:
         parameters={"type": "object", "properties": {"task": _TASK}, "required": ["task"]},
         function=spawn,
         timeout=math.inf,  # Its steps and its own tools are bounded.
+        mutates=False,  # The calls that it makes speak for themselves.
         source="built in",
     )

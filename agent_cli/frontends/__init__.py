@@ -1,1 +1,1 @@
-"""Everything that a person or a pipe sees."""
+"""The front ends. Each only reads input and shows events."""

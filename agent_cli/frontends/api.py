@@ -1,21 +1,21 @@
 """The loop, for a script."""
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterable
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, closing
 from typing import Any, Self
 
 from agent_cli.assistant.assistant import Assistant
-from agent_cli.assistant.connector import Connector
-from agent_cli.config import file
+from agent_cli.assistant.options import Options
+from agent_cli.assistant.store.journal import Journal
 from agent_cli.config.resolve import Choice
-from agent_cli.core.conversation import Conversation
 from agent_cli.errors import AgentError
 from agent_cli.events import Event, Result
+from agent_cli.messages import UserMessage
 from agent_cli.tooling import threads
 from agent_cli.tooling.permissions import Consent, Decision, Question
 from agent_cli.tooling.tool import Tool, tool
-from agent_cli.tooling.toolset import Toolset
 
 _log = logging.getLogger("agent_cli")
 
@@ -41,22 +41,24 @@ class Agent:
     ) -> None:
         if ignored := settings.keys() & {"toolbox", "sources"}:
             raise AgentError(f"Agent takes no '{ignored.pop()}'. Pass its tools as functions.")
-        self._toolset = Toolset([t if isinstance(t, Tool) else tool(t) for t in tools])
-        self._choice = Choice(profile, settings)
+        self._options = Options(
+            choice=Choice(profile, settings),
+            functions=[t if isinstance(t, Tool) else tool(t) for t in tools],
+            configured_tools=False,
+            save=False,
+        )
         self._approve = approve
-        self._conversation = Conversation()
+        self._journal: Journal | None = None
         self._resources = AsyncExitStack()
         self._assistant: Assistant | None = None
         self._running: AsyncGenerator[Event] | None = None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as resources:
-            connector = Connector(file.load(), _log.warning)
-            resources.callback(connector.close)
-            ready = await threads.in_thread(lambda: connector.prepare(self._choice))
-            assistant = Assistant(
-                connector, ready, self._toolset, Consent(warn=_log.warning, ask=self._ask)
-            )
+            assistant = Assistant(self._options, Consent(warn=_log.warning, ask=self._ask))
+            # An agent that is entered again goes on with its conversation.
+            assistant.journal = self._journal = self._journal or assistant.journal
+            resources.enter_context(closing(assistant))
             self._assistant = await resources.enter_async_context(assistant)
             self._resources = resources.pop_all()
         return self
@@ -73,8 +75,7 @@ class Agent:
         if not prompt.strip():
             raise AgentError("The prompt is empty. Give run() or ask() some text.")
         await self._end_run()
-        self._conversation.add(self._assistant.message(prompt))
-        self._running = self._assistant.turn(self._conversation).run()
+        self._running = _events_of(self._assistant, self._assistant.message(prompt))
         async with aclosing(self._running) as events:
             async for event in events:
                 yield event
@@ -94,3 +95,23 @@ class Agent:
     async def _ask(self, question: Question) -> Decision:
         keywords = {"name": question.tool, "arguments": question.arguments}
         return Decision(bool(self._approve and await threads.call(self._approve, keywords)))
+
+
+async def _events_of(assistant: Assistant, message: UserMessage) -> AsyncGenerator[Event]:
+    """The turn stands still while the caller has an event, so a `break` leaves the rest undone."""
+    handed = asyncio.Queue[Event | None]()
+
+    async def hand_over(event: Event) -> None:
+        handed.put_nowait(event)
+        await handed.join()
+
+    turn = asyncio.create_task(assistant.send(message, hand_over))
+    turn.add_done_callback(lambda _: handed.put_nowait(None))
+    try:
+        while event := await handed.get():
+            yield event
+            handed.task_done()
+        turn.result()
+    finally:
+        if turn.cancel():
+            await asyncio.wait([turn])

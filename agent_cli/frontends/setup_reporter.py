@@ -2,17 +2,17 @@
 
 import os
 import threading
-from typing import TYPE_CHECKING, Self, TextIO
+from typing import TYPE_CHECKING, Self
 
-from agent_cli.frontends.streams import emit, tell
+from agent_cli.frontends.streams import Streams, emit, tell
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 
 class SetupReporter:
-    def __init__(self, err: TextIO, keyboard: int | None) -> None:
-        self._err, self._keyboard = err, keyboard
+    def __init__(self, streams: Streams, *, yes: bool = False) -> None:
+        self._err, self._keyboard = streams.err, None if yes else streams.keyboard
         self._lock = threading.Lock()
         self._shown: tuple[str, int] = "", 0
         self._bar: Progress | None = None

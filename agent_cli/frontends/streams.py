@@ -85,6 +85,17 @@ def tell(stream: TextIO, message: str, hang: str = "") -> None:
         emit(stream, "\n".join(lines) + "\n")
 
 
+def unforeseen(error: Exception) -> str:
+    """Words for a failure that nothing has explained."""
+    if "--debug" in sys.argv:
+        import traceback
+
+        return "".join(traceback.format_exception(error))
+    if isinstance(error, OSError):
+        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
+    return f"An unexpected {type(error).__name__}: {error}. Run again with --debug, and report it."
+
+
 class _PatientFile(io.FileIO):
     """Waits for room, even if the parent process has made the descriptor non-blocking."""
 

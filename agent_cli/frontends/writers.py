@@ -12,7 +12,7 @@ from agent_cli.text import one_line
 
 
 class Writer:
-    """Writes nothing, for when a screen shows the answer."""
+    """Writes nothing, for a batch, which writes its own rows."""
 
     def __init__(self, out: TextIO) -> None:
         self._out = out
@@ -67,6 +67,17 @@ class JsonWriter(Writer):
 class JsonLinesWriter(Writer):
     def show(self, event: Event) -> None:
         emit_json(self._out, _tagged(event))
+
+
+WRITERS = {
+    "rows": Writer,
+    "answer": AnswerWriter,
+    "code": CodeWriter,
+    "data": DataWriter,
+    "live": LiveWriter,
+    "json": JsonWriter,
+    "jsonl": JsonLinesWriter,
+}
 
 
 def _tagged(event: Event) -> Json:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from agent_cli.config.known_models import ModelInfo
+from agent_cli.config.cache import ModelInfo
 from agent_cli.messages import Json
 
 _CONTEXT_KEYS = (

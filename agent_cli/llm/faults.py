@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import Any
 
 from agent_cli.config.keys import key_source
-from agent_cli.config.settings import Settings
+from agent_cli.config.settings import LlmSettings
 from agent_cli.text import one_line
 
 LONGEST_WAIT = 60
@@ -59,7 +59,7 @@ class Fault(Exception):  # noqa: N818
         return f"{self.message} {self.advice}".strip()
 
 
-def from_response(settings: Settings, status: int, body: str, retry_after: str | None) -> Fault:
+def from_response(settings: LlmSettings, status: int, body: str, retry_after: str | None) -> Fault:
     try:
         payload = json.loads(body)
     except (ValueError, RecursionError):
@@ -68,7 +68,7 @@ def from_response(settings: Settings, status: int, body: str, retry_after: str |
 
 
 def from_payload(
-    settings: Settings, payload: Any, status: int | None = None, retry_after: float | None = None
+    settings: LlmSettings, payload: Any, status: int | None = None, retry_after: float | None = None
 ) -> Fault:
     """Without `status`, the error came with a 200, and says itself what it is."""
     error = _unwrap(payload)
@@ -79,7 +79,7 @@ def from_payload(
     status = status or next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
     kind = _kind(status, detail, retry_after)
     said = f"answered {status}" if status else "reported an error"
-    message = f"{settings.base_url} {said}: {words}{'' if words[-1] in '.!?…' else '.'}"
+    message = f"{settings.endpoint.base_url} {said}: {words}{'' if words[-1] in '.!?…' else '.'}"
     advice = _advice(settings, kind, status, retry_after)
     if kind in (Kind.REFUSED, Kind.NO_MODEL) and _NO_TOOLS.search(detail):
         advice = "Add --no-tools, or use a model that calls tools."
@@ -122,21 +122,24 @@ def _kind(status: int | None, detail: str, retry_after: float | None) -> Kind:
     return next((kind for applies, kind in rules if applies), Kind.REFUSED)
 
 
-def _advice(settings: Settings, kind: Kind, status: int | None, retry_after: float | None) -> str:
+def _advice(
+    settings: LlmSettings, kind: Kind, status: int | None, retry_after: float | None
+) -> str:
     wait = f"in {max(1, round(retry_after / 60))} min" if retry_after else "later"
+    endpoint = settings.endpoint
     match kind:
         case Kind.KEY:
-            return f"Check the key in {key_source(settings)}."
+            return f"Check the key in {key_source(settings.endpoint)}."
         case Kind.QUOTA:
             return f"The quota or credit is spent. Top it up, try {wait}, or use another --profile."
-        case Kind.RETIRED if settings.successors:
-            return f"{settings.model} is retired. Use --model {' or '.join(settings.successors)}."
+        case Kind.RETIRED if settings.endpoint.successors:
+            return f"{endpoint.model} is retired. Use --model {' or '.join(endpoint.successors)}."
         case Kind.RETIRED:
-            return f"{settings.model} is retired. `agent models` lists the live ones."
+            return f"{settings.endpoint.model} is retired. `agent models` lists the live ones."
         case Kind.NO_MODEL:
             return "Check base_url, and the model's name against `agent models`."
         case Kind.REFUSED if status == 403:
-            return f"Check that the key in {key_source(settings)} may use {settings.model}."
+            return f"Check that the key in {key_source(endpoint)} may use {endpoint.model}."
         case Kind.REFUSED:
             return "Run `agent doctor`, or add --debug to see the request."
         case Kind.OVERFLOW:

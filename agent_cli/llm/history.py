@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
-from agent_cli.config.settings import Settings
-from agent_cli.llm.reply import THINKING_PARTS
+from agent_cli.config.settings import LlmSettings
 from agent_cli.messages import AssistantMessage, Json, Message, ToolMessage, UserMessage
 from agent_cli.text import tool_name
+
+THINKING_PARTS = "thinking"
+"""Stands as the reasoning's field when it came as parts of `content`."""
 
 
 def choice_kind(tool_choice: str) -> str:
@@ -14,13 +16,13 @@ def choice_kind(tool_choice: str) -> str:
 
 def spell_messages(
     messages: Sequence[Message],
-    settings: Settings,
+    settings: LlmSettings,
     choices: Collection[str],
     withheld: Collection[str],
 ) -> list[Json]:
     """`choices` are the kinds of tool choice that can be sent; `withheld` fields are not echoed."""
     spelled: list[Json] = []
-    author, ids = settings.author, dict[str, str]()
+    author, ids = settings.endpoint.author, dict[str, str]()
     for position, message in enumerate(messages):
         if isinstance(message, ToolMessage):
             call_id = ids[message.call_id]
@@ -37,14 +39,14 @@ def spell_messages(
     return spelled
 
 
-def _user(message: UserMessage, settings: Settings, choices: Collection[str]) -> Json:
+def _user(message: UserMessage, settings: LlmSettings, choices: Collection[str]) -> Json:
     text, kind = message.text, choice_kind(message.tool_choice)
     if kind in ("required", "named") and kind not in choices:
         tool = f"the tool {message.tool_choice}" if kind == "named" else "one of your tools"
         text += f"\n\nBefore you answer, call {tool}."
     if not message.images:
         return {"role": "user", "content": text}
-    if settings.vision is False:
+    if settings.facts.vision is False:
         names = ", ".join(image.name for image in message.images)
         return {"role": "user", "content": f"{text}\n\n(Images that you cannot see: {names})"}
     images = [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
@@ -54,7 +56,7 @@ def _user(message: UserMessage, settings: Settings, choices: Collection[str]) ->
 def _assistant(
     message: AssistantMessage,
     ids: dict[str, str],
-    settings: Settings,
+    settings: LlmSettings,
     withheld: Collection[str],
     *,
     own: bool,
@@ -71,14 +73,17 @@ def _assistant(
                 "id": ids[call.id],
                 "type": "function",
                 "function": {"name": tool_name(call.name), "arguments": call.valid_arguments},
-                **echoed(call.extras if own else settings.foreign_call_fields),
+                **echoed(call.sealed if own else settings.quirks.foreign_call_fields),
             }
             for call in message.calls
         ]
     if not own:
-        return spelled | echoed(settings.foreign_message_fields) if message.calls else spelled
-    spelled |= echoed(message.extras)
-    if not (name := message.reasoning_field) or name in withheld:
+        return (
+            spelled | echoed(settings.quirks.foreign_message_fields) if message.calls else spelled
+        )
+    spelled |= echoed(message.sealed)
+    fields = (part.sealed.get("field") for part in message.parts if part.type == "reasoning")
+    if not (name := next(fields, None)) or name in withheld:
         return spelled
     if name == THINKING_PARTS:
         thought = {"type": "thinking", "thinking": [{"type": "text", "text": message.reasoning}]}

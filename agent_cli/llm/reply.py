@@ -1,20 +1,17 @@
 """Builds one assistant message from the chunks of a stream, or from a whole reply."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from agent_cli.config.settings import Settings
+from agent_cli.config.settings import LlmSettings
 from agent_cli.events import Reasoning, Text
 from agent_cli.llm import faults
 from agent_cli.llm.fragments import CallJoiner, add_detail, sendable, signatures
+from agent_cli.llm.history import THINKING_PARTS
+from agent_cli.llm.request import Finish, Reply
 from agent_cli.llm.think_tags import ThinkTags
 from agent_cli.llm.usage import read_usage
-from agent_cli.messages import AssistantMessage, Json
+from agent_cli.messages import AssistantMessage, Json, ReasoningPart, TextPart
 from agent_cli.text import well_formed
-
-Finish = Literal["stop", "length", "filtered"]
-THINKING_PARTS = "thinking"
-"""Stands as `reasoning_field` when the reasoning came as parts of `content`."""
 
 _FINISHES: dict[str, Finish] = {
     "length": "length",
@@ -26,13 +23,6 @@ _FINISHES: dict[str, Finish] = {
     "safety": "filtered",
 }
 _FAILED_FINISHES = ("error", "abort", "insufficient_system_resource")
-
-
-@dataclass(frozen=True)
-class Reply:
-    message: AssistantMessage
-    finish: Finish
-    model: str
 
 
 class _Pieces:
@@ -60,7 +50,7 @@ class _Pieces:
 
 
 class ReplyBuilder:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: LlmSettings) -> None:
         self._settings = settings
         self.finish: Finish | None = None
         self.size = 0
@@ -99,17 +89,16 @@ class ReplyBuilder:
 
     def reply(self) -> Reply:
         details = {"reasoning_details": self._details} if self._details else {}
+        field = {"field": self._reasoning_field} if self._reasoning_field else {}
+        said = ReasoningPart(str(self._reasoning), field), TextPart(str(self._text))
         message = AssistantMessage(
-            text=str(self._text),
-            calls=self._calls.calls(),
-            reasoning=str(self._reasoning),
-            author=self._settings.author,
-            reasoning_field=self._reasoning_field,
-            extras=self._extras | details,
+            parts=(*(part for part in said if part.text), *self._calls.calls()),
+            author=self._settings.endpoint.author,
+            sealed=self._extras | details,
             usage=read_usage(self._usage, self._settings),
         )
         finish = "filtered" if self._refused else self.finish or "stop"
-        return Reply(message, finish, self._settings.model)
+        return Reply(message, finish, self._settings.endpoint.model)
 
     def _add_delta(self, delta: Json) -> list[Text | Reasoning]:
         content = delta.get("content") or ""

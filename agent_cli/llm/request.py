@@ -3,12 +3,14 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
-from agent_cli.config.settings import Settings
+from agent_cli.config.settings import LlmSettings
 from agent_cli.llm.history import choice_kind, spell_messages
-from agent_cli.messages import Json, Message, ToolSpec
+from agent_cli.messages import AssistantMessage, Json, Message, ToolSpec
 from agent_cli.schemas import UnboundedSchemaError, inline_references
 
+Finish = Literal["stop", "length", "filtered"]
 _PLACEHOLDER = "unused"
 
 
@@ -21,6 +23,15 @@ class Request:
     first_step: bool = True
     answer_schema: Json | None = None
     """Empty for any JSON object, and None for free text."""
+    cache_key: str = ""
+    """The same for all requests that share a prefix. It tells nothing of their text."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: AssistantMessage
+    finish: Finish
+    model: str
 
 
 @dataclass
@@ -33,36 +44,40 @@ class Draft:
 class Speller:
     """`refused` holds the optional fields and features that the endpoint has turned down."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: LlmSettings) -> None:
         self._settings = settings
         self._inlined: dict[str, tuple[ToolSpec, Json | UnboundedSchemaError]] = {}
 
     def spell(self, request: Request, refused: frozenset[str]) -> Draft:
         settings, draft = self._settings, Draft()
         choices = self._choices(refused)
-        withheld = {*settings.never_echo, *(r[5:] for r in refused if r.startswith("echo:"))}
+        withheld = {*settings.quirks.never_echo, *(r[5:] for r in refused if r.startswith("echo:"))}
         system = [{"role": "system", "content": request.system}] if request.system else []
         messages = system + spell_messages(request.messages, settings, choices, withheld)
-        draft.body = {"model": settings.model, "messages": messages}
+        draft.body = {"model": settings.endpoint.model, "messages": messages}
         self._add_tools(draft, request, choices, refused)
         self._add_token_limit(draft, refused)
         self._add_reasoning(draft, request)
         self._add_response_format(draft, request, refused)
-        if settings.temperature is not None:
-            if settings.takes_temperature:
-                draft.body["temperature"] = settings.temperature
+        if settings.request.temperature is not None:
+            if settings.quirks.takes_temperature:
+                draft.body["temperature"] = settings.request.temperature
             else:
-                draft.compromises.append(f"{settings.model} takes no temperature; none is sent.")
-        if settings.stream and "stream" not in refused:
+                draft.compromises.append(
+                    f"{settings.endpoint.model} takes no temperature; none is sent."
+                )
+        if settings.request.stream and "stream" not in refused:
             draft.body |= {"stream": True, "stream_options": {"include_usage": True}}
-        draft.body = {k: v for k, v in draft.body.items() if k not in refused} | settings.extra_body
+        draft.body = {
+            k: v for k, v in draft.body.items() if k not in refused
+        } | settings.quirks.extra_body
         return draft
 
     def _choices(self, refused: frozenset[str]) -> set[str]:
         settings = self._settings
-        choices = set[str](settings.tool_choices)
-        if settings.may_reason and settings.tool_choices_while_reasoning is not None:
-            choices &= set(settings.tool_choices_while_reasoning)
+        choices = set[str](settings.quirks.tool_choices)
+        if settings.may_reason and settings.quirks.tool_choices_while_reasoning is not None:
+            choices &= set(settings.quirks.tool_choices_while_reasoning)
         return {kind for kind in choices if f"tool_choice:{kind}" not in refused}
 
     def _add_tools(
@@ -80,7 +95,7 @@ class Speller:
             draft.body["tool_choice"] = named if kind == "named" else choice
         elif kind != "auto":
             draft.compromises.append(
-                f"{self._settings.model} does not take the tool choice '{choice}', "
+                f"{self._settings.endpoint.model} does not take the tool choice '{choice}', "
                 "so it is asked in words, which it may ignore."
             )
 
@@ -94,7 +109,7 @@ class Speller:
                 )
                 return None
             parameters = spec.parameters
-        if self._settings.placeholder_parameter and not parameters.get("properties"):
+        if self._settings.quirks.placeholder_parameter and not parameters.get("properties"):
             placeholder = {_PLACEHOLDER: {"type": "string", "description": "Leave this out."}}
             parameters = parameters | {"properties": placeholder}
         described = {"description": spec.description} if spec.description else {}
@@ -111,17 +126,17 @@ class Speller:
 
     def _add_token_limit(self, draft: Draft, refused: frozenset[str]) -> None:
         settings = self._settings
-        if not (asked := settings.max_tokens):
+        if not (asked := settings.request.max_tokens):
             return
-        limit = max(asked, settings.max_tokens_floor or 1)
-        limit = min(limit, settings.max_tokens_cap or limit)
+        limit = max(asked, settings.facts.max_tokens_floor or 1)
+        limit = min(limit, settings.facts.max_tokens_cap or limit)
         if limit != asked:
             bound = "max_tokens_floor" if limit > asked else "max_tokens_cap"
             draft.compromises.append(
                 f"The token limit is {limit:,}, not {asked:,}: that is the {bound} of "
-                f"{settings.model}, which a profile can change."
+                f"{settings.endpoint.model}, which a profile can change."
             )
-        names = (settings.max_tokens_field, "max_tokens", "max_completion_tokens")
+        names = (settings.quirks.max_tokens_field, "max_tokens", "max_completion_tokens")
         if name := next((name for name in names if name not in refused), None):
             draft.body[name] = limit
         else:
@@ -129,28 +144,35 @@ class Speller:
 
     def _add_reasoning(self, draft: Draft, request: Request) -> None:
         settings = self._settings
-        wanted = settings.reasoning
-        if "tools" in draft.body and not settings.reasoning_with_tools:
+        wanted = settings.request.reasoning
+        if "tools" in draft.body and not settings.quirks.reasoning_with_tools:
             if settings.may_reason:
                 draft.compromises.append(
-                    f"{settings.model} cannot reason while it has tools. Add --no-tools for that."
+                    f"{settings.endpoint.model} cannot reason while it has tools. "
+                    "Add --no-tools for that."
                 )
             wanted = "off"
         if wanted == "first":
             wanted = "on" if request.first_step else "off"
         if wanted is None:
             return
-        switches = {"on": settings.reasoning_on, "off": settings.reasoning_off}
-        if fields := switches.get(wanted, settings.reasoning_level):
+        switches = {"on": settings.quirks.reasoning_on, "off": settings.quirks.reasoning_off}
+        if fields := switches.get(wanted, settings.quirks.reasoning_level):
             draft.body |= json.loads(json.dumps(fields).replace("{level}", wanted))
         else:
-            draft.compromises.append(f"{settings.model} has no switch for reasoning '{wanted}'.")
+            draft.compromises.append(
+                f"{settings.endpoint.model} has no switch for reasoning '{wanted}'."
+            )
 
     def _add_response_format(self, draft: Draft, request: Request, refused: frozenset[str]) -> None:
         settings, schema = self._settings, request.answer_schema
-        if schema is None or ("tools" in draft.body and not settings.response_format_with_tools):
+        if schema is None or (
+            "tools" in draft.body and not settings.quirks.response_format_with_tools
+        ):
             return
-        formats = [f for f in settings.response_formats if f"response_format:{f}" not in refused]
+        formats = [
+            f for f in settings.quirks.response_formats if f"response_format:{f}" not in refused
+        ]
         if schema and "json_schema" in formats:
             named = {"name": "answer", "schema": schema}
             draft.body["response_format"] = {"type": "json_schema", "json_schema": named}
@@ -163,3 +185,9 @@ def without_placeholder(arguments: Json, spec: ToolSpec) -> Json:
     if spec.parameters.get("properties"):
         return arguments
     return {name: value for name, value in arguments.items() if name != _PLACEHOLDER}
+
+
+def as_sent(spec: ToolSpec, settings: LlmSettings) -> ToolSpec:
+    """The tool as this endpoint's model sees it."""
+    body = Speller(settings).spell(Request("", [], [spec]), frozenset()).body
+    return ToolSpec(spec.name, spec.description, body["tools"][0]["function"]["parameters"])

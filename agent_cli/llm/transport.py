@@ -13,7 +13,7 @@ import openai
 
 from agent_cli import __version__, network, secrets
 from agent_cli.config.keys import find_headers
-from agent_cli.config.settings import Settings
+from agent_cli.config.settings import LlmSettings
 from agent_cli.llm import faults, framing
 from agent_cli.llm.faults import Fault, Kind
 from agent_cli.llm.silence import Silence
@@ -39,9 +39,9 @@ class _Client(openai.AsyncOpenAI):
 
 
 class Transport:
-    def __init__(self, settings: Settings, key: str | None) -> None:
+    def __init__(self, settings: LlmSettings, key: str | None) -> None:
         self._settings, self._key = settings, key
-        url, _, query = settings.base_url.partition("?")
+        url, _, query = settings.endpoint.base_url.partition("?")
         self._sdk = _Client(
             base_url=url,
             default_query=dict(parse_qsl(query)),
@@ -52,7 +52,7 @@ class Transport:
                 url, limits=httpx2.Limits(), event_hooks={"response": [self._refuse_failure]}
             ),
         )
-        headers = {"Authorization": key and f"Bearer {key}", **find_headers(settings, key)}
+        headers = {"Authorization": key and f"Bearer {key}", **find_headers(settings.endpoint, key)}
         self._options: openai.RequestOptions = {
             "headers": {name: value or openai.omit for name, value in headers.items()}
         }
@@ -69,7 +69,7 @@ class Transport:
     async def complete(self, body: Json, silence: Silence) -> AsyncGenerator[Any]:
         """The chunks of a stream, or one whole reply. DONE marks a stream's stated end."""
         content = json.dumps(body, separators=(",", ":"))
-        _log.debug("POST %s/chat/completions %s", self._settings.base_url, content)
+        _log.debug("POST %s/chat/completions %s", self._settings.endpoint.base_url, content)
         with self._as_faults():
             async with asyncio.timeout_at(silence.deadline):
                 response = await self._post(content.encode())
@@ -101,7 +101,9 @@ class Transport:
         if response.is_success:
             return
         if location := response.is_redirect and response.headers.get("location"):
-            message = f"{self._settings.base_url} redirects to {location}, where no key follows."
+            message = (
+                f"{self._settings.endpoint.base_url} redirects to {location}, where no key follows."
+            )
             raise Fault(Kind.UNREACHABLE, message, "Set base_url to match.")
         body = b""
         async for packet in response.aiter_bytes():
@@ -129,7 +131,7 @@ class Transport:
                 raise faults.from_payload(self._settings, self._masked(text)) from None
             if text.lstrip().startswith("<"):
                 raise self._not_an_api("a web page, not an API's reply") from None
-            message = f"{self._settings.base_url} sent text that is not JSON:"
+            message = f"{self._settings.endpoint.base_url} sent text that is not JSON:"
             sample = one_line(self._masked(text), 80)
             raise Fault(Kind.PASSING, f"{message} '{sample}'.", "Check base_url.") from None
         if failed or _is_error(payload):
@@ -137,7 +139,7 @@ class Transport:
         return payload
 
     def _not_an_api(self, what: str) -> Fault:
-        message = f"{self._settings.base_url} answered with {what}."
+        message = f"{self._settings.endpoint.base_url} answered with {what}."
         return Fault(Kind.UNREACHABLE, message, "Check base_url; it usually ends in /v1.")
 
     def _masked(self, text: str) -> str:
@@ -148,11 +150,11 @@ class Transport:
 
     @contextmanager
     def _as_faults(self) -> Iterator[None]:
-        url = self._settings.base_url
+        url = self._settings.endpoint.base_url
         try:
             yield
         except TimeoutError:
-            message = f"{url} sent nothing for {self._settings.timeout:g} s."
+            message = f"{url} sent nothing for {self._settings.request.timeout:g} s."
             raise Fault(Kind.SILENCE, message, "Raise --timeout if the model is slow.") from None
         except openai.APIConnectionError as error:
             raise faults.from_connection(url, error, proxied=bool(network.proxy_for(url))) from None

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from agent_cli.config.settings import Settings
+from agent_cli.config.settings import LlmSettings
 from agent_cli.events import Usage
 from agent_cli.messages import Json
 
@@ -15,10 +15,10 @@ _CACHED = (
 )
 
 
-def read_usage(reported: Json, settings: Settings) -> Usage:
+def read_usage(reported: Json, settings: LlmSettings) -> Usage:
     output = _count(reported, "completion_tokens")
     reasoning = _count(reported, "completion_tokens_details.reasoning_tokens", "reasoning_tokens")
-    if settings.output_excludes_reasoning and output is not None:
+    if settings.quirks.output_excludes_reasoning and output is not None:
         output += reasoning or 0
     usage = Usage(
         input_tokens=_count(reported, "prompt_tokens"),
@@ -30,17 +30,21 @@ def read_usage(reported: Json, settings: Settings) -> Usage:
     return replace(usage, cost=_price(usage, settings) if cost is None else cost)
 
 
-def _price(usage: Usage, settings: Settings) -> float | None:
-    if settings.price_input is None or settings.price_output is None:
+def _price(usage: Usage, settings: LlmSettings) -> float | None:
+    if settings.facts.price_input is None or settings.facts.price_output is None:
         return None
     if usage.input_tokens is None or usage.output_tokens is None:
         return None
     cached = usage.cached_tokens or 0
-    price_cached = settings.price_input if settings.price_cached is None else settings.price_cached
+    price_cached = (
+        settings.facts.price_input
+        if settings.facts.price_cached is None
+        else settings.facts.price_cached
+    )
     per_million = (
-        (usage.input_tokens - cached) * settings.price_input
+        (usage.input_tokens - cached) * settings.facts.price_input
         + cached * price_cached
-        + usage.output_tokens * settings.price_output
+        + usage.output_tokens * settings.facts.price_output
     )
     return per_million / 1e6
 

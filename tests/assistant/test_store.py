@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_cli.assistant.store import shelf
+from agent_cli.assistant.store import catalog
 from agent_cli.assistant.store.journal import Journal
 from agent_cli.messages import UserMessage
 from tests.support.command import wait_until
@@ -72,7 +72,7 @@ def test_a_file_that_an_editor_has_saved(agent, endpoint, saved):
 
 
 def test_a_newer_format_is_refused(agent, saved):
-    saved.write_text(saved.read_text().replace('"version": 1', '"version": 2'))
+    saved.write_text(saved.read_text().replace('"version": 2', '"version": 3'))
     assert "newer format" in agent("ask", "-c", "More").err
 
 
@@ -114,12 +114,12 @@ def test_what_a_full_disk_held_back_is_written_later():
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))
     try:
-        journal.conversation.add(UserMessage("long " * 100))
+        journal.conversation.add(UserMessage.saying("long " * 100))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     journal.close()
     assert len(warnings) == 1
-    assert shelf.read(journal.id).conversation.messages == journal.conversation.messages
+    assert catalog.read(journal.id).conversation.messages == journal.conversation.messages
 
 
 def test_list_search_export_and_delete(agent, saved):

@@ -3,7 +3,7 @@ import json
 import subprocess
 import threading
 
-from agent_cli.assistant.batch import in_order
+from agent_cli.frontends.batch import in_order
 from tests.support.command import wait_until
 from tests.support.replies import Raw, failure, text
 

@@ -1,23 +1,18 @@
 """Whatever happens to a conversation, a strict endpoint accepts the next request."""
 
 import asyncio
-from contextlib import aclosing, suppress
+from contextlib import suppress
+from itertools import count
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agent_cli import AgentError, tool
 from agent_cli.assistant.assistant import Assistant
-from agent_cli.assistant.connector import Connector
-from agent_cli.assistant.store import shelf
-from agent_cli.assistant.store.journal import Journal
-from agent_cli.config.file import Config
+from agent_cli.assistant.options import Options
+from agent_cli.assistant.store import catalog
 from agent_cli.config.resolve import Choice
-from agent_cli.core.compaction import compact
-from agent_cli.core.conversation import Undo
-from agent_cli.messages import UserMessage
 from agent_cli.tooling.permissions import Consent
-from agent_cli.tooling.toolset import Toolset
 from tests.support.replies import Raw, delta, ending, failure, text
 
 
@@ -63,58 +58,61 @@ replies = st.one_of(
 )
 actions = st.one_of(
     st.tuples(st.sampled_from(["leave", "cancel", "steer"]), st.integers(0, 14)),
-    st.tuples(st.sampled_from(["finish", "undo", "compact", "switch"]), st.integers(0, 1)),
+    st.tuples(st.sampled_from(["finish", "retry", "undo", "compact", "switch"]), st.integers(0, 1)),
     st.tuples(st.just("crash"), st.integers(0, 400)),
 )
 
 
-async def take_turn(assistant, conversation, action, moment):
-    conversation.add(assistant.message("Go."))
-    turn = assistant.turn(
-        conversation, inbox=lambda: UserMessage("Also.") if action == "steer" else None
-    )
-    async with aclosing(turn.run()) as events:
-        async for _ in events:
-            moment -= 1
-            if moment < 0 and action == "leave":
-                return
-            if moment == -1 and action == "cancel":
-                asyncio.current_task().cancel()
+async def take_turn(assistant, action, moment):
+    events = count()
+
+    async def watch(event):
+        now = next(events) == moment
+        if now and action == "leave":
+            raise BrokenPipeError
+        if now and action == "cancel":
+            asyncio.current_task().cancel()
+
+    steering = assistant.message("Also.", origin="steering") if action == "steer" else None
+    assistant.inbox = lambda: steering
+    if action == "retry":
+        await assistant.retry(watch)
+    else:
+        await assistant.send(assistant.message("Go."), watch)
 
 
-def after_a_crash(journal, bytes_lost):
-    journal.close()
-    if not journal.id:
-        return Journal(True, print)
-    path = shelf.path_of(journal.id)
-    path.write_bytes(path.read_bytes()[: max(path.stat().st_size - bytes_lost, 1)])
-    return Journal.resume(journal.id, True, print)
+async def crash(assistant, bytes_lost):
+    name = assistant.journal.id
+    assistant.new()
+    if name:
+        path = catalog.path_of(name)
+        path.write_bytes(path.read_bytes()[: max(path.stat().st_size - bytes_lost, 1)])
+        assistant.resume(name)
+
+
+async def act(assistant, action, number):
+    if action == "undo":
+        assistant.undo()
+    elif action == "compact":
+        await assistant.compact(lambda event: asyncio.sleep(0))
+    elif action == "switch":
+        model = assistant.settings.llm.endpoint.model
+        await assistant.switch(assistant.choice.changed(model=model + "2"))
+    elif action == "crash":
+        await crash(assistant, number)
+    else:
+        await take_turn(assistant, action, number)
 
 
 async def live_through(endpoint, script):
-    connector, journal = Connector(Config(), print), Journal(True, print)
     choice = Choice(overrides={"base_url": endpoint.url, "model": "m", "max_steps": 3})
-    async with Assistant(
-        connector, connector.prepare(choice), Toolset([work]), Consent(warn=print)
-    ) as assistant:
-        for action, number in script:
-            if action == "undo":
-                journal.conversation.add(Undo(whole_turn=bool(number)))
-            elif action == "compact":
-                with suppress(AgentError):
-                    _ = [event async for event in compact(journal.conversation, assistant.model)]
-            elif action == "switch":
-                await assistant.switch(choice.changed(model=assistant.settings.model + "2"))
-            elif action == "crash":
-                journal = after_a_crash(journal, number)
-            else:
-                with suppress(asyncio.CancelledError):
-                    await asyncio.create_task(
-                        take_turn(assistant, journal.conversation, action, number)
-                    )
-        await take_turn(assistant, journal.conversation, "finish", 0)
-    journal.close()
-    return journal
+    options = Options(choice=choice, functions=[work], configured_tools=False)
+    async with Assistant(options, Consent(warn=print)) as assistant:
+        for action, number in [*script, ("finish", 0)]:
+            with suppress(AgentError, BrokenPipeError, asyncio.CancelledError):
+                await asyncio.create_task(act(assistant, action, number))
+    assistant.close()
+    return assistant.journal
 
 
 @settings(
@@ -130,6 +128,7 @@ def test_every_request_is_accepted_and_the_file_holds_the_same(endpoint, given_r
     journal = asyncio.run(live_through(endpoint, script))
     assert endpoint.bodies
     assert endpoint.objections == []
-    stored = shelf.read(journal.id)
+    stored = catalog.read(journal.id)
     assert stored.damaged_line is None
     assert stored.conversation.context() == journal.conversation.context()
+    assert stored.conversation.spent == journal.conversation.spent

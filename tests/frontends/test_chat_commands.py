@@ -76,7 +76,7 @@ def test_undo_new_resume_and_compact(agent, endpoint):
     chat.send("/compact", until="now take about")
     chat.send("last", until="tok/s")
     assert "summary" in endpoint.contents("user")[0]
-    chat.send("/usage", until="In all: 200 in")
+    chat.send("/usage", until="In all: 250 in")
 
 
 def test_reload_picks_up_a_plugin_and_its_helper(agent, endpoint):

@@ -26,7 +26,10 @@ def test_every_preset_and_model_rule_is_valid(name):
     rules = PRESETS[name].get("models", {})
     for model in ["m", *(rule.split("|")[-1].replace("[6-9]", "6") for rule in rules)]:
         assert (
-            resolve(Config(), Choice(overrides={"provider": name, "model": model})).model == model
+            resolve(
+                Config(), Choice(overrides={"provider": name, "model": model})
+            ).llm.endpoint.model
+            == model
         )
 
 

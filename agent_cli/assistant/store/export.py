@@ -3,19 +3,28 @@
 import json
 import re
 
-from agent_cli.assistant.store import records
 from agent_cli.core.conversation import Conversation
-from agent_cli.messages import Call, Json, ToolMessage, UserMessage
-
-_FOR_THE_WIRE = ("author", "reasoning_field", "extras")
+from agent_cli.messages import AssistantMessage, Call, Json, Message, ToolMessage, UserMessage
 
 
 def as_json(name: str | None, conversation: Conversation) -> Json:
-    def public(fields: list[tuple[str, object]]) -> Json:
-        return {key: value for key, value in fields if key not in _FOR_THE_WIRE}
-
-    messages = [records.as_json(message, public) for message in conversation.messages]
+    messages = list(map(_exported, conversation.messages))
     return {"format": "agent-export", "version": 1, "id": name, "messages": messages}
+
+
+def _exported(message: Message) -> Json:
+    def fields(value: object, *names: str) -> Json:
+        return {name: getattr(value, name) for name in names}
+
+    if isinstance(message, AssistantMessage):
+        calls = [fields(call, "id", "name", "arguments") for call in message.calls]
+        said = fields(message, "text", "reasoning")
+        return {"type": "assistant", **said, "calls": calls, "usage": vars(message.usage)}
+    images = [fields(image, "name", "url") for image in message.images]
+    if isinstance(message, UserMessage):
+        return {"type": "user", **fields(message, "text", "tool_choice"), "images": images}
+    result = fields(message, "call_id", "content", "status", "seconds")
+    return {"type": "tool", **result, "images": images}
 
 
 def as_markdown(conversation: Conversation) -> str:

@@ -1,33 +1,53 @@
 """The lines of a conversation's file, to entries and back."""
 
 import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
-from agent_cli.core.conversation import Conversation, Entry, Summary, Undo
+from agent_cli.config.file import Config
+from agent_cli.config.resolve import Choice
+from agent_cli.core.conversation import Conversation, Entry, FilesChanged, Spent, Summary, Undo
 from agent_cli.errors import UsageError
 from agent_cli.messages import AssistantMessage, Json, ToolMessage, UserMessage, parse_json
 from agent_cli.secrets import redact
 from agent_cli.text import well_formed
 
 FORMAT = "agent-conversation"
-VERSION = 1
+VERSION = 2
 TORN = {"type": "torn"}
 """Follows a line that a crash left unfinished, so that the file is still only appended to."""
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """The flags that a conversation keeps when it is taken up again."""
+class SavedSettings:
+    """What a conversation keeps when it is taken up again."""
 
     profile: str | None = None
     provider: str | None = None
     base_url: str | None = None
     model: str | None = None
+    wire: str | None = None
     system: str | None = None
+    """The system prompt as it was sent."""
+
+    @classmethod
+    def of(cls, choice: Choice, config: Config) -> Self:
+        kept = {
+            key: choice.overrides.get(key) for key in ("provider", "base_url", "model", "system")
+        }
+        return cls(
+            choice.profile if choice.names_an_endpoint else choice.profile_name(config), **kept
+        )
+
+    def under(self, choice: Choice) -> Choice:
+        """The flags of this run, over these."""
+        kept = {key: value for key, value in vars(self).items() if value is not None}
+        profile = kept.pop("profile", None)
+        if choice.profile or choice.names_an_endpoint:
+            profile, kept = choice.profile, {k: v for k, v in kept.items() if k == "system"}
+        return replace(choice, profile=profile, overrides=kept | choice.overrides)
 
 
 _TYPES: dict[str, type] = {
@@ -36,7 +56,9 @@ _TYPES: dict[str, type] = {
     "tool": ToolMessage,
     "summary": Summary,
     "undo": Undo,
-    "settings": Chosen,
+    "spent": Spent,
+    "files_changed": FilesChanged,
+    "settings": SavedSettings,
 }
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 
@@ -44,14 +66,21 @@ _NAMES = {kind: name for name, kind in _TYPES.items()}
 @dataclass
 class Contents:
     conversation: Conversation = field(default_factory=Conversation)
-    chosen: Chosen = field(default_factory=Chosen)
-    records: list[Entry | Chosen] = field(default_factory=list)
+    settings: SavedSettings = field(default_factory=SavedSettings)
+    records: list[Entry | SavedSettings] = field(default_factory=list)
     damaged_line: int | None = None
+    header: Json = field(default_factory=dict)
+    version: int = 1
+    """That of the last lines. A file of version 1 goes on after a header of the present one."""
 
 
-def as_json(record: Entry | Chosen, table: Callable[[list[tuple[str, Any]]], Json] = dict) -> Json:
-    """The dataclasses' field names are the format, and a test holds them to version 1."""
-    return {"type": _NAMES[type(record)], **asdict(record, dict_factory=table)}
+def record_line(record: Entry | SavedSettings) -> bytes:
+    """The dataclasses' field names are the format, and tests hold them to saved files."""
+    return line({"type": _NAMES[type(record)], **asdict(record)})
+
+
+def header_line(**facts: object) -> bytes:
+    return line({"format": FORMAT, "version": VERSION, **facts})
 
 
 def iso_time(seconds: float) -> str:
@@ -71,31 +100,57 @@ def read(data: bytes, name: str) -> Contents:
     """As much as is whole."""
     first, *lines = data.split(b"\n")
     header = read_header(first)
-    if header and header.get("version") != VERSION:
-        raise UsageError(f"The conversation {name} is in a newer format. Upgrade agent to open it.")
-    contents = Contents(damaged_line=None if header else 1)
-    values = [_parse(text) for text in lines]
-    for index, (text, value) in enumerate(zip(lines, values, strict=True)):
+    contents = Contents(damaged_line=None if header else 1, header=header)
+    values = [header or TORN, *map(_parse, lines)]
+    for index, (text, value) in enumerate(zip([first, *lines], values, strict=True)):
         torn = value is None and values[index + 1 : index + 2] in ([], [TORN])
-        if not (torn or value == TORN or not text.strip() or _replay(value, contents)):
-            contents.damaged_line = index + 2
+        if value and value.get("format") == FORMAT:
+            contents.version = _version(value, name)
+        elif not (torn or value == TORN or not text.strip() or _replay(value, contents)):
+            contents.damaged_line = index + 1
             break
     return contents
 
 
+def _version(header: Json, name: str) -> int:
+    if header.get("version") not in range(1, VERSION + 1):
+        raise UsageError(f"The conversation {name} is in a newer format. Upgrade agent to open it.")
+    return int(header["version"])
+
+
 def _replay(value: Json | None, contents: Contents) -> bool:
     try:
-        record = _adapter(_TYPES[(value or {})["type"]]).validate_python(value)
+        value = value or {}
+        if "parts" not in value:
+            value = _from_version_1(value)
+        record = _adapter(_TYPES[value["type"]]).validate_python(value)
         if isinstance(record, ToolMessage):
             parse_json(record.content)
-        if isinstance(record, Chosen):
-            contents.chosen = record
+        if isinstance(record, SavedSettings):
+            contents.settings = record
         else:
             contents.conversation.add(record)
-    except (KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         return False
     contents.records.append(record)
     return True
+
+
+def _from_version_1(old: Json) -> Json:
+    """There, a message had its text, reasoning, calls and images side by side."""
+    if old["type"] == "user":
+        images = [image | {"type": "image"} for image in old.get("images", [])]
+        return old | {"parts": [{"type": "text", "text": old["text"]}, *images]}
+    if old["type"] != "assistant":
+        return old
+    arrived_in = {"field": old["reasoning_field"]} if old.get("reasoning_field") else {}
+    said = [
+        {"type": "reasoning", "text": old.get("reasoning"), "sealed": arrived_in},
+        {"type": "text", "text": old.get("text")},
+    ]
+    calls = [c | {"type": "call", "sealed": c.get("extras", {})} for c in old.get("calls", [])]
+    parts = [part for part in said if part["text"]] + calls
+    return old | {"parts": parts, "sealed": old.get("extras", {})}
 
 
 def _parse(text: bytes) -> Json | None:

@@ -1,139 +1,128 @@
-"""One open chat: its assistant, its conversation, and the turns between them."""
+"""One open chat: turns what the user types into messages, and shows what comes of them."""
 
 import asyncio
 import re
 import time
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable
+from contextlib import suppress
 from pathlib import Path
 
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.attachments import Attachment, read_attachment
-from agent_cli.assistant.store.journal import Journal
-from agent_cli.config import known_models
+from agent_cli.config import cache
 from agent_cli.config.resolve import Choice
 from agent_cli.config.settings import ChatSettings
-from agent_cli.core.conversation import Conversation
-from agent_cli.core.size import context_tokens
+from agent_cli.core.compaction import context_tokens
+from agent_cli.core.conversation import begins_a_turn
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.events import Result, Usage
+from agent_cli.events import Event, Result
 from agent_cli.frontends.chat.inbox import Inbox
 from agent_cli.frontends.screen import Screen
-from agent_cli.messages import AssistantMessage, UserMessage
+from agent_cli.messages import Origin, UserMessage
 from agent_cli.text import counted
 
 _MENTION = re.compile(r'(?:^|(?<=\s))@(?:"([^"\n]+)"|(\S+))')
 _REPLAYED_TURNS = 10
 
 
-class ChatState:
+class Chat:
     def __init__(
-        self, assistant: Assistant, screen: Screen, inbox: Inbox, journal: Journal, *, save: bool
+        self, assistant: Assistant, screen: Screen, inbox: Inbox, attachments: list[Attachment]
     ) -> None:
-        self.assistant, self.screen, self.inbox, self.save = assistant, screen, inbox, save
-        self.journal, self.usage = journal, Usage()
-        self.attachments: list[Attachment] = []
-        self.broke_off = False
-        """Whether the last turn ended without its answer."""
-        screen.transcript.calls = []
+        self.assistant, self.screen, self.inbox = assistant, screen, inbox
+        self.attachments = attachments
+        """They go with the next message."""
         self.say = screen.transcript.say
-        self._settings = ChatSettings(**assistant.config.chat)
+        screen.transcript.calls, assistant.inbox = [], self._said_meanwhile
         self._listing: tuple[str, asyncio.Task[None]] | None = None
         self._models: list[str] = []
 
-    @property
-    def conversation(self) -> Conversation:
-        return self.journal.conversation
+    def greet(self) -> None:
+        model, tools = self.assistant.settings.llm.endpoint.model, len(self.assistant.tools)
+        self.say(f"{model} with {counted(tools, 'tool')}. /help lists the commands.", "dim")
+        self.replay()
 
-    def open(self, journal: Journal) -> None:
-        """Take up a conversation, and show its last turns."""
-        if journal is not self.journal:
-            self.journal.close()
-        self.journal, messages = journal, journal.conversation.messages
-        self.usage = sum((m.usage for m in messages if isinstance(m, AssistantMessage)), Usage())
-        self.assistant.gate.granted.clear()
-        self.broke_off = False
-        turns = [index for index, m in enumerate(messages) if isinstance(m, UserMessage)]
+    def replay(self) -> None:
+        """Show the last turns of the conversation."""
+        messages = self.assistant.conversation.messages
+        turns = [index for index, message in enumerate(messages) if begins_a_turn(message)]
         if earlier := len(turns[:-_REPLAYED_TURNS]):
             self.say(f"… {counted(earlier, 'earlier turn')}; /export writes them all.", "dim")
         self.screen.transcript.replay(messages[turns[earlier] :] if turns else [])
 
-    async def switch(self, choice: Choice) -> None:
-        await self.assistant.switch(choice)
+    async def switch(self, choice: Choice, *, reload: bool = False) -> None:
+        await self.assistant.switch(choice, reload=reload)
         self.screen.show_notes()
 
-    async def send(self, text: str) -> None:
-        await self.answer(self._message(text))
+    async def show(self, event: Event) -> None:
+        self.screen.transcript.show(event)
 
-    async def answer(self, message: UserMessage | None) -> None:
-        """Without a message, go on from where the conversation stands."""
-        self.journal.remember(self.assistant.choice.pinned(self.assistant.config))
-        if message:
-            self.conversation.add(message)
-        while (result := await self._turn()).status in ("step_limit", "budget_limit"):
-            if (await self.screen.ask("Go on? y or n: ")).strip().lower() not in ("y", "yes"):
+    async def send(self, text: str) -> None:
+        await self.follow(self.assistant.send(self._message(text), self.show))
+
+    async def follow(self, turn: Awaitable[Result]) -> None:
+        """Wait for a turn, and offer to go on past a limit."""
+        while (result := await self._result_of(turn)).status in ("step_limit", "budget_limit"):
+            if not await self.agrees("Go on?"):
                 return
+            turn = self.assistant.send(None, self.show)
         if result.status == "error":
             self.say("/retry sends it again, and /undo takes it back.", "dim")
 
+    async def agrees(self, question: str) -> bool:
+        return (await self.screen.ask(f"{question} y or n: ")).strip().lower() in ("y", "yes")
+
     def status(self) -> str:
-        assistant, used = self.assistant, context_tokens(self.conversation)
-        settings, window = assistant.settings, assistant.model.settings.context_window
+        assistant, used = self.assistant, context_tokens(self.assistant.conversation)
+        llm, window = assistant.client.settings, assistant.client.settings.facts.context_window
         parts = [
-            assistant.choice.profile_name(assistant.config) or settings.provider,
-            assistant.model.settings.model,
+            assistant.choice.profile_name(assistant.config) or llm.endpoint.provider,
+            llm.endpoint.model,
             f"context {used / window:.0%}" if window else f"context {used:,}",
-            f"tools {settings.tool_choice}",
-            f"reasoning {settings.reasoning or 'default'}",
+            f"tools {assistant.settings.loop.tool_choice}",
+            f"reasoning {llm.request.reasoning or 'default'}",
             self.attachments and f"{len(self.attachments)} attached",
         ]
         return " · ".join(str(part) for part in parts if part)
 
     def known_models(self) -> list[str]:
         """At once from the last list, while a fresh one is fetched once for each endpoint."""
-        url = self.assistant.settings.base_url
+        url = self.assistant.settings.llm.endpoint.base_url
         if not self._listing or self._listing[0] != url:
-            self._models = [info.id for info in known_models.recall(url)]
+            self._models = [info.id for info in cache.known_models(url)]
             self._listing = url, asyncio.create_task(self._list_models())
         return self._models
 
     async def _list_models(self) -> None:
         with suppress(AgentError):
-            self._models = [info.id for info in await self.assistant.model.models()]
+            self._models = [info.id for info in await self.assistant.client.models()]
 
-    async def _turn(self) -> Result:
-        turn = self.assistant.turn(self.conversation, inbox=self._said_meanwhile)
-        self.broke_off = True
-        transcript, started = self.screen.transcript, time.monotonic()
+    async def _result_of(self, turn: Awaitable[Result]) -> Result:
+        started, after = time.monotonic(), ChatSettings(**self.assistant.config.chat).bell_after
         try:
-            async with aclosing(turn.run()) as events:
-                async for event in events:
-                    transcript.show(event)
+            result = await turn
         except asyncio.CancelledError:
-            transcript.show(turn.result("interrupted"))
+            await self.show(self.assistant.unfinished("interrupted"))
             self.say("Stopped.", "yellow")
             raise
-        finally:
-            self.usage += turn.tally.usage
-        if (after := self._settings.bell_after) and time.monotonic() - started >= after:
+        if after and time.monotonic() - started >= after:
             self.screen.terminal.write("\a")
             self.screen.terminal.flush()
-        assert isinstance(event, Result)
-        self.broke_off = bool(event.error)
-        if event.error:
-            self.say(event.error["message"], "red" if event.status == "error" else "yellow")
-        return event
+        if result.error:
+            self.say(result.error["message"], "red" if result.status == "error" else "yellow")
+        return result
 
     def _said_meanwhile(self) -> UserMessage | None:
         if not (text := "\n\n".join(self.inbox.take_messages())):
             return None
         self.screen.transcript.prompt(text)
         try:
-            return self._message(text)
+            return self._message(text, "steering")
         except UsageError as error:
             self.say(f"{error} That message was not sent.", "red")
             return None
 
-    def _message(self, text: str) -> UserMessage:
+    def _message(self, text: str, origin: Origin = "prompt") -> UserMessage:
         names = (quoted or bare.rstrip(".,;:!?)") for quoted, bare in _MENTION.findall(text))
         mentioned = []
         for name in dict.fromkeys(names):
@@ -141,7 +130,7 @@ class ChatState:
                 mentioned.append(read_attachment(name))
             elif re.search(r"[./]", name) and "\n" not in text:  # Pasted code has decorators.
                 self.say(f"There is no file {name}, so @{name} goes as text.", "yellow")
-        message = self.assistant.message(text.strip(), [*self.attachments, *mentioned])
+        message = self.assistant.message(text.strip(), [*self.attachments, *mentioned], origin)
         if mentioned:
             self.say(f"Attached {', '.join(file.name for file in mentioned)}.", "dim")
         self.attachments = []

@@ -3,7 +3,7 @@
 from agent_cli.errors import UsageError
 from agent_cli.frontends.chat.commands import conversation, settings, tools
 from agent_cli.frontends.chat.commands.table import COMMANDS, command
-from agent_cli.frontends.chat.state import ChatState
+from agent_cli.frontends.chat.state import Chat
 from agent_cli.frontends.wording import columns
 from agent_cli.text import suggest
 
@@ -21,23 +21,23 @@ _KEYS = [
 ]
 
 
-async def dispatch(state: ChatState, name: str, argument: str) -> None:
+async def dispatch(chat: Chat, name: str, argument: str) -> None:
     if not (found := COMMANDS.get(_ALIASES.get(name, name))):
         advice = suggest(f"/{name}", (f"/{known}" for known in COMMANDS))
         raise UsageError(f"There is no /{name}. {advice} To send it as text, start with a space.")
     if argument and not found.argument:
         raise UsageError(f"/{name} takes no argument.")
-    await found.run(state, argument)
+    await found.run(chat, argument)
 
 
 @command("help")
-async def show_help(state: ChatState, _: str) -> None:
+async def show_help(chat: Chat, _: str) -> None:
     """List the commands and keys."""
     rows = [[f"/{name} {each.argument}", each.summary] for name, each in sorted(COMMANDS.items())]
-    state.say(columns([*rows, ["", ""], *_KEYS]))
+    chat.say(columns([*rows, ["", ""], *_KEYS]))
 
 
 @command("exit")
-async def leave(state: ChatState, _: str) -> None:
+async def leave(chat: Chat, _: str) -> None:
     """Leave."""
-    state.inbox.close()
+    chat.inbox.close()

@@ -3,152 +3,144 @@
 import base64
 import json
 import time
-from contextlib import aclosing
 from pathlib import Path
 
 from agent_cli.assistant.attachments import check_visible, read_attachment
-from agent_cli.assistant.store import export, shelf
-from agent_cli.assistant.store.journal import Journal
-from agent_cli.core import compaction
+from agent_cli.assistant.store import catalog, export
 from agent_cli.core.answer_format import code_blocks
-from agent_cli.core.conversation import Undo
-from agent_cli.core.size import context_tokens
+from agent_cli.core.compaction import context_tokens
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.events import ReplyEnd
-from agent_cli.frontends import listings, wording
+from agent_cli.events import Event, Notice
+from agent_cli.frontends import wording
 from agent_cli.frontends.chat.commands.table import command
-from agent_cli.frontends.chat.state import ChatState
-from agent_cli.messages import AssistantMessage, ToolMessage, UserMessage
+from agent_cli.frontends.chat.state import Chat
+from agent_cli.frontends.conversations import conversation_table
+from agent_cli.messages import AssistantMessage
 from agent_cli.text import one_line
 
 _RECENT = 15
 
 
 @command("new")
-async def new(state: ChatState, _: str) -> None:
+async def new(chat: Chat, _: str) -> None:
     """Start another conversation."""
-    earlier = f" /resume {state.journal.id} returns to the last." if state.journal.id else ""
-    state.open(Journal(state.save, state.screen.warn))
-    state.say(f"A new conversation.{earlier}", "dim")
+    earlier = (
+        f" /resume {chat.assistant.journal.id} returns to the last."
+        if chat.assistant.journal.id
+        else ""
+    )
+    chat.assistant.new()
+    chat.say(f"A new conversation.{earlier}", "dim")
 
 
-@command("resume", "[ID]", lambda _: (listed.id for listed in shelf.listing(_RECENT)))
-async def resume(state: ChatState, prefix: str) -> None:
+@command("resume", "[ID]", lambda _: (listed.id for listed in catalog.listings(_RECENT)))
+async def resume(chat: Chat, prefix: str) -> None:
     """Take up a saved conversation, or list them."""
     if not prefix:
-        state.say(listings.conversations(shelf.listing(_RECENT)) or "None is saved yet.")
-    elif shelf.find(prefix) == state.journal.id:
-        state.say("That is this conversation.", "dim")
+        chat.say(conversation_table(catalog.listings(_RECENT)) or "None is saved yet.")
+    elif catalog.find(prefix) == chat.assistant.journal.id:
+        chat.say("That is this conversation.", "dim")
     else:
-        state.open(Journal.resume(prefix, state.save, state.screen.warn))
-        state.say(f"Resumed, with the present model, {state.assistant.settings.model}.", "dim")
+        chat.assistant.resume(catalog.find(prefix))
+        chat.replay()
+        chat.say(
+            f"Resumed, with the present model, {chat.assistant.settings.llm.endpoint.model}.", "dim"
+        )
 
 
 @command("undo")
-async def undo(state: ChatState, _: str) -> None:
+async def undo(chat: Chat, _: str) -> None:
     """Take back your last message and its answer."""
-    text = _last_prompt(state).text
-    state.conversation.add(Undo())
-    state.broke_off = False
-    state.say(f"Took back: {one_line(text, 60)}", "dim")
+    chat.say(f"Took back: {one_line(chat.assistant.undo().text, 60)}", "dim")
 
 
 @command("retry")
-async def retry(state: ChatState, _: str) -> None:
+async def retry(chat: Chat, _: str) -> None:
     """Ask again, or go on with a turn that broke off."""
-    prompt = _last_prompt(state)
-    state.conversation.close_open_calls()
-    messages = state.conversation.messages
-    if state.broke_off and [type(m) for m in messages[-2:]] == [ToolMessage, AssistantMessage]:
-        state.conversation.add(Undo(whole_turn=False))
-    if isinstance(messages[-1], ToolMessage):
-        await state.answer(None)  # Its tools have run, and must not run twice.
-        return
-    choice = state.assistant.message(prompt.text).tool_choice
-    state.conversation.add(Undo())
-    await state.answer(UserMessage(prompt.text, prompt.images, choice))
+    await chat.follow(chat.assistant.retry(chat.show))
 
 
 @command("compact")
-async def compact(state: ChatState, _: str) -> None:
+async def compact(chat: Chat, _: str) -> None:
     """Summarise the older messages to make room."""
-    conversation, model = state.conversation, state.assistant.model
-    if not compaction.cut_point(conversation, model):
-        raise UsageError("There is nothing to compact yet.")
-    state.screen.transcript.waiting_since = time.monotonic()
-    async with aclosing(compaction.compact(conversation, model)) as events:
-        async for event in events:
-            if isinstance(event, ReplyEnd):
-                state.usage += event.usage
-            else:
-                state.say(event.message, "dim")
-    state.say(f"The messages now take about {context_tokens(conversation):,} tokens.", "dim")
+
+    async def show(event: Event) -> None:
+        if isinstance(event, Notice):
+            chat.say(event.message, "dim")
+
+    chat.screen.transcript.waiting_since = time.monotonic()
+    await chat.assistant.compact(show)
+    chat.say(
+        f"The messages now take about {context_tokens(chat.assistant.conversation):,} tokens.",
+        "dim",
+    )
 
 
 @command("usage")
-async def usage(state: ChatState, _: str) -> None:
+async def usage(chat: Chat, _: str) -> None:
     """Show this conversation's tokens and cost."""
-    window = state.assistant.model.settings.context_window
-    size = f"about {context_tokens(state.conversation):,}" + (f" of {window:,}" if window else "")
-    state.say(f"In all: {wording.usage_text(state.usage)}\nContext: {size} tokens")
+    window = chat.assistant.client.settings.facts.context_window
+    size = f"about {context_tokens(chat.assistant.conversation):,}" + (
+        f" of {window:,}" if window else ""
+    )
+    chat.say(
+        f"In all: {wording.usage_text(chat.assistant.conversation.spent)}\nContext: {size} tokens"
+    )
 
 
 @command("attach", "[FILE]", takes_path=True)
-async def attach(state: ChatState, name: str) -> None:
+async def attach(chat: Chat, name: str) -> None:
     """Add a file to your next message, or drop them."""
     if not name:
-        state.attachments = []
-        state.say("Nothing is attached now.", "dim")
+        chat.attachments = []
+        chat.say("Nothing is attached now.", "dim")
         return
     attachment = read_attachment(_unquoted(name))
-    check_visible([attachment], state.assistant.model.settings)
-    state.attachments.append(attachment)
-    state.say(f"{attachment.name} goes with your next message.", "dim")
+    check_visible([attachment], chat.assistant.client.settings)
+    chat.attachments.append(attachment)
+    chat.say(f"{attachment.name} goes with your next message.", "dim")
 
 
 @command("export", "[FILE]", takes_path=True)
-async def write_out(state: ChatState, name: str) -> None:
+async def write_out(chat: Chat, name: str) -> None:
     """Write the conversation as .md or .json."""
-    _last_prompt(state)
+    if not chat.assistant.conversation.messages:
+        raise UsageError("Nothing has been said yet.")
     path = Path(_unquoted(name) or f"conversation-{time.strftime('%Y%m%d-%H%M%S')}.md")
     if path.suffix.lower() == ".json":
-        document = export.as_json(state.journal.id, state.conversation)
+        document = export.as_json(chat.assistant.journal.id, chat.assistant.conversation)
         text = json.dumps(document, ensure_ascii=False, indent=2) + "\n"
     else:
-        text = export.as_markdown(state.conversation)
+        text = export.as_markdown(chat.assistant.conversation)
     try:
         with path.expanduser().open("x", encoding="utf-8", errors="replace") as file:
             file.write(text)
     except OSError as error:
         raise AgentError(f"Cannot write {path}: {error.strerror}. Give another name.") from None
-    state.say(f"Wrote {path}.", "dim")
+    chat.say(f"Wrote {path}.", "dim")
 
 
 @command("copy", "[code]", lambda _: ["code"])
-async def copy(state: ChatState, what: str) -> None:
+async def copy(chat: Chat, what: str) -> None:
     """Copy the last answer, or its last code block."""
     import pyperclip
 
     if what not in ("", "code"):
         raise UsageError("Write /copy for the answer, or /copy code for its code.")
     said = (
-        m.text for m in reversed(state.conversation.messages) if isinstance(m, AssistantMessage)
+        m.text
+        for m in reversed(chat.assistant.conversation.messages)
+        if isinstance(m, AssistantMessage)
     )
     text = next(filter(None, said), "")
     if not (text := "".join(code_blocks(text)[-1:]) if what else text.strip()):
         raise UsageError(f"There is no {what or 'answer'} to copy.")
     try:
         pyperclip.copy(text)
-        state.say("Copied.", "dim")
+        chat.say("Copied.", "dim")
     except pyperclip.PyperclipException:
-        state.screen.terminal.write(f"\x1b]52;c;{base64.b64encode(text.encode()).decode()}\a")
-        state.say("Sent to the terminal's clipboard. If nothing arrives, install xclip.", "dim")
-
-
-def _last_prompt(state: ChatState) -> UserMessage:
-    if not (prompt := state.conversation.last_prompt):
-        raise UsageError("Nothing has been said yet.")
-    return prompt
+        chat.screen.terminal.write(f"\x1b]52;c;{base64.b64encode(text.encode()).decode()}\a")
+        chat.say("Sent to the terminal's clipboard. If nothing arrives, install xclip.", "dim")
 
 
 def _unquoted(name: str) -> str:

@@ -1,83 +1,83 @@
 """Commands that change how the model is asked."""
 
+from agent_cli.assistant.assistant import SYSTEM_PROMPT
 from agent_cli.config import file
 from agent_cli.config.resolve import as_profile
-from agent_cli.config.settings import REASONING_VALUES, reasoning_value
-from agent_cli.core.prompt import SYSTEM_PROMPT, system_prompt
+from agent_cli.config.settings import REASONING_LEVELS, reasoning_level
 from agent_cli.errors import UsageError
-from agent_cli.frontends import listings
 from agent_cli.frontends.chat.commands.table import command
-from agent_cli.frontends.chat.state import ChatState
+from agent_cli.frontends.chat.state import Chat
+from agent_cli.frontends.models import model_table
 from agent_cli.text import suggest
 
 
-async def _set(state: ChatState, **overrides: object) -> None:
-    await state.switch(state.assistant.choice.changed(**overrides))
+async def _set(chat: Chat, **overrides: object) -> None:
+    await chat.switch(chat.assistant.choice.changed(**overrides))
 
 
-@command("model", "[NAME]", ChatState.known_models)
-async def model(state: ChatState, name: str) -> None:
+@command("model", "[NAME]", Chat.known_models)
+async def model(chat: Chat, name: str) -> None:
     """Switch the model, or list them."""
     if not name:
-        state.say(listings.models(await state.assistant.model.models()))
+        chat.say(model_table(await chat.assistant.connector.models(chat.assistant.connect())))
         return
-    known = state.known_models()
-    await _set(state, model=name)
-    state.say(f"The model is {name}.", "dim")
-    if known and not state.assistant.settings.is_among(known):
-        state.say(f"The endpoint does not list it. {suggest(name, known)}", "yellow")
+    known = chat.known_models()
+    await _set(chat, model=name)
+    chat.say(f"The model is {name}.", "dim")
+    if known and not chat.assistant.settings.llm.endpoint.is_among(known):
+        chat.say(f"The endpoint does not list it. {suggest(name, known)}", "yellow")
 
 
-@command("profile", "[NAME]", lambda state: state.assistant.config.profiles)
-async def profile(state: ChatState, name: str) -> None:
+@command("profile", "[NAME]", lambda chat: chat.assistant.config.profiles)
+async def profile(chat: Chat, name: str) -> None:
     """Switch the profile, or list them."""
-    assistant = state.assistant
+    assistant = chat.assistant
     if not name:
-        state.say("\n".join(assistant.config.profiles) or "There are none. /save NAME makes one.")
+        chat.say("\n".join(assistant.config.profiles) or "There are none. /save NAME makes one.")
         return
-    await state.switch(assistant.choice.of_profile(name))
-    state.say(f"The profile is {name}, with {assistant.settings.model}.", "dim")
+    await chat.switch(assistant.choice.of_profile(name))
+    chat.say(f"The profile is {name}, with {assistant.settings.llm.endpoint.model}.", "dim")
 
 
 @command(
     "tool_choice",
     "[CHOICE]",
-    lambda state: ["auto", "none", "required", *state.assistant.toolset.offered],
+    lambda chat: ["auto", "none", "required", *chat.assistant.tools],
 )
-async def tool_choice(state: ChatState, choice: str) -> None:
+async def tool_choice(chat: Chat, choice: str) -> None:
     """auto, none, required or a tool's name."""
     if choice:
-        await _set(state, tool_choice=choice)
-    state.say(f"The tool choice is {state.assistant.settings.tool_choice}.", "dim")
+        await _set(chat, tool_choice=choice)
+    chat.say(f"The tool choice is {chat.assistant.settings.loop.tool_choice}.", "dim")
 
 
-@command("reasoning", "[LEVEL]", lambda _: REASONING_VALUES)
-async def reasoning(state: ChatState, level: str) -> None:
+@command("reasoning", "[LEVEL]", lambda _: REASONING_LEVELS)
+async def reasoning(chat: Chat, level: str) -> None:
     """Toggle, or on, off, first, low, high…"""
-    level = reasoning_value(level) or ("off" if state.assistant.settings.may_reason else "on")
-    if level not in REASONING_VALUES:
-        raise UsageError(f"'{level}' is no level of reasoning. {suggest(level, REASONING_VALUES)}")
-    await _set(state, reasoning=level)
-    state.say(f"Reasoning is {level}.", "dim")
+    level = reasoning_level(level) or ("off" if chat.assistant.settings.llm.may_reason else "on")
+    if level not in REASONING_LEVELS:
+        raise UsageError(f"'{level}' is no level of reasoning. {suggest(level, REASONING_LEVELS)}")
+    await _set(chat, reasoning=level)
+    chat.say(f"Reasoning is {level}.", "dim")
 
 
 @command("system", "[TEXT]", lambda _: ["default"])
-async def system(state: ChatState, text: str) -> None:
+async def system(chat: Chat, text: str) -> None:
     """Show the system prompt, or set it."""
     if text:
-        await _set(state, system=SYSTEM_PROMPT if text == "default" else text)
-        state.say("The system prompt is set. `/system default` restores the built-in one.", "dim")
+        await _set(chat, system=SYSTEM_PROMPT if text == "default" else text)
+        chat.say("The system prompt is set. `/system default` restores the built-in one.", "dim")
     else:
-        state.say(system_prompt(state.assistant.settings) or "There is no system prompt.")
+        chat.say(chat.assistant.system or "There is no system prompt.")
 
 
 @command("save", "NAME")
-async def save(state: ChatState, name: str) -> None:
+async def save(chat: Chat, name: str) -> None:
     """Save these settings as a profile."""
     if not name:
         raise UsageError("Give the profile a name, as in /save work.")
-    config = state.assistant.config
-    table = as_profile(config, state.assistant.choice)
+    config = chat.assistant.config
+    table = as_profile(config, chat.assistant.choice)
     path = file.save_profile(name, table)
     config.profiles[name] = table
-    state.say(f"Saved in {path}. Use it with --profile {name}.", "dim")
+    chat.say(f"Saved in {path}. Use it with --profile {name}.", "dim")

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
-from agent_cli.frontends.chat.state import ChatState
+from agent_cli.frontends.chat.state import Chat
 
-Action = Callable[[ChatState, str], Awaitable[None]]
-Values = Callable[[ChatState], Iterable[str]]
+Action = Callable[[Chat, str], Awaitable[None]]
+Values = Callable[[Chat], Iterable[str]]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 import re
 
 from agent_cli.assistant.attachments import as_text, read_bytes
-from agent_cli.core.answer_format import JsonAnswer
+from agent_cli.core.answer_format import AnswerFormat, CodeAnswer, JsonAnswer
 from agent_cli.errors import UsageError
 from agent_cli.messages import Json, parse_json
 from agent_cli.text import suggest
@@ -12,6 +12,12 @@ from agent_cli.text import suggest
 _FIELD = re.compile(r"([\w-]+)(\?)?\s*(?::\s*(.+?)(\[\])?)?")
 _TYPES = {name: name for name in ("string", "integer", "number", "boolean")}
 _TYPES |= {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
+
+
+def answer_format(schema: str | None, *, any_json: bool, code: bool) -> AnswerFormat | None:
+    if schema is not None:
+        return read_schema(schema)
+    return JsonAnswer({}) if any_json else CodeAnswer() if code else None
 
 
 def read_schema(value: str) -> JsonAnswer:

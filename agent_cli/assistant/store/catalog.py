@@ -15,7 +15,7 @@ _SUFFIX = ".jsonl"
 
 
 @dataclass(frozen=True)
-class Listed:
+class Listing:
     id: str
     updated: float
     title: str
@@ -29,9 +29,9 @@ def path_of(name: str) -> Path:
     return directory() / f"{name}{_SUFFIX}"
 
 
-def listing(limit: int | None = None) -> list[Listed]:
+def listings(limit: int | None = None) -> list[Listing]:
     """Newest first. Only each file's first line is read."""
-    return [Listed(name, updated, _title(path)) for updated, name, path in _by_age()[:limit]]
+    return [Listing(name, updated, _title(path)) for updated, name, path in _by_age()[:limit]]
 
 
 def find(prefix: str | None) -> str:
@@ -54,19 +54,19 @@ def read(name: str) -> records.Contents:
         raise UsageError(f"Cannot read {path_of(name)}: {error.strerror}.") from None
 
 
-def search(words: list[str]) -> list[Listed]:
+def search(words: list[str]) -> list[Listing]:
     """The conversations in whose messages all the words occur, in any letter case."""
     wanted = [word.casefold() for word in words]
     spelled = [json.dumps(word, ensure_ascii=False)[1:-1] for word in wanted]
     found = []
-    for listed in listing():
+    for listing in listings():
         with suppress(OSError, UsageError):
-            data = path_of(listed.id).read_bytes()
+            data = path_of(listing.id).read_bytes()
             # The raw text rules most files out, without parsing them.
             if _has_all(data.decode(errors="replace"), spelled):
-                messages = records.read(data, listed.id).conversation.messages
+                messages = records.read(data, listing.id).conversation.messages
                 said = (getattr(m, "text", "") or getattr(m, "content", "") for m in messages)
-                found += [listed] if _has_all("\n".join(said), wanted) else []
+                found += [listing] if _has_all("\n".join(said), wanted) else []
     return found
 
 

@@ -4,25 +4,22 @@ import asyncio
 import json
 import random
 import time
-from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
-from agent_cli.config import known_models
-from agent_cli.config.known_models import ModelInfo
-from agent_cli.config.settings import Settings
-from agent_cli.events import Notice, Reasoning, Retry, Text
+from agent_cli.config import cache
+from agent_cli.config.cache import ModelInfo
+from agent_cli.config.settings import LlmSettings
+from agent_cli.events import Emit, Notice, Reasoning, Retry, Text
 from agent_cli.llm import refusals
 from agent_cli.llm.catalog import read_models
 from agent_cli.llm.faults import Fault, Kind
-from agent_cli.llm.reply import Reply, ReplyBuilder
-from agent_cli.llm.request import Request, Speller, without_placeholder
+from agent_cli.llm.reply import ReplyBuilder
+from agent_cli.llm.request import Reply, Request, Speller, without_placeholder
 from agent_cli.llm.silence import Silence
 from agent_cli.llm.transport import DONE, Transport
 from agent_cli.messages import Call, Json
 from agent_cli.text import suggest
-
-ReplyEvent = Text | Reasoning | Retry | Notice | Reply
 
 _RETRIES = {Kind.PASSING: 3, Kind.RATE_LIMIT: 3, Kind.SILENCE: 1}
 _FIRST_BACKOFF = 0.4
@@ -31,10 +28,10 @@ _SECONDS_FOR_USAGE = 5
 _SECONDS_FOR_MODELS = 10
 
 
-class Endpoint:
+class Connection:
     """Concurrent runs share its connections, its pause after a rate limit and what it learnt."""
 
-    def __init__(self, settings: Settings, key: str | None) -> None:
+    def __init__(self, settings: LlmSettings, key: str | None) -> None:
         self.settings = settings
         self._transport = Transport(settings, key)
         self._speller = Speller(settings)
@@ -46,55 +43,53 @@ class Endpoint:
         await self._transport.close()
 
     async def models(self) -> list[ModelInfo]:
-        url = self.settings.base_url
+        url = self.settings.endpoint.base_url
         try:
             models = read_models(await self._transport.get("/models", _SECONDS_FOR_MODELS))
         except (ValueError, TypeError):
             raise Fault(Kind.REFUSED, f"{url} gave no list of models.", "Check base_url.") from None
-        if not self.settings.starts_server:
-            known_models.remember(url, models)
+        if not self.settings.endpoint.starts_server:
+            cache.remember_models(url, models)
         return models
 
-    async def reply(self, request: Request) -> AsyncGenerator[ReplyEvent]:
-        """Ends with a Reply, or raises a Fault."""
+    async def reply(self, request: Request, emit: Emit) -> Reply:
+        """Raises a Fault."""
         refused, failures = self._refused, 0
         while True:
             draft = self._speller.spell(request, refused)
             for notice in self._untold(draft.compromises):
-                yield notice
+                await emit(notice)
             await self._wait_out_pause()
-            spoke = False
+            builder = ReplyBuilder(self.settings)
             try:
-                async with aclosing(self._attempt(request, draft.body)) as events:
-                    async for event in events:
-                        spoke = True
-                        yield event
+                reply = await self._attempt(builder, draft.body, emit)
             except Fault as fault:
+                spoke = builder.size > 0
                 if part := self._refused_part(fault, draft.body, refused):
                     refused |= {part}
                     if spoke or refusals.is_worth_a_word(part):
-                        yield Retry(message=f"{fault.message} Trying without {part}.")
+                        await emit(Retry(message=f"{fault.message} Trying without {part}."))
                 elif (failures := failures + 1) <= _RETRIES.get(fault.kind, 0):
                     wait = self._backoff(fault, failures)
-                    yield Retry(message=f"{fault.message} Trying again in {wait:.1f} s.")
+                    await emit(Retry(message=f"{fault.message} Trying again in {wait:.1f} s."))
                     await asyncio.sleep(wait)
                 else:
                     if spoke and fault.kind is Kind.OVERFLOW:  # The loop will ask again.
-                        yield Retry(message=fault.message)
+                        await emit(Retry(message=fault.message))
                     raise await self._explained(fault) from None
             else:
                 # Kept only now: a part that was dropped in vain was not the cause.
                 self._refused |= refused
-                return
+                return self._tidied(reply, request)
 
-    async def _attempt(self, request: Request, body: Json) -> AsyncGenerator[ReplyEvent]:
-        builder, silence = ReplyBuilder(self.settings), Silence(self.settings.timeout)
+    async def _attempt(self, builder: ReplyBuilder, body: Json, emit: Emit) -> Reply:
+        silence = Silence(self.settings.request.timeout)
         size = 0
         try:
             async with aclosing(self._transport.complete(body, silence)) as chunks:
                 async for chunk in chunks:
                     for event in self._read(builder, chunk):
-                        yield event
+                        await emit(event)
                     if builder.finish:
                         silence.shorten(_SECONDS_FOR_USAGE)
                     if builder.size > _LONGEST_REPLY:
@@ -108,11 +103,11 @@ class Endpoint:
             if not builder.finish or fault.detail:
                 raise
         if not builder.finish:
-            message = f"The reply from {self.settings.base_url} stopped before its end."
+            message = f"The reply from {self.settings.endpoint.base_url} stopped before its end."
             raise Fault(Kind.PASSING, message, "Try again, or with --no-stream.")
         for event in builder.flush():
-            yield event
-        yield self._tidied(builder.reply(), request)
+            await emit(event)
+        return builder.reply()
 
     def _read(self, builder: ReplyBuilder, chunk: Json) -> list[Text | Reasoning]:
         if chunk is DONE:
@@ -121,12 +116,12 @@ class Endpoint:
         try:
             return builder.add(chunk)
         except (AttributeError, LookupError, TypeError, ValueError):
-            message = f"{self.settings.base_url} sent JSON that is no chat completion."
+            message = f"{self.settings.endpoint.base_url} sent JSON that is no chat completion."
             advice = "Check base_url, or add --debug to see the reply."
             raise Fault(Kind.UNREACHABLE, message, advice, detail="malformed") from None
 
     def _tidied(self, reply: Reply, request: Request) -> Reply:
-        if not self.settings.placeholder_parameter:
+        if not self.settings.quirks.placeholder_parameter:
             return reply
         specs = {spec.name: spec for spec in request.tools}
 
@@ -138,8 +133,8 @@ class Endpoint:
                 call if arguments == call.parsed else replace(call, arguments=json.dumps(arguments))
             )
 
-        calls = tuple(map(tidy, reply.message.calls))
-        return replace(reply, message=replace(reply.message, calls=calls))
+        parts = tuple(tidy(p) if isinstance(p, Call) else p for p in reply.message.parts)
+        return replace(reply, message=replace(reply.message, parts=parts))
 
     def _untold(self, messages: list[str]) -> list[Notice]:
         notices = [Notice(message=message) for message in messages if message not in self._told]
@@ -164,10 +159,13 @@ class Endpoint:
 
     async def _explained(self, fault: Fault) -> Fault:
         if fault.kind is Kind.NO_MODEL or (
-            fault.kind is Kind.RETIRED and not self.settings.successors
+            fault.kind is Kind.RETIRED and not self.settings.endpoint.successors
         ):
             with suppress(Fault):
-                live, model = [info.id for info in await self.models()], self.settings.plain_model
-                if live and not self.settings.is_among(live):
+                live, model = (
+                    [info.id for info in await self.models()],
+                    self.settings.endpoint.plain_model,
+                )
+                if live and not self.settings.endpoint.is_among(live):
                     fault.advice = f"It does not list {model}. {suggest(model, live)}"
         return fault

@@ -3,39 +3,38 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from agent_cli.config.known_models import ModelInfo
-from agent_cli.config.settings import Settings
+from agent_cli.config.cache import ModelInfo
+from agent_cli.config.settings import LlmSettings
 from agent_cli.errors import AgentError, ContextOverflowError
-from agent_cli.events import Retry
+from agent_cli.events import Emit, Retry
 from agent_cli.llm.faults import Fault, Kind
-from agent_cli.llm.request import Request
+from agent_cli.llm.request import Reply, Request
 
 if TYPE_CHECKING:  # That module imports openai.
-    from agent_cli.llm.endpoint import Endpoint, ReplyEvent
+    from agent_cli.llm.connection import Connection
 
 # A wrong key or request is the user's to mend, and a fallback would hide it.
 _NOT_FOR_A_FALLBACK = (Kind.KEY, Kind.REFUSED)
 
 
-class Model:
+class Client:
     """After a switch it stays with the fallback, which keeps that one's cache and signatures."""
 
     def __init__(
-        self, endpoint: Endpoint, fallback: Callable[[], Awaitable[Endpoint]] | None = None
+        self, endpoint: Connection, fallback: Callable[[], Awaitable[Connection]] | None = None
     ) -> None:
         self._first = self._current = endpoint
         self._fallback = fallback
         self._switching = asyncio.Lock()
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> LlmSettings:
         return self._current.settings
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for endpoint in {self._first, self._current}:
             await endpoint.close()
 
@@ -45,20 +44,18 @@ class Model:
         except Fault as fault:
             raise AgentError(str(fault)) from None
 
-    async def reply(self, request: Request) -> AsyncGenerator[ReplyEvent]:
-        """Ends with a Reply, or raises an AgentError."""
+    async def reply(self, request: Request, emit: Emit) -> Reply:
+        """Emits Text, Reasoning, Retry and Notice on the way. Raises AgentError."""
         while True:
             endpoint = self._current
             try:
-                async with aclosing(endpoint.reply(request)) as events:
-                    async for event in events:
-                        yield event
-                return
+                return await endpoint.reply(request, emit)
             except Fault as fault:
                 await self._switch_from(endpoint, fault)
-                yield Retry(message=f"{fault.message} Switching to {self.settings.model}.")
+                model = self.settings.endpoint.model
+                await emit(Retry(message=f"{fault.message} Switching to {model}."))
 
-    async def _switch_from(self, failed: Endpoint, fault: Fault) -> None:
+    async def _switch_from(self, failed: Connection, fault: Fault) -> None:
         if fault.kind is Kind.OVERFLOW:
             raise ContextOverflowError(str(fault)) from None
         if not self._fallback or failed is not self._first or fault.kind in _NOT_FOR_A_FALLBACK:

@@ -1,4 +1,4 @@
-"""The last list of models that each endpoint gave, kept so that start-up needs no request."""
+"""What earlier runs learnt, so that start-up needs no request and completion runs no plugin."""
 
 import json
 import zlib
@@ -24,22 +24,35 @@ class ModelInfo:
     abilities: list[str] = field(default_factory=list)
 
 
-def remember(base_url: str, models: list[ModelInfo]) -> None:
+def remember_models(base_url: str, models: list[ModelInfo]) -> None:
     with suppress(OSError):  # It is only a cache.
         paths.write_privately(_file(base_url), json.dumps([vars(model) for model in models]))
 
 
-def recall(base_url: str) -> list[ModelInfo]:
+def known_models(base_url: str) -> list[ModelInfo]:
     try:
         return [ModelInfo(**row) for row in json.loads(_file(base_url).read_bytes())]
     except (OSError, ValueError, TypeError):
         return []
 
 
-def facts(base_url: str, model: str) -> Json:
+def listed_facts(base_url: str, model: str) -> Json:
     """The settings that the list gives for this model."""
-    info = next((vars(info) for info in recall(base_url) if info.id == model), {})
+    info = next((vars(info) for info in known_models(base_url) if info.id == model), {})
     return {k: v for k, v in info.items() if v is not None and k not in ("id", "abilities")}
+
+
+def known_tools() -> list[str]:
+    try:
+        return (paths.data_dir() / "tool-names").read_text("ascii", "ignore").split()
+    except OSError:
+        return []
+
+
+def remember_tools(names: list[str]) -> None:
+    if names != known_tools():
+        with suppress(OSError):
+            paths.write_privately(paths.data_dir() / "tool-names", "\n".join(names))
 
 
 def _file(base_url: str) -> Path:

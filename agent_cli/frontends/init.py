@@ -1,4 +1,4 @@
-"""The questions of `agent init`. A flag answers its question."""
+"""`agent init`. A flag answers its question."""
 
 import os
 from collections.abc import Sequence
@@ -7,15 +7,13 @@ from dataclasses import replace
 
 import typer
 
-from agent_cli.assistant.catalog import live_models
 from agent_cli.assistant.connector import Connector
-from agent_cli.cli import running
-from agent_cli.cli.options import Where
 from agent_cli.config import file
 from agent_cli.config.file import Config
 from agent_cli.config.keys import VARIABLE_NAME
 from agent_cli.config.resolve import Choice, checked_url, resolve
 from agent_cli.errors import AgentError, UsageError
+from agent_cli.frontends import running
 from agent_cli.messages import Json
 from agent_cli.text import printable, suggest
 
@@ -24,28 +22,28 @@ _DRAFT = Choice("draft")
 _MOST_LISTED = 30
 
 
-def set_up(where: Where) -> None:
+def set_up(choice: Choice) -> None:
     asking = os.isatty(0)
-    table = {key: value for key, value in vars(where).items() if value and key != "profile"}
+    table = dict(choice.overrides)
     config = replace(file.load(), profiles={"draft": table})
-    if not (where.provider or where.base_url):
+    if not choice.names_an_endpoint:
         if not asking:
             raise UsageError("There is no terminal to ask on. Add --provider or --base-url.")
         table |= _ask_provider(list(config.presets))
-    settings = resolve(config, _DRAFT)
-    if not where.model and not settings.starts_server:
-        if not (asking or settings.model):
+    endpoint = resolve(config, _DRAFT).llm.endpoint
+    if "model" not in table and not endpoint.starts_server:
+        if not (asking or endpoint.model):
             raise UsageError("That endpoint has no default model. Add --model.")
-        table["model"] = _ask_model(config, settings.model) if asking else settings.model
-    name = where.profile or settings.provider or "default"
-    if asking and not where.profile:
+        table["model"] = _ask_model(config, endpoint.model) if asking else endpoint.model
+    name = choice.profile or endpoint.provider or "default"
+    if asking and not choice.profile:
         name = typer.prompt("Name of the profile", default=name).strip()
     verb = "Replaced" if name in file.load().profiles else "Saved"
     print(f"{verb} the profile '{name}' in {file.save_profile(name, table, make_default=True)}.")
     if (default := file.load().default_profile) != name:
         print(f"config.toml keeps '{default}' as the default, so add --profile {name}.")
-    if (variable := settings.api_key_env) and not (
-        settings.api_key_optional or os.getenv(variable)
+    if (variable := endpoint.api_key_env) and not (
+        endpoint.api_key_optional or os.getenv(variable)
     ):
         print(f"Put your key in the environment: export {variable}=...")
     print("Check it with `agent doctor`, then start a chat with `agent`.")
@@ -79,7 +77,7 @@ def _ask_url() -> str:
 def _ask_model(config: Config, default: str) -> str:
     live: list[str] = []
     with suppress(AgentError), closing(Connector(config, print)) as connector:
-        live = [info.id for info in running.run(live_models(connector, connector.prepare(_DRAFT)))]
+        live = [info.id for info in running.run(connector.models(connector.prepare(_DRAFT)))]
     _show_numbered(shown := live[:_MOST_LISTED])
     if len(live) > len(shown):
         print(f"… and {len(live) - len(shown)} more, which `agent models` lists.")

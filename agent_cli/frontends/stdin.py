@@ -54,3 +54,7 @@ def _read(stdin: int) -> bytes:
         return os.read(stdin, _BLOCK)
     except OSError as error:
         raise UsageError(f"Cannot read stdin: {error.strerror}. Add --no-stdin.") from None
+
+
+def joined(prompt: str, piped: str) -> str:
+    return "\n\n".join(part.strip("\n") for part in (prompt, piped) if part.strip())

@@ -1,0 +1,51 @@
+"""`agent conversations`"""
+
+import sys
+import time
+
+from agent_cli.assistant.store import catalog, export
+from agent_cli.assistant.store.catalog import Listing
+from agent_cli.assistant.store.records import iso_time
+from agent_cli.frontends.streams import emit, emit_json
+from agent_cli.frontends.wording import columns
+
+
+def conversation_table(found: list[Listing]) -> str:
+    def when(listing: Listing) -> str:
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(listing.updated))
+
+    return columns([[listing.id, when(listing), listing.title] for listing in found])
+
+
+def list_all(words: list[str], *, as_json: bool) -> None:
+    found = catalog.search(words) if words else catalog.listings()
+    if as_json:
+        emit_json(sys.stdout, [vars(each) | {"updated": iso_time(each.updated)} for each in found])
+    elif found:
+        emit(sys.stdout, conversation_table(found))
+    else:
+        print(
+            f"No conversation {'holds those words' if words else 'is saved yet'}.", file=sys.stderr
+        )
+
+
+def show(prefix: str | None, form: str) -> None:
+    contents = catalog.read(name := catalog.find(prefix))
+    if line := contents.damaged_line:
+        print(f"agent: {name} is damaged at line {line}. This is what is whole.", file=sys.stderr)
+    if form == "json":
+        emit_json(sys.stdout, export.as_json(name, contents.conversation), indent=2)
+    elif form == "screen" and sys.stdout.isatty():
+        from agent_cli.frontends.render.transcript import Transcript
+
+        transcript = Transcript(sys.stdout)
+        transcript.replay(contents.conversation.messages)
+        print(transcript.take(), end="")
+    else:
+        emit(sys.stdout, export.as_markdown(contents.conversation))
+
+
+def delete(prefixes: list[str]) -> None:
+    for name in dict.fromkeys(list(map(catalog.find, prefixes))):
+        catalog.delete(name)
+        print(f"Deleted {name}.", file=sys.stderr)
