@@ -1,21 +1,21 @@
 """Runs one call: validation, consent, the time limit, and a result whatever happens."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent_cli.errors import ToolError
 from agent_cli.events import ToolStatus
-from agent_cli.messages import Call, Json, ToolMessage
+from agent_cli.messages import Call, ImagePart, Json, ToolMessage
 from agent_cli.text import one_line, suggest
 from agent_cli.tooling import results, threads
 from agent_cli.tooling.context import CallContext, current_call
 from agent_cli.tooling.permissions import DeniedError, Permissions
 from agent_cli.tooling.tool import AnyTool
-
-_SECONDS_TO_STOP = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,17 +36,20 @@ class Runner:
         """Runs in a task of its own, and raises nothing but that task's cancellation."""
         started = time.monotonic()
         status: ToolStatus = "ok"
+        images: tuple[ImagePart, ...] = ()
         current_call.set(replace(self.context, show_output=show_output))
         try:
             tool, keywords = await self._admit(call, tools)
+            if tool.mutates is not False:
+                await threads.in_thread(lambda: self.before_change(_real_path(keywords)))
             started = time.monotonic()
-            content = await self._invoke(tool, keywords)
+            content, images = await self._invoke(tool, keywords)
         except BaseException as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             status = "denied" if isinstance(error, DeniedError) else "error"
             content = results.encode_error(_describe(error), self.result_limit)
-        return ToolMessage(call.id, content, status, round(time.monotonic() - started, 3))
+        return ToolMessage(call.id, content, status, round(time.monotonic() - started, 3), images)
 
     async def _admit(self, call: Call, tools: Mapping[str, AnyTool]) -> tuple[AnyTool, Json]:
         if not (tool := tools.get(call.name)):
@@ -57,12 +60,14 @@ class Runner:
         await self.permissions.check(tool, call.parsed, keywords)
         return tool, keywords
 
-    async def _invoke(self, tool: AnyTool, keywords: Json) -> str:
-        async def work() -> str | BaseException:
+    async def _invoke(self, tool: AnyTool, keywords: Json) -> results.Encoded:
+        async def work() -> results.Encoded | BaseException:
             try:
                 value = await threads.call(tool.function, keywords)
                 # Encoding runs the tool's own code too, if the value is a generator.
-                return await threads.in_thread(lambda: results.encode(value, self.result_limit))
+                return await threads.in_thread(
+                    lambda: results.encode(value, self.result_limit, self.context.saved_results)
+                )
             except BaseException as error:  # From a task, SystemExit would end the event loop.
                 return error
 
@@ -72,7 +77,7 @@ class Runner:
             in_time, _ = await asyncio.wait([task], timeout=seconds)
         finally:
             if task.cancel():
-                await asyncio.wait([task], timeout=_SECONDS_TO_STOP)
+                await asyncio.wait([task], timeout=threads.SECONDS_TO_STOP)
         if not in_time:
             raise ToolError(f"{tool.name} did not finish within its time limit of {seconds:g} s.")
         if isinstance(outcome := task.result(), BaseException):
@@ -80,9 +85,19 @@ class Runner:
         return outcome
 
 
+def _real_path(keywords: Json) -> Path | None:
+    if isinstance(path := keywords.get("path"), str | Path):
+        with suppress(ValueError, RuntimeError):  # No file has such a name.
+            return Path(os.path.realpath(Path(path).expanduser()))
+    return None
+
+
 def _describe(error: BaseException) -> str:
-    if isinstance(error, ToolError):
-        return str(error) or "The tool failed."
-    if isinstance(error, SystemExit):
-        return f"The tool called sys.exit({error.code!r})."
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    try:
+        if isinstance(error, ToolError):
+            return str(error) or "The tool failed."
+        if isinstance(error, SystemExit):
+            return f"The tool called sys.exit({error.code!r})."
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:  # An exception's text is the tool's own code too.
+        return type(error).__name__

@@ -1,14 +1,24 @@
-"""Calls plain and async functions alike from the event loop."""
+"""Calls plain and async functions alike, and keeps what they do from holding up the event loop."""
 
 import asyncio
 import contextvars
 import inspect
+import os
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, wraps
 from typing import Any, TypeVar
 
+from agent_cli.tooling.context import current_call
+
 T = TypeVar("T")
+SECONDS_TO_STOP = 1
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGWINCH)
+_forking = threading.local()
 
 
 async def in_thread(function: Callable[[], T]) -> T:
@@ -40,3 +50,86 @@ async def call(function: Callable[..., Any], keywords: dict[str, Any]) -> Any:
         return await function(**keywords)
     value = await in_thread(lambda: function(**keywords))
     return await value if inspect.isawaitable(value) else value
+
+
+def apart(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An async function that runs this one on a thread, and what it awaits on the plugins' loop."""
+
+    @wraps(function)
+    async def call_apart(**keywords: Any) -> Any:
+        value = await in_thread(lambda: function(**keywords))
+        if not inspect.isawaitable(value):
+            return value
+        context, home = current_call.get(), asyncio.get_running_loop()
+        if ask := context.ask_user:
+            context = replace(context, ask_user=lambda question: _await_on(home, ask(question)))
+        token = current_call.set(context)
+        try:
+            return await _await_on(_plugin_loop(), value)
+        finally:
+            current_call.reset(token)
+
+    return call_apart
+
+
+@cache
+def _plugin_loop() -> asyncio.AbstractEventLoop:
+    """One for all plugins and all calls: a client that they share is bound to its loop."""
+    loop = asyncio.new_event_loop()
+
+    def run() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # From a task that a plugin started.
+                loop.run_forever()
+
+    threading.Thread(target=run, daemon=True).start()
+    return loop
+
+
+async def _await_on(loop: asyncio.AbstractEventLoop, work: Awaitable[T]) -> T:
+    """Cancelling this cancels the work, and gives it a moment to clean up."""
+    outcome: Future[Callable[[], T]] = Future()
+
+    async def run() -> None:
+        if not outcome.set_running_or_notify_cancel():  # Given up while the loop was blocked.
+            if inspect.iscoroutine(work):
+                work.close()
+            return
+        try:
+            value = await work
+            outcome.set_result(lambda: value)
+        except BaseException as error:
+            outcome.set_result(_raising(error))
+
+    running = asyncio.run_coroutine_threadsafe(run(), loop)
+    try:
+        return (await asyncio.wrap_future(outcome))()
+    finally:
+        if not outcome.cancel() and not outcome.done():
+            running.cancel()
+            await asyncio.wait([asyncio.wrap_future(outcome)], timeout=SECONDS_TO_STOP)
+
+
+def _hold_signals() -> None:
+    """Or a child that is signalled at once would miss it, and tell our loop instead."""
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+
+def _release_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _drop_our_handlers() -> None:
+    """A child that a tool forks can be ended as usual. A host program's handlers stay."""
+    signal.set_wakeup_fd(-1)
+    for number in _SIGNALS:
+        owner = str(getattr(signal.getsignal(number), "__module__", ""))
+        if owner.startswith(("agent_cli.", "asyncio.")):
+            usual = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+            signal.signal(number, usual)
+    _release_signals()
+
+
+os.register_at_fork(
+    before=_hold_signals, after_in_parent=_release_signals, after_in_child=_drop_our_handlers
+)

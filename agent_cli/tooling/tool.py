@@ -56,8 +56,9 @@ class Tool(Generic[P, R]):
     def _check(self) -> Callable[[Any], list[str]]:
         try:
             return schemas.checker(self.parameters)
-        except ValueError as error:
-            raise ToolError(f"The schema of {self.name} is not valid: {error}") from None
+        except ValueError:
+            # It is a server's, which checks the arguments itself. `tool` refuses such a schema.
+            return lambda arguments: []
 
 
 AnyTool = Tool[..., Any]

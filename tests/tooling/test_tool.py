@@ -86,7 +86,7 @@ def test_a_long_result_keeps_its_start_and_end(run, endpoint, character):
 
 @pytest.mark.parametrize(
     ("value", "expected"),
-    [(None, None), ("", ""), (float("nan"), None), ({1}, [1]), (b"a", "YQ==")],
+    [(None, None), ("", ""), (float("nan"), None), ({1}, [1]), (Size.SMALL, "small")],
 )
 def test_any_result_is_json(run, endpoint, value, expected):
     endpoint.play(calls(("give", {})), text("Done."))

@@ -1,0 +1,155 @@
+import asyncio
+import dataclasses
+import json
+import stat
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from agent_cli import Image, secrets, tool
+from agent_cli.messages import Call
+from agent_cli.tooling import results
+from agent_cli.tooling.permissions import Consent, Permissions
+from agent_cli.tooling.runner import Runner
+from agent_cli.tooling.tool import Tool
+from tests.support.running import run_tool
+
+PNG = b"\x89PNG\r\n\x1a\n"
+RECORDS = [{"at": n, "tags": ["calm"]} for n in range(9000)]
+LOG = "".join(f"line {n}\n" for n in range(20_000))
+
+
+@dataclasses.dataclass
+class Shot:
+    picture: Image
+
+
+class Report(BaseModel):
+    picture: Image
+
+
+def give(value, **context):
+    """The parsed result and the images of a tool that returns this."""
+    message = asyncio.run(run_tool([tool(name="give")(lambda: value)], "give", {}, **context))
+    return json.loads(message.content), message.images
+
+
+@pytest.mark.parametrize(
+    ("value", "line"),
+    [
+        (RECORDS, '{"at": 4500, "tags": ["calm"]},'),
+        ({"page": {"items": RECORDS}}, '{"at": 4500, "tags": ["calm"]},'),
+        ({"stdout": json.dumps(RECORDS)}, '{"at": 4500, "tags": ["calm"]},'),
+        (json.dumps(RECORDS), '{"at": 4500, "tags": ["calm"]},'),
+        (LOG, "line 9000"),
+        ({"exit_code": 0, "stdout": LOG}, "line 9000"),
+    ],
+    ids=range(6),
+)
+def test_a_long_result_is_saved_by_line(tmp_path, value, line):
+    cut, _ = give(value, saved_results=tmp_path / "results")
+    file = Path(cut["saved_to"])
+    assert line in map(str.strip, file.read_text().splitlines())
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (file.parent, file)] == [0o700, 0o600]
+
+
+def test_saved_records_are_still_json(tmp_path):
+    cut, _ = give({"items": RECORDS, "next": None}, saved_results=tmp_path)
+    assert json.loads(Path(cut["saved_to"]).read_text()) == {"items": RECORDS, "next": None}
+
+
+def test_what_is_saved_has_its_limits(tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "LARGEST_SAVED", 100_000)
+    monkeypatch.setattr(results, "MOST_SAVED_BYTES", 250_000)
+    for _ in range(3):
+        cut, _ = give(LOG, saved_results=tmp_path)
+    assert "first 100,000 bytes" in cut["note"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == [LOG[:100_000]] * 2
+    cut, _ = give(LOG, saved_results=Path(cut["saved_to"]))
+    assert ("could not be saved" in cut["note"], "saved_to" in cut) == (True, False)
+
+
+@pytest.mark.parametrize("key", [123456789012, 'quote"and\\slash', "two\nlines of it"])
+def test_a_key_is_masked_wherever_it_stands(tmp_path, monkeypatch, key):
+    monkeypatch.setattr(secrets, "_values", {str(key)})
+    masked = {secrets.MASK: [secrets.MASK]}
+    assert give({key: [key]})[0] == masked
+    cut, _ = give([*RECORDS, {key: [key]}], saved_results=tmp_path)
+    assert json.loads(Path(cut["saved_to"]).read_text())[-1] == masked
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda i: i, lambda i: {"a": [i, i]}, lambda i: iter([i]), Shot, lambda i: Report(picture=i)],
+)
+def test_an_image_is_lifted_out_of_any_result(wrap):
+    result, (image,) = give(wrap(Image(PNG)))
+    assert "[image: image/png, 8 bytes]" in str(result)
+    assert image.url == "data:image/png;base64,iVBORw0KGgo="
+
+
+def test_images_past_the_limits_are_only_described():
+    large = Image(PNG + bytes(results.LARGEST_IMAGE))
+    result, images = give([large, *(Image(PNG, str(n)) for n in range(9))])
+    assert [n for n, text in enumerate(result) if "left out" in text] == [0, 9]
+    assert [image.name for image in images] == list("01234567")
+
+
+@pytest.mark.parametrize(
+    "form", [bytes, bytearray, memoryview, lambda b: b.decode(errors="replace")]
+)
+def test_binary_data_is_only_described(form):
+    assert give([form(bytes(range(256)))])[0][0].endswith("256 bytes of binary data, left out]")
+
+
+def test_a_result_that_cannot_be_written_is_an_error():
+    class MuteError(Exception):
+        def __str__(self):
+            raise ValueError
+
+    def failing():
+        yield 1
+        raise MuteError
+
+    (circle := []).append(circle)
+    assert "contains itself" in give(circle)[0]["error"]
+    assert give(failing())[0] == {"error": "MuteError"}
+
+
+def test_a_schema_that_cannot_be_compiled_is_left_to_its_server():
+    parameters = {"properties": {"key": {"pattern": "(", "type": "text"}}}
+    served = Tool(name="served", description="", parameters=parameters, function=dict)
+    assert asyncio.run(run_tool([served], "served", {"key": "a"})).content == '{"key": "a"}'
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "expected"),
+    [
+        ({"mutates": True}, {"path": "link"}, ["target"]),
+        ({}, {}, [None]),
+        ({}, {"path": "no\0file"}, [None]),
+        ({"mutates": False}, {"path": "link"}, []),
+        ({"confirm": True}, {"path": "link"}, []),
+    ],
+)
+def test_a_checkpoint_comes_after_consent_and_before_the_tool(
+    tmp_path, monkeypatch, options, arguments, expected
+):
+    monkeypatch.chdir(tmp_path)
+    Path("link").symlink_to("target")
+    seen = []
+
+    def before_change(path):
+        seen.append(path and str(path.relative_to(Path.cwd())))
+
+    permissions = Permissions(Consent(warn=print), tmp_path)
+    runner = Runner(
+        permissions=permissions, timeout=60, result_limit=999, before_change=before_change
+    )
+    change = tool(name="change", **options)(lambda path=None: seen)
+    message = asyncio.run(
+        runner.run(Call("1", "change", json.dumps(arguments)), {"change": change})
+    )
+    assert seen == expected
+    assert message.status == "denied" or json.loads(message.content) == expected
