@@ -64,30 +64,31 @@ def fetch(
 
 async def _fetch_file(url: str, path: Path, on_progress: Callable[[int], None]) -> None:
     part = path.with_name(f"{path.name}.part")
-    part.touch()
-    async with http_client(url, follow_redirects=True, timeout=_TIMEOUT) as client:
+    # A byte range of a compressed reply would not continue the file.
+    headers = {"Accept-Encoding": "identity"}
+    async with http_client(url, headers=headers, follow_redirects=True, timeout=_TIMEOUT) as client:
+        expected = _published_sha256(await client.head(url))
+        part.touch()
         while True:
             size_before = part.stat().st_size
             try:
-                response = await _fetch_rest(client, url, part, on_progress)
+                await _fetch_rest(client, url, part, on_progress)
                 break
             except httpx2.TransportError:
                 if part.stat().st_size <= size_before:  # Go on only while that gains something.
                     raise
-    if expected := _published_sha256(response):
-        with part.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != expected:
-                raise _discard(part)
+    with part.open("rb") as file:
+        if expected and hashlib.file_digest(file, "sha256").hexdigest() != expected:
+            raise _discard(part)
     part.rename(path)
 
 
 async def _fetch_rest(
     client: httpx2.AsyncClient, url: str, part: Path, on_progress: Callable[[int], None]
-) -> httpx2.Response:
+) -> None:
     # One byte back, so that a part that is already whole still asks for a range that exists.
     start = max(part.stat().st_size - 1, 0)
-    # A byte range of a compressed reply would not continue the file.
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    headers = {"Range": f"bytes={start}-"} if start else {}
     async with client.stream("GET", url, headers=headers) as response:
         if response.status_code == httpx2.codes.RANGE_NOT_SATISFIABLE:
             raise _discard(part)
@@ -98,17 +99,14 @@ async def _fetch_rest(
             async for chunk in response.aiter_bytes():
                 done += file.write(chunk)
                 on_progress(done)
-    return response
 
 
-def _published_sha256(response: httpx2.Response) -> str | None:
+def _published_sha256(head: httpx2.Response) -> str | None:
     """A large file has one: on the hub's redirect to its storage, or else as the hub's ETag."""
-    hops = [*response.history, response]
-    tags = [hop.headers.get("X-Linked-ETag", "") for hop in hops]
-    if response.url.host == hops[0].url.host:  # The storage's own ETag is another kind of hash.
-        tags.append(response.headers.get("ETag", ""))
-    digests = (tag.removeprefix("W/").strip('"') for tag in tags)
-    return next((digest for digest in digests if len(digest) == _SHA256_DIGITS), None)
+    linked = (hop.headers.get("X-Linked-ETag") for hop in [*head.history, head])
+    tag = next(filter(None, linked), None) or head.raise_for_status().headers.get("ETag", "")
+    digest = str(tag).removeprefix("W/").strip('"')
+    return digest if len(digest) == _SHA256_DIGITS else None
 
 
 def _discard(part: Path) -> AgentError:

@@ -80,7 +80,7 @@ FALLBACK = Starter(
         "vocab.json",
         "model.safetensors",
     ),
-    download_bytes=3_425_000_000,
+    download_bytes=3_425_688_629,
     # The import holds three copies of the weights and two of the quantized model at once.
     peak_disk_bytes=14_000_000_000,
     quantize_to="q8_0",

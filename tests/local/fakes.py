@@ -82,15 +82,18 @@ class _HubHandler(_Handler):
         if is_large and hub.redirects and not is_storage:
             return self.reply(302, b"", {"Location": f"/storage/{name}", "X-Linked-ETag": digest})
 
+        if self.command == "HEAD":
+            return self.reply(200, b"", {"ETag": "0" * 64 if is_storage else digest})
+
         start = int(self.headers.get("Range", "0").strip("bytes=-")) if hub.resumes else 0
         hub.fetched.append((name, start))
         if start >= len(content):
             return self.reply(416, b"")
-        headers = {
-            "ETag": "0" * 64 if is_storage else digest,
-            "Content-Length": str(len(content) - start),
-        }
+        headers = {"Content-Length": str(len(content) - start)}
         return self.reply(206 if start else 200, content[start:][: hub.hangs_up_after], headers)
+
+    def do_HEAD(self) -> None:
+        self.do_GET()
 
 
 class Hub(ThreadingHTTPServer):
