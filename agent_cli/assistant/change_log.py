@@ -87,7 +87,7 @@ class ChangeLog:
         return self._lock(turn)
 
     def watch_project(self, turn: str) -> None:
-        skipped = b"\0".join(self.scan())
+        skipped = b"\0".join(self._scan())
         self._sql("UPDATE turns SET skipped = ? WHERE id = ?", (skipped, turn))
 
     def note_call(self, turn: str, path: bytes | None) -> None:
@@ -105,7 +105,19 @@ class ChangeLog:
                 (turn, place, *old),
             )
 
-    def scan(self) -> set[bytes]:
+    def find_changes(self, turn: str) -> None:
+        """If this fails, as after `rm -r .git`, only the turn's new files are missed."""
+        try:
+            self._scan()
+        except AgentError:
+            self._sql(
+                "INSERT OR IGNORE INTO changes (turn, path, old_mode, old_digest) "
+                "SELECT ?, path, mode, digest FROM files",
+                (turn,),
+            )
+            raise
+
+    def _scan(self) -> set[bytes]:
         """Bring `files` up to date. Gives what was not looked at."""
         settled = time.time() - _SECONDS_TO_SETTLE
         own = [bytes(place.resolve()) for place in (self._file.parent, data_dir())]
@@ -133,7 +145,7 @@ class ChangeLog:
         return listing.skipped
 
     def close_turn(self, turn: str, *, cut_off: bool = False) -> list[FileChange]:
-        """Record how the turn left its files. The caller has just scanned, if that was needed."""
+        """Record how the turn left its files. `find_changes` comes first, if it was watched."""
         rows = self._sql(
             "SELECT path, old_mode, old_digest, named, called FROM changes, turns "
             "WHERE turn = id AND id = ?",
@@ -166,8 +178,8 @@ class ChangeLog:
                 running = True
                 continue
             if watched:
-                with suppress(AgentError):  # The files that its tools named can still go back.
-                    self.scan()
+                with suppress(AgentError):
+                    self.find_changes(turn)
             self.close_turn(turn, cut_off=True)
         return running
 

@@ -140,10 +140,7 @@ class Checkpoint:
             try:
                 with self._project.log() as log:
                     if not self._running:
-                        log.close_abandoned_turns()
-                        self._running = log.open_turn(self._id, self._conversation)
-                        if self._project.in_repository:
-                            self._watching = self._scan(lambda: log.watch_project(self._id))
+                        self._open(log)
                     log.note_call(self._id, bytes(path) if path else None)
             except AgentError as error:
                 self._over = True
@@ -162,10 +159,25 @@ class Checkpoint:
                 self._project.warn(f"The checkpoint of this turn was not completed. {error}")
                 return None
 
+    def _open(self, log: "ChangeLog") -> None:
+        log.close_abandoned_turns()
+        self._running = log.open_turn(self._id, self._conversation)
+        try:
+            if self._project.in_repository:
+                log.watch_project(self._id)
+                self._watching = True
+        except AgentError as error:
+            self._project.warn(f"Undo covers only the file tools in this turn: {error}.")
+
     def _record(self) -> str | None:
         with self._project.log() as log:
-            if self._watching:
-                self._scan(log.scan)
+            try:
+                if self._watching:
+                    log.find_changes(self._id)
+            except AgentError as error:
+                self._project.warn(
+                    f"Undo will not remove what commands made in this turn: {error}."
+                )
             changes = log.close_turn(self._id)
             lost = [c.path for c in changes if not (log.holds(c.old) and log.holds(c.new))]
             log.prune()
@@ -173,14 +185,6 @@ class Checkpoint:
             names = _listed([self._project.name(path) for path in lost])
             self._project.warn(f"Undo will leave alone {names}: {_NOT_KEPT}.")
         return self._id if changes else None
-
-    def _scan(self, scan: Callable[[], object]) -> bool:
-        try:
-            scan()
-        except AgentError as error:
-            self._project.warn(f"Undo covers only the file tools in this turn: {error}.")
-            return False
-        return True
 
 
 def _steps(log: "ChangeLog", turn: str, redo: bool) -> "tuple[list[FileChange], dict[bytes, str]]":

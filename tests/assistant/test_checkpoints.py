@@ -119,6 +119,20 @@ def test_a_nested_repository_is_covered_under_its_own_rules(repository):
     assert (plan.restored, plan.removed) == (["inner/a"], [])
 
 
+def test_a_linked_work_tree_is_covered(repository):
+    repository.sh("git worktree add -q ../linked")
+    linked = Project(repository.root.parent / "linked", repository.store)
+    linked.turn("echo two | tee a x.log")
+    assert (linked.undo().restored, linked.read("x.log"), linked.warnings) == (["a"], "two\n", [])
+
+
+def test_files_come_back_even_if_the_repository_was_removed(repository):
+    repository.turn("rm -rf .git src a")
+    assert "not a git repository" in repository.warnings[0]
+    repository.undo()
+    assert (repository.read("a"), repository.read("src/deep/code")) == ("one\n", "code\n")
+
+
 def test_later_work_is_left_alone_even_after_the_plan(repository):
     repository.turn("echo two | tee a b src/crlf; mkdir new; touch new/theirs; rm src/deep/code")
     repository.sh("echo mine > a; touch new/mine; rmdir src/deep; ln -s ../../outside src/deep")
