@@ -23,7 +23,9 @@ from types import CodeType, ModuleType
 from typing import Any
 from urllib.parse import unquote
 
-from agent_cli.tooling import toolbox
+_PACKAGE = Path(__file__).parent.parent
+# The wheel holds a copy of the checkout's tools/.
+TOOLBOX = _PACKAGE / "toolbox" if (_PACKAGE / "toolbox").is_dir() else _PACKAGE.parent / "tools"
 
 __path__: list[str] = []
 _PREFIX = f"{__name__}."
@@ -95,7 +97,7 @@ class _Finder:
 
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType | None:
-        if _directory(fullname) == toolbox.DIRECTORY:
+        if _directory(fullname) == TOOLBOX:
             return super().get_code(fullname)
         # Bytecode need not match the source that the user read and trusted.
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from agent_cli.text import one_line
-from agent_cli.tooling import plugin_imports, threads, toolbox
+from agent_cli.tooling import plugin_imports, threads
 from agent_cli.tooling.tool import AnyTool, Tool
 
 ENTRY_POINT_GROUP = "agent_cli.tools"
@@ -40,7 +40,8 @@ def load_files(files: list[Path], warn: Warn, source: str | None = None) -> list
                 found[id(tool)] = tool, file
     return [
         replace(
-            tool if file.parent == toolbox.DIRECTORY else _apart(tool), source=source or str(file)
+            tool if file.parent == plugin_imports.TOOLBOX else _apart(tool),
+            source=source or str(file),
         )
         for tool, file in found.values()
     ]
