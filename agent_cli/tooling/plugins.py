@@ -2,17 +2,16 @@
 
 import sys
 import traceback
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
+from agent_cli.errors import Warn
 from agent_cli.text import one_line
 from agent_cli.tooling import plugin_imports, threads
 from agent_cli.tooling.tool import AnyTool, Tool
 
 ENTRY_POINT_GROUP = "agent_cli.tools"
-Warn = Callable[[str], None]
 
 
 def plugin_files(path: Path) -> list[Path]:

@@ -4,7 +4,8 @@ import dataclasses
 import json
 import math
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, Set, ValuesView
 from contextlib import suppress
 from functools import cache
 from itertools import islice
@@ -68,7 +69,7 @@ def _plain(value: Any, images: list[ImagePart]) -> Any:
             return _describe_binary(value, images)
         case Mapping():
             return {_key(key): _plain(item, images) for key, item in value.items()}
-        case list() | tuple() | set() | frozenset():
+        case list() | tuple() | Set() | deque() | ValuesView():
             return [_plain(item, images) for item in value]
     return _plain(_unpacked(value), images)
 
