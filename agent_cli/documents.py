@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from agent_cli.errors import ToolError
 from agent_cli.messages import ImagePart
 
+LARGEST_IMAGE = 10_000_000
 LARGEST_PDF = 50_000_000
 MOST_PDF_PAGES = 2_000
 PDF_SECONDS = 20

@@ -23,7 +23,7 @@ def is_loopback(url: str) -> bool:
 
 def proxy_for(url: str) -> str | None:
     parts = urlsplit(url)
-    if is_loopback(url) or proxy_bypass(parts.netloc):
+    if is_loopback(url) or proxy_bypass(parts.netloc.rpartition("@")[2]):
         return None
     proxies = getproxies()
     if not (proxy := proxies.get(parts.scheme) or proxies.get("all")):

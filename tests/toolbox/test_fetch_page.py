@@ -8,13 +8,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from agent_cli import Image
 from tests.toolbox.calls import Caller
+from tests.toolbox.samples import PNG, pdf
 
 HTML = {"Content-Type": "text/html"}
 ARTICLE = (
     '<meta charset="iso-8859-1"><style>p {}</style><script>run()</script>'
     '<h1>Café</h1><p>See <a href="/more">more</a>.</p>'
 )
+STRAY = "Köln ".encode() + b"\xa9"
 PAGES: dict[str, tuple[int, dict[str, str], bytes]] = {
     "/article": (200, HTML, ARTICLE.encode("latin-1")),
     "/unclosed": (200, HTML, b"<li>item" * 1500),
@@ -22,6 +25,15 @@ PAGES: dict[str, tuple[int, dict[str, str], bytes]] = {
     "/json": (200, {"Content-Type": "application/json"}, b'{"a": "<b>"}'),
     "/packed": (200, {"Content-Encoding": "gzip"}, gzip.compress(b"a" * 20_000_000)),
     "/image": (200, {"Content-Type": "image/png"}, b"\x89PNG"),
+    "/photo": (200, {}, PNG),
+    "/bill": (200, {"Content-Type": "application/octet-stream"}, pdf("Total: 42")),
+    "/scan": (200, {"Content-Type": "application/pdf"}, pdf("")),
+    "/archive": (200, {}, b"PK\3\4\0\0"),
+    "/header": (200, {"Content-Type": "text/html; charset=UTF-8"}, STRAY),
+    "/meta": (200, HTML, b'<meta charset="utf-8">' + STRAY),
+    "/undeclared": (200, HTML, STRAY),
+    "/unknown": (200, {"Content-Type": "text/plain; charset=hex"}, STRAY),
+    "/marked": (200, {"Content-Type": "text/plain; charset=latin-1"}, b"\xef\xbb\xbf" + STRAY),
     "/moved": (302, {"Location": "/json"}, b""),
     "/circle": (302, {"Location": "/circle"}, b""),
 }
@@ -69,6 +81,17 @@ def test_unwieldy_html_becomes_plain_text(call: Caller, site: str, path: str) ->
     assert call("fetch_page", url=site + path)["text"].startswith("item\nitem\n")
 
 
+@pytest.mark.parametrize("path", ["/header", "/meta", "/undeclared", "/unknown", "/marked"])
+def test_a_stray_byte_spoils_only_itself(call, site, path):
+    page = call("fetch_page", url=site + path)
+    assert page["text"] == "Köln \ufffd" and "not UTF-8" in page["note"]
+
+
+def test_pdfs_and_images_are_known_by_their_bytes(call, site):
+    assert call("fetch_page", url=f"{site}/bill")["text"] == "[Page 1 of 1]\nTotal: 42\n"
+    assert call.tools["fetch_page"](f"{site}/photo") == Image(PNG, f"{site}/photo")
+
+
 def test_a_redirect_within_the_site_is_followed(call: Caller, site: str) -> None:
     assert call("fetch_page", url=f"{site}/moved") == {
         "url": f"{site}/json",
@@ -82,6 +105,8 @@ def test_a_redirect_within_the_site_is_followed(call: Caller, site: str) -> None
         ("/away", "To follow, fetch http://localhost:"),
         ("/circle", "more than 5 times"),
         ("/image", "image/png"),
+        ("/scan", "may be a scan"),
+        ("/archive", "is binary"),
         ("/gone", "404"),
     ],
 )
@@ -99,7 +124,7 @@ def test_a_huge_page_comes_in_parts_and_ends(call: Caller, site: str, path: str)
 def test_a_silent_server_is_given_up(
     call: Caller, site: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr("fetch_page.SECONDS", 0.2)
+    monkeypatch.setattr("_web.SECONDS", 0.2)
     assert "did not arrive" in call("fetch_page", url=f"{site}/silent")["error"]
 
 
