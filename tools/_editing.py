@@ -9,8 +9,8 @@ import uuid
 from dataclasses import dataclass
 from itertools import chain, repeat
 
-from _reading import text_file
-from _workdir import inside, shown
+from _paths import readable, shown, writable
+from _reading import first_bytes, refuse_binary
 
 from agent_cli import ToolError
 
@@ -20,7 +20,7 @@ BOM = "\ufeff"
 LINE_END = re.compile(r"\r\n?|\n")
 
 ONE_AT_A_TIME = threading.Lock()
-"""The calls of one reply run side by side, and two changes to a file must not undo each other."""
+"""Subagents run side by side, and two changes to a file must not undo each other."""
 
 
 def plain(text: str) -> str:
@@ -29,7 +29,9 @@ def plain(text: str) -> str:
 
 
 def stored_text(path: str) -> str:
-    file = text_file(path)
+    writable(path)
+    file = readable(path)
+    refuse_binary(file, first_bytes(file))
     if file.stat().st_size > LARGEST_FILE:
         raise ToolError(f"{path} has over {LARGEST_FILE:,} bytes. Change it with another program.")
     if not os.access(file, os.W_OK):
@@ -64,12 +66,12 @@ class Change:
         head = _spare_lines(old, new)
         tail = _spare_lines(old[head:][::-1], new[head:][::-1])
         old, new = old[head : len(old) - tail], new[head : len(new) - tail]
-        name = shown(inside(self.path))
+        name = shown(writable(self.path))
         lines = difflib.unified_diff(old, new, name, name, n=CONTEXT_LINES)
         return "".join(_renumbered(line, head) for line in lines) or f"No line of {name} changes."
 
     def save(self) -> None:
-        file = inside(self.path)
+        file = writable(self.path)
         file.parent.mkdir(parents=True, exist_ok=True)
         draft = file.with_name(f".{uuid.uuid4().hex}.tmp")
         try:

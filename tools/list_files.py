@@ -1,8 +1,11 @@
 """A tool that returns what it has, with a note, when it reaches a limit."""
 
 import os
+from contextlib import suppress
 
-from _workdir import Deadline, LimitError, shown, walk
+from _paths import readable, shown
+from _reading import Deadline, LimitError
+from _tree import entries
 
 from agent_cli import tool
 
@@ -18,12 +21,17 @@ def list_files(path: str = ".", glob: str = "*") -> dict[str, object]:
         glob: Only names like this, such as *.md
     """
     files: list[str] = []
+    sizes: dict[str, int] = {}
+    note = {}
     try:
-        for entry in walk(path, glob, Deadline()):
+        for entry in entries(readable(path), glob, MOST_FILES + 1, Deadline()):
             if len(files) == MOST_FILES:
                 raise LimitError("There are more. Choose a subdirectory or a glob.")
             # Path.is_dir would raise in a directory that may be listed but not entered.
             files.append(shown(entry) + ("/" if os.path.isdir(entry) else ""))  # noqa: PTH112
+            with suppress(OSError):
+                if entry.is_file() and not entry.is_symlink():
+                    sizes[files[-1]] = entry.stat().st_size
     except LimitError as limit:
-        return {"files": sorted(files), "note": str(limit)}
-    return {"files": sorted(files)}
+        note["note"] = str(limit)
+    return {"files": sorted(files), "bytes": dict(sorted(sizes.items())), **note}

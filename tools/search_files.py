@@ -1,81 +1,59 @@
 """A tool that runs a model's regular expression without risk of hanging."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from typing import Annotated
 
-from _reading import numbered_lines
-from _workdir import Deadline, LimitError, holds_secrets, shown, walk
-from pydantic_core import SchemaError, SchemaValidator, core_schema
+from _paths import holds_secrets, readable, shown
+from _reading import NOT_UTF8, LimitError, marked
+from _ripgrep import check_pattern
+from _search import Search
+from _tree import glob_filter
+from pydantic import Field
 
-from agent_cli import ToolError, tool
+from agent_cli import tool
 
 MOST_MATCHES = 100
 MOST_SKIPPED = 10
-EXCERPT_LENGTH = 300
-
-Matcher = Callable[[str], bool]
 
 
 @tool(mutates=False)
-def search_files(pattern: str, path: str = ".", glob: str = "*") -> dict[str, object]:
+def search_files(
+    pattern: str, path: str = ".", glob: str = "*", context: Annotated[int, Field(ge=0, le=20)] = 0
+) -> dict[str, object]:
     """Find the lines in text files that match a pattern.
 
     Args:
         pattern: A word or a regular expression. Letter case is ignored.
         path: A directory or file, relative to the working directory.
         glob: Only names like this, such as *.md
+        context: Lines to show around each match.
     """
-    matches, deadline = _matcher(pattern), Deadline()
-    found: list[str] = []
-    skipped: list[str] = []
-    result: dict[str, object] = {"matches": found}
+    check_pattern(pattern)
+    top = readable(path)
+    notes: list[str] = []
+    search = Search(pattern, context, each_end=MOST_MATCHES // 2 // (context + 1))
     try:
-        for file in walk(path, glob, deadline):
-            try:
-                for line in _search(file, matches, deadline):
-                    if len(found) == MOST_MATCHES:
-                        raise LimitError("There are more. Narrow the pattern, path or glob.")
-                    found.append(line)
-            except LimitError:
-                raise
-            except (ToolError, OSError):
-                skipped.append(shown(file))
+        if holds_secrets(path):
+            search.skipped.append(shown(top))
+        elif top.is_dir():
+            search.directory(top, glob)
+        elif glob_filter(glob, top)(str(top)):
+            search.read([top])
+            notes += filter(None, [search.last_failure])
     except LimitError as limit:
-        result["note"] = str(limit)
-    if skipped:
-        more = ", and more" if skipped[MOST_SKIPPED:] else ""
-        result["skipped"] = (
-            f"Secret, binary or unreadable: {', '.join(skipped[:MOST_SKIPPED])}{more}"
+        notes.append(f"{limit} There may be more matches.")
+    lines = search.lines()
+    if search.total > 2 * search.each_end:
+        notes.append(
+            f"There are more: these are the first and the last {search.each_end}. "
+            "Narrow the pattern, path or glob."
         )
+    if lines != (lines := list(map(marked, lines))):
+        notes.append(f"Some text {NOT_UTF8}")
+    result: dict[str, object] = {"matches": lines, "total": search.total}
+    if notes:
+        result["note"] = " ".join(notes)
+    if search.skipped:
+        names = ", ".join(search.skipped[:MOST_SKIPPED])
+        more = ", and more" if search.skipped[MOST_SKIPPED:] else ""
+        result["skipped"] = f"Secret, binary or unreadable: {names}{more}"
     return result
-
-
-def _matcher(pattern: str) -> Matcher:
-    # Python's `re` can backtrack for years, and holds the GIL meanwhile. The Rust engine that
-    # comes with pydantic takes linear time.
-    schema = core_schema.str_schema(pattern=f"(?i){pattern}", regex_engine="rust-regex")
-    try:
-        return SchemaValidator(schema).isinstance_python
-    except SchemaError as error:
-        cause = str(error).splitlines()[-1].strip().removeprefix("error: ").rstrip(".")
-        raise ToolError(
-            f"The pattern is no usable regular expression: {cause}. "
-            "Simplify it, or put a backslash before each special character."
-        ) from None
-
-
-def _search(file: Path, matches: Matcher, deadline: Deadline) -> Iterator[str]:
-    if file.is_dir():
-        return
-    if holds_secrets(file):
-        raise ToolError("A search never asks, so it leaves this file to read_file.")
-    for number, line in numbered_lines(file, deadline):
-        if matches(line := line.removesuffix("\n")):
-            yield f"{shown(file)}:{number}: {_excerpt(line, matches)}"
-
-
-def _excerpt(line: str, matches: Matcher) -> str:
-    if len(line) <= EXCERPT_LENGTH:
-        return line
-    windows = (line[at : at + EXCERPT_LENGTH] for at in range(0, len(line), EXCERPT_LENGTH // 2))
-    return f"…{next(filter(matches, windows), line[:EXCERPT_LENGTH])}…"

@@ -1,13 +1,13 @@
 """A tool that shares a helper file with another."""
 
 from _editing import ONE_AT_A_TIME, Change, splice, stored_text
-from _workdir import inside
+from _paths import writable
 
 from agent_cli import tool
 
 
 def _plan(path: str, content: str) -> Change:
-    if not inside(path).exists():
+    if not writable(path).exists():
         return Change(path, "", content)
     stored = stored_text(path)
     return Change(path, stored, splice(stored, 0, len(stored), content))

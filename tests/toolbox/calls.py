@@ -17,13 +17,16 @@ class Caller:
         self.tools = {tool.name: tool for tool in tools}
         self.questions: list[Question] = []
         self.allowed = True
+        self.context: dict[str, Any] = {}
 
     def __call__(self, name: str, /, **arguments: object) -> Any:
         return asyncio.run(self.run(name, **arguments))
 
     async def run(self, name: str, /, **arguments: object) -> Any:
         tools = self.tools.values()
-        message = await run_tool(tools, name, arguments, asked=self.questions, allowed=self.allowed)
+        message = await run_tool(
+            tools, name, arguments, asked=self.questions, allowed=self.allowed, **self.context
+        )
         return json.loads(message.content)
 
 

@@ -45,6 +45,10 @@ def test_the_question_shows_the_diff_and_no_changes_nothing(call: Caller, work: 
     [
         (b"abc", "x", "is not in f"),
         (b"aaa", "aa", "more than once"),
+        ("a\u00a0b a\u2009b".encode(), "a b", "U+00A0 NO-BREAK SPACE"),
+        ("café".encode(), "cafe", "is not in f"),
+        ("wait…".encode(), "wait.", "is not in f"),
+        (b"abc", "\u200b", "is not in f"),
         (b"abc", "", "is empty"),
         (b"caf\xe9", "caf", "not UTF-8"),
         pytest.param(b"a" * 5_000_001, "a", "over 5,000,000 bytes", id="huge"),
@@ -56,6 +60,32 @@ def test_a_hopeless_edit_asks_nothing(
     (work / "f").write_bytes(content)
     assert cause in call("edit_file", path="f", old_text=old_text, new_text="y")["error"]
     assert call.questions == []
+
+
+@pytest.mark.parametrize(
+    ("before", "old_text", "new_text", "after"),
+    [
+        ("Soup: 4\u00a0euros.", "Soup: 4 euros", "Sold out", "Sold out."),
+        ("Soup: 4\u00a0euros.", "4 euros", "5 euros", "Soup: 5\u00a0euros."),
+        ("1\n“a” – b…\n2", '1\n"a" - b...\n2', '3\n"a" - b...\n4', "3\n“a” – b…\n4"),
+        ("it's\r\nso", "it’s\nso", "it’s\nnot", "it's\r\nnot"),
+        ("é cafe\u0301 x", "caf\xe9 x", "caf\xe9 y", "é cafe\u0301 y"),
+        ("한글 x", "\u1112\u1161\u11ab글", "y", "y x"),
+        ("soft\xadware.", "software", "code", "code."),
+    ],
+)
+def test_an_edit_bridges_lookalikes_and_keeps_those_it_does_not_change(
+    call, work, before, old_text, new_text, after
+):
+    (work / "f").write_bytes(before.encode())
+    assert "differs in U+" in call("edit_file", path="f", old_text=old_text, new_text=new_text)
+    assert (work / "f").read_bytes().decode() == after
+
+
+def test_an_exact_match_beats_a_lookalike(call, work):
+    (work / "f").write_text("a\u00a0b a b")
+    assert call("edit_file", path="f", old_text="a b", new_text="c") == "Edited f."
+    assert (work / "f").read_text() == "a\u00a0b c"
 
 
 def test_a_refused_edit_tells_nothing_of_a_secret(call: Caller, work: Path) -> None:

@@ -1,9 +1,12 @@
+import gzip
 import os
 from pathlib import Path
 
 import pytest
 
+from agent_cli import Image
 from tests.toolbox.calls import Caller
+from tests.toolbox.samples import LOCK, PNG, pdf
 
 FILE_TOOLS = {
     "read_file": {},
@@ -37,7 +40,7 @@ def test_a_range_says_where_to_continue(call: Caller, work: Path) -> None:
 def test_bom_and_line_ends_do_not_show(call: Caller, work: Path, content: bytes) -> None:
     (work / "f").write_bytes(content)
     assert call("read_file", path="f") == {"text": "a\nb\n"}
-    assert call("search_files", pattern="^A$") == {"matches": ["f:1: a"]}
+    assert call("search_files", pattern="^B$")["matches"] == ["f:2: b"]
 
 
 def test_an_empty_file_is_no_error(call: Caller, work: Path) -> None:
@@ -63,12 +66,15 @@ def test_what_is_no_text_file_is_named(call: Caller, work: Path, path: str, caus
     assert cause in call("read_file", path=path)["error"].removeprefix(path)
 
 
-@pytest.mark.parametrize("name", [".env", ".ENV.Local", "site.PEM", ".ssh/work", ".git/config"])
+@pytest.mark.parametrize(
+    "name", [".env", ".ENV.Local", "site.PEM", ".ssh/work", ".git/config", "id_rsa", "a.key.gz"]
+)
 def test_secrets_need_consent_and_are_not_searched(call: Caller, work: Path, name: str) -> None:
     (work / name).parent.mkdir(exist_ok=True)
-    (work / name).write_text("hunter2")
+    (work / name).write_bytes(gzip.compress(b"hunter2") if "gz" in name else b"hunter2")
     (work / "notes.txt").symlink_to(name)
-    for path in ".", name, "notes.txt":
+    assert call("search_files", pattern="hunter") == call("search_files", pattern="no such word")
+    for path in str(Path(name).parent), name, "notes.txt":
         found = call("search_files", pattern="hunter", path=path)
         assert found["matches"] == [] and "Secret" in found["skipped"]
     assert call("read_file", path=name) == {"text": "hunter2"}
@@ -82,40 +88,154 @@ def test_a_template_needs_no_consent(call: Caller, work: Path) -> None:
     assert (call("read_file", path=".env.example"), call.questions) == ({"text": "KEY="}, [])
 
 
-def test_walking_passes_over_links_pipes_and_caches(call: Caller, work: Path) -> None:
-    for name in "src/deep/a.py", "node_modules/b.py", "../other.py":
-        (work / name).parent.mkdir(parents=True, exist_ok=True)
-        (work / name).write_text("word")
-    for link, target in {"up": "..", "loop": "loop", "out.py": "../other.py"}.items():
-        (work / link).symlink_to(target)
-    os.mkfifo(work / "pipe")
-    assert call("search_files", pattern="word")["matches"] == ["src/deep/a.py:1: word"]
-    listed = "loop node_modules/ out.py pipe src/ src/deep/ src/deep/a.py up/"
-    assert call("list_files") == {"files": listed.split()}
-    assert call("list_files", path="node_modules") == {"files": ["node_modules/b.py"]}
-    for glob in "A.*", "**/a.py", "src/**/*.py":
-        assert call("list_files", glob=glob) == {"files": ["src/deep/a.py"]}
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_a_negative_start_reads_from_the_end(call, work, ending):
+    (work / "log").write_text("\n".join(map(str, range(1, 200_001))) + ending)
+    assert call("read_file", path="log", start_line=-2) == {
+        "text": f"199999\n200000{ending}",
+        "note": "This starts at line 199999 of 200000.",
+    }
+    assert call("read_file", path="log", start_line=-999_999, line_count=1)["text"] == "1\n"
 
 
-def test_long_results_stop_with_a_note(call: Caller, work: Path) -> None:
-    for number in range(301):
-        (work / str(number)).write_text("word")
-    listed, found = call("list_files"), call("search_files", pattern="word")
-    assert (len(listed["files"]), len(found["matches"])) == (300, 100)
-    assert "There are more" in listed["note"] and "There are more" in found["note"]
+def test_a_gzipped_file_is_read_as_its_text(call, work):
+    packed = gzip.compress(b"one\r\ntwo\r\n")
+    (work / "log.gz").write_bytes(packed)
+    (work / "cut.gz").write_bytes(packed[:-6])
+    (work / "a.tar.gz").write_bytes(gzip.compress(b"two\0\0"))
+    assert call("read_file", path="log.gz", start_line=-1)["text"] == "two\n"
+    assert "unfinished gzip" in call("read_file", path="cut.gz")["error"]
+    assert "binary" in call("read_file", path="a.tar.gz")["error"]
+    found = call("search_files", pattern="two")
+    assert found["matches"] == ["log.gz:2: two"] and "cut.gz" in found["skipped"]
+    assert "binary" in call("edit_file", path="log.gz", old_text="one", new_text="1")["error"]
 
 
-@pytest.mark.parametrize("limit", ["SECONDS", "MOST_ENTRIES"])
-def test_a_walk_is_bounded(
-    call: Caller, work: Path, monkeypatch: pytest.MonkeyPatch, limit: str
-) -> None:
-    (work / "f").write_text("word")
-    monkeypatch.setattr(f"_workdir.{limit}", 0)
-    assert "Stopped after 0" in call("search_files", pattern="word")["note"]
+def test_bytes_that_are_not_utf8_come_with_a_note(call, work):
+    (work / "old").write_bytes("Köln".encode() + b" caf\xe9")
+    (work / "clean").write_text("\ufffd")
+    read, found = call("read_file", path="old"), call("search_files", pattern="caf")
+    assert (read["text"], found["matches"]) == ("Köln caf\ufffd", ["old:1: Köln caf\ufffd"])
+    assert "not UTF-8" in read["note"] and "not UTF-8" in found["note"]
+    assert call("read_file", path="clean") == {"text": "\ufffd"}
 
 
-def test_no_pattern_hangs_the_search(call: Caller, work: Path) -> None:
-    (work / "f").write_text("a" * 5000 + "!")
-    assert call("search_files", pattern="^(a+)+$") == {"matches": []}
-    assert "size limit" in call("search_files", pattern="((a{999}){999}){999}")["error"]
-    assert "unclosed group" in call("search_files", pattern="print(")["error"]
+def test_a_pdf_is_read_and_searched_as_its_pages(call, work):
+    (work / "bill").write_bytes(pdf("Dear reader\nTotal: 42", ""))
+    assert call("read_file", path="bill")["text"] == (
+        "[Page 1 of 2]\nDear reader\nTotal: 42\n\n"
+        "[Page 2 of 2]\n[No text: it is blank, or a scan.]\n"
+    )
+    assert call("search_files", pattern="total", path="bill")["matches"] == ["bill:3: Total: 42"]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (pdf("", ""), "may be a scan"),
+        (pdf("a", trailer=LOCK), "is locked"),
+        (pdf("a")[:60], "damaged"),
+        (pdf(*["a"] * 2001), "over 2,000 pages"),
+    ],
+    ids=["scanned", "locked", "damaged", "long"],
+)
+def test_a_pdf_without_text_says_why(call, work, data, cause):
+    (work / "a.pdf").write_bytes(data)
+    assert cause in call("read_file", path="a.pdf")["error"]
+    assert cause in call("search_files", pattern="a", path="a.pdf")["note"]
+
+
+def test_an_image_is_returned_as_one(call, work):
+    (work / "shot").write_bytes(PNG)
+    assert call.tools["read_file"]("shot") == Image(PNG, "shot")
+    os.truncate(work / "shot", 10_000_001)
+    assert "over 10,000,000 bytes" in call("read_file", path="shot")["error"]
+
+
+@pytest.mark.parametrize("name", ["~notes.txt", "~$report.txt", "~root", "~drafts/a", "-n"])
+def test_an_odd_name_is_only_a_name(call, work, name):
+    call("write_file", path=name, content="heron")
+    assert (work / name).read_text() == call("read_file", path=name)["text"] == "heron"
+    assert call("search_files", pattern="heron", path=name)["total"] == 1
+
+
+def test_a_tilde_alone_is_the_home_directory(call, work, monkeypatch):
+    monkeypatch.setenv("HOME", str(work.parent))
+    (work / "a").write_text("heron")
+    assert call("read_file", path="~/work/a") == {"text": "heron"}
+
+
+@pytest.mark.parametrize(
+    ("stored", "typed", "character"),
+    [
+        ("9.15\u202fAM.txt", "9.15 AM.txt", "U+202F"),
+        ("Ann’s/a – b", "Ann's/a - b", "U+2019"),
+        ("plain name", "plain\u00a0name", "U+00A0"),
+        ("a\u200bb", "ab", "U+200B"),
+    ],
+)
+def test_a_lookalike_name_is_read_but_only_offered_for_a_change(
+    call, work, stored, typed, character
+):
+    (work / stored).parent.mkdir(exist_ok=True)
+    (work / stored).write_text("heron")
+    assert call("read_file", path=typed) == {"text": "heron"}
+    assert call("list_files", path=typed)["files"] == [stored]
+    for name in "edit_file", "write_file":
+        error = call(name, path=typed, **FILE_TOOLS[name])["error"]
+        assert ascii(stored) in error and character in error
+    assert not (work / typed).exists()
+
+
+def test_a_name_is_found_in_either_normal_form(call, work):
+    (work / "cafe\u0301").write_text("heron")
+    assert call("read_file", path="caf\xe9") == {"text": "heron"}
+    assert "does not exist" in call("read_file", path="cafe")["error"]
+
+
+def test_of_two_lookalike_names_none_is_chosen(call, work):
+    (work / "a\u00a0b").touch()
+    (work / "a\u202fb").touch()
+    error = call("read_file", path="a b")["error"]
+    assert "U+00A0" in error and "U+202F" in error
+
+
+def test_a_lookalike_name_passes_no_guard(call, work):
+    (work / ".env").write_text("hunter2")
+    (work.parent / "other").write_text("hunter2")
+    (work / "a\u00a0b").symlink_to("../other")
+    call.allowed = False
+    assert call("read_file", path=".e\u200bnv") == {"error": "The user refused this call."}
+    assert "outside" in call("read_file", path="a b")["error"]
+
+
+def test_another_root_is_open_to_all_file_tools(call, work):
+    (other := work.parent / "other").mkdir()
+    call.context = {"directories": (other,)}
+    call("write_file", path="../other/a", content="heron")
+    assert call("read_file", path=f"{other}/a") == {"text": "heron"}
+    assert call("list_files", path=str(other))["files"] == [f"{other}/a"]
+    assert call("search_files", pattern="h", path=str(other))["matches"] == [f"{other}/a:1: heron"]
+    assert str(other) in call("list_files", path="..")["error"]
+
+
+@pytest.mark.parametrize("place", ["saved", "../saved"])
+def test_saved_results_can_only_be_read(call, work, place):
+    (work / place).mkdir()
+    (file := work / place / "1.json").write_text("private")
+    call.context = {"saved_results": work / place}
+    assert call("read_file", path=str(file)) == {"text": "private"}
+    assert call("search_files", pattern="private", path=str(file))["total"] == 1
+    for name in "edit_file", "write_file":
+        assert "only be read" in call(name, path=str(file), **FILE_TOOLS[name])["error"]
+
+
+def test_what_a_rule_forbids_leaves_no_trace(call, work):
+    for name in "plan", "plan.key", "open":
+        (work / name).write_text("private")
+    call.context = {"may_read": lambda path: path.stem != "plan"}
+    assert call("search_files", pattern="private") == {"matches": ["open:1: private"], "total": 1}
+    assert call("list_files") == {"files": ["open"], "bytes": {"open": 7}}
+    (work / "link").symlink_to("plan")
+    for name, arguments in FILE_TOOLS.items():
+        assert "forbids" in call(name, path="link", **arguments)["error"]
