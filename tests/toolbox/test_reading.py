@@ -238,4 +238,4 @@ def test_what_a_rule_forbids_leaves_no_trace(call, work):
     assert call("list_files") == {"files": ["open"], "bytes": {"open": 7}}
     (work / "link").symlink_to("plan")
     for name, arguments in FILE_TOOLS.items():
-        assert "forbids" in call(name, path="link", **arguments)["error"]
+        assert "A rule" in call(name, path="link", **arguments)["error"]
