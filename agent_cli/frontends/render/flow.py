@@ -1,196 +1,262 @@
-"""Streaming text as finished lines and a short unfinished rest, at a cost linear in its length."""
+"""Streaming text as finished rows and a short unfinished rest, at a cost linear in its length.
+
+A step is taken only once all that it depends on has arrived, so the rows are the same however the
+stream was cut. Rows are finished early, because a resize can repeat what is still being redrawn.
+"""
 
 import re
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field, replace
 
+from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
-from agent_cli.frontends.render.markdown import PARSER, Highlighter, Prose
+from agent_cli.frontends.render import markdown
 from agent_cli.frontends.render.painter import Painter
+from agent_cli.secrets import redact
 from agent_cli.text import printable
 
 _LONGEST_UNFINISHED = 3000
-_FENCE = re.compile(r"^( *)(`{3,}(?=[^`\n]*\n)|~{3,})(.*)\n", re.MULTILINE)
+_HEAD = 80  # So much of a line decides what kind of line it is.
+_RULE_WIDTH = 40
+_WORD = re.compile(r"\n|( *)([^ \n]*)")
 
-_PARAGRAPH = re.compile(r"(?:[^\W\d]|\*\*|`)[^|\n]*")
+
+@dataclass(frozen=True)
+class _Line:
+    """A line that is being wrapped."""
+
+    margin: Text
+    """What stands left of its next row."""
+    style: str = ""
+    row: Text = field(default_factory=Text)
+    """The row that is not yet full."""
 
 
-class Flow(ABC):
+@dataclass(frozen=True)
+class _Fence:
+    margin: Text
+    closing: re.Pattern[str]
+    highlighter: markdown.Highlighter
+
+
+class Flow:
+    """Plain text, wrapped. No field is changed in place, so that a copy can look ahead."""
+
+    _margin, _style = Text(), ""
+
     def __init__(self, painter: Painter) -> None:
         self._painter = painter
         self._arrived: list[str] = []
         self._rest = ""
+        self._line: _Line | None = None
+        self._started = self._gap = self._ended = False
 
     def feed(self, text: str) -> None:
         """Costs next to nothing: the work is done once for each frame."""
         self._arrived.append(text)
 
     def take(self, *, final: bool = False) -> list[str]:
-        """The lines that can no longer change."""
+        """The rows that can no longer change."""
         text = "".join(self._arrived)
         self._arrived = ["\r"] if text.endswith("\r") and not final else []
-        text, lines = printable(text.removesuffix("\r")), []
+        text, rows = printable(text.removesuffix("\r")).replace("\t", " " * 4), []
         for start in range(0, len(text), _LONGEST_UNFINISHED):
             self._rest += text[start : start + _LONGEST_UNFINISHED]
-            lines += self._finished()
-        if final:
-            self._rest += "\n" if self._rest else ""
-            lines += self._finished() + self.unfinished()
-            self._rest = ""
-        return lines
+            rows += self._advance()
+        return rows + self._end() if final else rows
 
-    @abstractmethod
-    def unfinished(self) -> list[str]: ...
+    def unfinished(self) -> list[str]:
+        """The rows that would follow if the text ended here."""
+        return copy(self)._end()
 
-    @abstractmethod
-    def _finished(self) -> list[str]: ...
+    def _end(self) -> list[str]:
+        self._ended = True
+        if (self._rest or self._line) and not self._rest.endswith("\n"):
+            self._rest += "\n"
+        return self._advance()
+
+    def _advance(self) -> list[str]:
+        rows: list[str] = []
+        while (more := self._go_on(self._line) if self._line else self._begin()) is not None:
+            if more:
+                rows += self._paint(self._margin) + more if self._gap else more
+                self._started, self._gap = True, False
+        return rows
+
+    def _begin(self) -> list[str] | None:
+        """A step at the start of a line. Like every step, it gives None if it has to wait."""
+        if blank := re.match(r"(?: *\n)+", self._rest):
+            self._split_off(blank.end())
+            self._gap = self._started
+            return []
+        if not self._rest.strip(" "):
+            return None
+        return self._begin_text()
+
+    def _begin_text(self) -> list[str] | None:
+        self._line = _Line(self._margin, self._style)
+        return []
+
+    def _go_on(self, line: _Line) -> list[str] | None:
+        source = self._rest[:_LONGEST_UNFINISHED]
+        length = self._settled_length(source)
+        if not length and (self._ended or len(self._rest) > len(source)):
+            whole_words = source[: source.rfind(" ")] if len(source) < len(self._rest) else source
+            length = self._settled_length((whole_words or source) + "\n\n")
+        ends = self._rest.startswith("\n", length)
+        if not (length or ends):
+            return None
+        text = line.row + self._styled(redact(self._split_off(length)))
+        self._split_off(ends)
+        width = max(self._painter.console.width - line.margin.cell_len, 2)
+        rows = list(text.divide(_row_starts(text.plain, width)))
+        last, margin, painted = Text() if ends else rows.pop(), line.margin, []
+        for row in rows:
+            row.rstrip()
+            row.stylize_before(line.style)
+            painted += self._paint(Text.assemble(margin, row))
+            margin = _hanging(margin)
+        self._line = None if ends else replace(line, margin=margin, row=last)
+        return painted
+
+    def _settled_length(self, source: str) -> int:
+        line, end, _ = source.partition("\n")
+        return len(line if end else line.rpartition(" ")[0].rstrip(" "))
+
+    def _styled(self, source: str) -> Text:
+        return Text(source)
+
+    def _paint(self, text: Text) -> list[str]:
+        return self._painter.unwrapped(text) or [""]
 
     def _split_off(self, length: int) -> str:
         head, self._rest = self._rest[:length], self._rest[length:]
         return head
 
-    def _forced_length(self) -> int:
-        """Where to cut a rest that has grown too long to draw again and again; else 0."""
-        if len(self._rest) <= _LONGEST_UNFINISHED:
-            return 0
-        places = (self._rest.rfind(mark) + len(mark) for mark in ("\n", ". ", " "))
-        return next((at for at in places if at > len(self._rest) // 2), len(self._rest))
-
 
 class ReasoningFlow(Flow):
-    _started = False
+    """Dim, and set apart by a bar."""
 
-    def unfinished(self) -> list[str]:
-        return self._lines(self._rest.strip("\n")) if self._rest.strip() else []
-
-    def _finished(self) -> list[str]:
-        # Blank lines wait for text to follow them, so that none trails.
-        last_end = len(self._rest[: self._rest.rfind("\n") + 1].rstrip())
-        if not (length := self._forced_length() or last_end):
-            return []
-        text = self._split_off(length)
-        text = text.removeprefix("\n") if self._started else text.lstrip()
-        self._started = True
-        return self._lines(text.rstrip())
-
-    def _lines(self, text: str) -> list[str]:
-        console = self._painter.console
-        wrapped = Text(text).wrap(console, max(console.width - 2, 2))
-        return self._painter.lines(Text("\n".join(f"│ {line.plain}" for line in wrapped), "dim"))
-
-
-@dataclass
-class _Fence:
-    indent: str
-    closing: re.Pattern[str]
-    highlighter: Highlighter
+    _margin, _style = Text("│ ", "dim"), "dim"
 
 
 class MarkdownFlow(Flow):
-    """A block is finished when the next begins, a list item by item, and code line by line."""
+    """In a chat a line end is meant as one, and a list's numbers are those that were written."""
 
-    def __init__(self, painter: Painter) -> None:
-        super().__init__(painter)
-        self._fence: _Fence | None = None
-        self._started = self._gap = False
+    _fence: _Fence | None = None
+    _table: tuple[str, ...] = ()
 
     def unfinished(self) -> list[str]:
         if self._fence:
             return self._painter.lines(Text(self._rest[-1000:])) if self._rest else []
-        return self._prose(self._rest)
+        return super().unfinished()
 
-    def _finished(self) -> list[str]:
-        lines: list[str] = []
-        while True:
-            if self._fence:
-                lines += self._code(self._fence)
-                if self._fence:
-                    return lines
-            if not (opening := _FENCE.search(self._rest)):
-                return lines + self._blocks() + self._full_rows()
-            lines += self._commit(opening.start())
-            self._split_off(len(opening[0]))
-            lines += self._open(*opening.groups())
+    def _settled_length(self, source: str) -> int:
+        return markdown.settled_length(source)
 
-    def _open(self, indent: str, mark: str, info: str) -> list[str]:
+    def _styled(self, source: str) -> Text:
+        return markdown.inline(source)
+
+    def _begin(self) -> list[str] | None:
+        if self._fence:
+            return self._code(self._fence)
+        return self._table_row() if self._table else super()._begin()
+
+    def _begin_text(self) -> list[str] | None:
+        if (head := self._next_line(_HEAD)) is None:
+            return None
+        length, margin, style = markdown.line_start(head)
+        if "|" in head or head.startswith(("```", "~~~"), length):
+            if (line := self._next_line()) is None:
+                return None
+            if self._is_whole(line):
+                if fence := markdown.FENCE.fullmatch(line, length):
+                    self._split_off(len(line) + 1)
+                    return self._open_fence(margin, *fence.groups())
+                if (second := self._next_line(start=len(line) + 1)) is None:
+                    return None
+                if markdown.is_table_rule(second) and self._is_whole(f"{line}\n{second}"):
+                    self._split_off(len(line) + len(second) + 2)
+                    self._table = line, second
+                    return []
+        if markdown.RULE.fullmatch(head) and self._is_whole(head):
+            self._split_off(len(head) + 1)
+            return self._rule(Text())
+        self._split_off(length)
+        self._line = self._fitted(margin, style)
+        return []
+
+    def _fitted(self, margin: Text, style: str) -> _Line:
+        """However deep a list or quote is, half of the width stays for its text."""
+        most = self._painter.console.width // 2
+        indent = len(margin) - len(margin.plain.lstrip(" "))
+        margin = margin[min(max(len(margin) - most, 0), indent) :]
+        return _Line(margin, style) if len(margin) <= most else _Line(Text(), style, margin)
+
+    def _next_line(self, limit: int = _LONGEST_UNFINISHED, start: int = 0) -> str | None:
+        """A line, or its first `limit` characters. None until they have arrived."""
+        line, end, _ = self._rest[start : start + limit + 1].partition("\n")
+        return line[:limit] if end or len(line) > limit or self._ended else None
+
+    def _is_whole(self, line: str) -> bool:
+        return self._rest.startswith("\n", len(line))
+
+    def _table_row(self) -> list[str] | None:
+        """The widths depend on every row, so a long table is drawn in parts."""
+        if (line := self._next_line()) is None:
+            return None
+        lines, self._table = self._table, ()
+        if "|" in line and self._is_whole(line):
+            if sum(map(len, lines[2:])) < _LONGEST_UNFINISHED:
+                self._split_off(len(line) + 1)
+                self._table = (*lines, line)
+                return []
+            self._table = lines[:2]
+        return self._painter.lines(markdown.table(list(lines), self._painter.console.width))
+
+    def _open_fence(self, margin: Text, mark: str, info: str) -> list[str]:
+        blank = "[ >]" if "▌" in margin else " "
+        closing = re.compile(rf"^{blank}{{0,{len(margin) + 3}}}{mark}{mark[0]}* *\n", re.MULTILINE)
         language = next(iter(info.split()), "")
-        closing = re.compile(rf"^ {{0,{len(indent) + 3}}}{mark}{mark[0]}* *\n", re.MULTILINE)
-        self._fence = _Fence(indent, closing, Highlighter(language))
-        gap = [""] if self._started and self._gap else []
-        self._started, self._gap = True, False
-        return gap + self._rule(indent, info.strip())
+        self._fence = _Fence(_hanging(margin), closing, markdown.Highlighter(language))
+        return self._rule(margin, info.strip())
 
-    def _code(self, fence: _Fence) -> list[str]:
+    def _code(self, fence: _Fence) -> list[str] | None:
         closing = fence.closing.search(self._rest)
-        code = self._split_off(closing.start() if closing else self._rest.rfind("\n") + 1)
-        lines = []
-        if code:
-            lines = self._painter.unwrapped(fence.highlighter.highlight(code))
-            lines += [""] * (code.count("\n") - len(lines))
-        if closing:
-            self._split_off(len(closing[0]))
-            self._fence = None
-            lines += self._rule(fence.indent, "")
-        return lines
+        if code := self._split_off(closing.start() if closing else self._rest.rfind("\n") + 1):
+            rows = self._painter.unwrapped(fence.highlighter.highlight(code))
+            return rows + [""] * (code.count("\n") - len(rows))
+        if not closing:
+            return None
+        self._split_off(len(closing[0]))
+        self._fence = None
+        return self._rule(fence.margin)
 
-    def _rule(self, indent: str, label: str) -> list[str]:
-        rule = f"{indent}── {label} " if label else indent
-        return self._painter.lines(
-            Text(rule.ljust(min(40, self._painter.console.width), "─"), "dim")
-        )
+    def _rule(self, margin: Text, label: str = "") -> list[str]:
+        rule = f"{margin}── {label} " if label else margin.plain
+        width = min(_RULE_WIDTH, self._painter.console.width)
+        return self._painter.lines(Text(rule.ljust(width, "─"), "dim"))
 
-    def _blocks(self) -> list[str]:
-        lines = self._rest.split("\n")[:-1]
-        starts = [
-            token
-            for token in PARSER.parse("\n".join(lines))
-            if token.map
-            and (token.level == 0 or (token.type, token.level) == ("list_item_open", 1))
-        ]
-        if not starts or not (span := starts[-1].map):
-            return self._commit(self._forced_length())
-        kind = starts[-1].type
-        closed = kind in ("heading_open", "hr")
-        closed |= kind in ("paragraph_open", "table_open") and not lines[-1].strip()
-        done = self._commit(sum(len(line) + 1 for line in lines[: span[1 if closed else 0]]))
-        if length := self._forced_length():
-            header = (
-                "".join(self._rest.splitlines(keepends=True)[:2]) if kind == "table_open" else ""
-            )
-            done += self._commit(length)
-            self._rest = (header if len(header) < length // 2 else "") + self._rest
-        return done
 
-    def _full_rows(self) -> list[str]:
-        """The rows of a paragraph that are full. A resize can repeat only what is still redrawn."""
-        source = self._rest.strip()
-        if len(source) <= self._painter.console.width or not _PARAGRAPH.fullmatch(source):
-            return []
-        last_row = self._prose(self._rest)[-1]
-        head = source.removesuffix(last_row)
-        unclosed = any(head.count(mark) % 2 for mark in ("`", "*", "**", "~~"))
-        if (
-            head == source
-            or unclosed
-            or head.count("[") > head.count("]")
-            or not last_row[:1].isalpha()
-        ):
-            return []
-        return self._commit(self._rest.index(source) + len(head))
+def _hanging(margin: Text) -> Text:
+    """The margin of a line's later rows, in which only the bars go on."""
+    return Text(re.sub("[^▌│]", " ", margin.plain), margin.style)
 
-    def _commit(self, length: int) -> list[str]:
-        source = self._split_off(length)
-        lines = self._prose(source)
-        if lines:
-            self._started, self._gap = True, source.rstrip(" ").endswith("\n\n")
-        elif source:
-            self._gap = True
-        return lines
 
-    def _prose(self, source: str) -> list[str]:
-        if not source.strip():
-            return []
-        lines = "\n".join(self._painter.lines(Prose(source))).strip("\n").split("\n")
-        gap = self._started and (self._gap or source.startswith("\n"))
-        return [""] * gap + lines
+def _row_starts(text: str, width: int) -> list[int]:
+    """Where to break. Unlike with Rich's wrapping, the last row can be wrapped again with more."""
+    starts: list[int] = []
+    used = 0
+    for found in _WORD.finditer(text):
+        word, at = found[0], found.start()
+        if word == "\n":
+            starts, used = [*starts, found.end()], 0
+        elif found[2]:
+            if used + cell_len(word) > width:
+                word, at, used = found[2], found.start(2), 0
+                starts += [at] if at else []
+                *full, word = chop_cells(word, width)
+                starts += [at := at + len(piece) for piece in full]
+            used += cell_len(word)
+    return starts

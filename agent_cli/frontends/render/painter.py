@@ -4,19 +4,14 @@ import os
 from contextlib import suppress
 from typing import TextIO
 
-from rich.console import COLOR_SYSTEMS, Console, RenderableType
+from rich.color import ColorSystem
+from rich.console import Console, RenderableType
 from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
-from rich.theme import Theme
 
 from agent_cli.secrets import redact
 from agent_cli.text import printable
-
-# The terminal's own palette and background, which suit both dark and light themes.
-_THEME = Theme(
-    {"markdown.code": "cyan", "markdown.code_block": "none", "markdown.h1": "bold underline"}
-)
 
 
 def hanging(mark: Text, body: RenderableType) -> Table:
@@ -33,9 +28,7 @@ def hanging(mark: Text, body: RenderableType) -> Table:
 class Painter:
     def __init__(self, terminal: TextIO) -> None:
         self._terminal = terminal
-        self.console = Console(
-            file=terminal, theme=_THEME, markup=False, emoji=False, highlight=False
-        )
+        self.console = Console(file=terminal, markup=False, emoji=False, highlight=False)
         self.measure()
 
     def measure(self) -> None:
@@ -59,7 +52,8 @@ class Painter:
             segments.pop()
         if segments:
             segments[-1] = Segment(segments[-1].text.rstrip(), segments[-1].style)
-        colours = COLOR_SYSTEMS.get(self.console.color_system or "")
+        # Only the terminal's own 16 colours, which suit both dark and light themes.
+        colours = ColorSystem.STANDARD if self.console.color_system else None
         parts = []
         for text, style, _ in Segment.simplify(segments):
             text = printable(redact(text))
