@@ -1,11 +1,18 @@
 """Calls, results and counts as short plain text."""
 
 import json
+import re
 from typing import Any
 
-from agent_cli.events import Usage
+from agent_cli.events import ToolResult, Usage
 from agent_cli.messages import Json
 from agent_cli.text import one_line
+
+# Colours, cursor moves and links, as commands write them. The last may be cut off.
+_TERMINAL_CODE = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*(?:[@-~]|\Z)|\(B|\]8;[^\x07\x1b\n]*(?:\x07|\x1b\\)|\Z)"
+)
+_TEXT_KEYS = ("stdout", "stderr", "text", "matches", "files")
 
 
 def call_text(name: str, arguments: Json, limit: int) -> str:
@@ -13,7 +20,50 @@ def call_text(name: str, arguments: Json, limit: int) -> str:
     return f"{one_line(name, 80)}({one_line(listed, limit) if listed else ''})"
 
 
+def status_text(event: ToolResult) -> str:
+    """The status, but a command that ran and ended badly has failed."""
+    code = event.result["exit_code"] if is_command(event.result) else 0
+    return f"failed (exit {code})" if code and event.status == "ok" else event.status
+
+
+def is_command(result: Any) -> bool:
+    return isinstance(result, dict) and result.keys() >= {"exit_code", "stdout", "stderr"}
+
+
+def output_text(output: str) -> str:
+    """A command's output without its colours, and with only the last state of a progress bar."""
+    lines = _TERMINAL_CODE.sub("", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines).strip("\n")
+
+
+def result_lines(result: Any) -> list[str]:
+    """A command's output or a file tool's result as lines. Empty for any other result."""
+    if not isinstance(result, dict):
+        return []
+    rest, texts = dict(result), []
+    for key in _TEXT_KEYS:
+        value = rest.get(key)
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            value = "\n".join(value) or f"no {key}"
+        if isinstance(value, str):
+            texts.append(output_text(value) if is_command(result) else value.rstrip("\r\n"))
+            del rest[key]
+    if not texts:
+        return []
+    if is_command(result):
+        del rest["exit_code"]
+    text = "\n".join(filter(None, [*texts, in_full(rest) if rest else ""])) or "no output"
+    return text.replace("\r\n", "\n").split("\n")
+
+
+def result_in_full(result: Any) -> str:
+    ending = [f"exit code {result['exit_code']}"] if is_command(result) else []
+    return "\n".join(result_lines(result) + ending) or in_full(result)
+
+
 def result_text(result: Any) -> str:
+    if lines := result_lines(result):
+        return "\n".join(lines)
     if isinstance(result, dict) and result.keys() == {"error"}:
         result = result["error"]
     return result if isinstance(result, str) and result.strip() else _json(result)
@@ -43,7 +93,10 @@ def duration(seconds: float) -> str:
 def usage_text(usage: Usage, speed: float = 0) -> str:
     parts = []
     if usage.input_tokens is not None:
-        cached = "" if usage.cached_tokens is None else f" ({usage.cached_tokens:,} cached)"
+        cached = ""
+        if usage.cached_tokens is not None:
+            percent = 100 * usage.cached_tokens // max(usage.input_tokens, 1)
+            cached = f" ({usage.cached_tokens:,} cached, {percent}%)"
         parts.append(f"{usage.input_tokens:,} in{cached}")
     if usage.output_tokens is not None:
         reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""

@@ -62,7 +62,7 @@ def f():
     return "code"
 ----------------------------------------
 
-1,050 in (640 cached) · 25 out · N · $0.0011
+1,050 in (640 cached, 60%) · 25 out · N · $0.0011
 
 >
 test · m · context 10% · tools auto · reasoning default"""

@@ -11,7 +11,7 @@ from agent_cli import events
 from agent_cli.core.calls import call_event, result_event
 from agent_cli.events import Event
 from agent_cli.frontends import wording
-from agent_cli.frontends.render.calls import CallView, spinner
+from agent_cli.frontends.render.calls import LINES_SHOWN, CallView, diff_text, spinner
 from agent_cli.frontends.render.flow import Flow, MarkdownFlow, ReasoningFlow
 from agent_cli.frontends.render.painter import Painter, hanging
 from agent_cli.messages import AssistantMessage, Message, UserMessage
@@ -51,8 +51,6 @@ class Transcript:
                 self.say(event.message, "yellow")
             case events.Result():
                 self._conclude(event)
-            case events.ToolOutput():
-                pass
             case _:
                 self._show_call(event)
 
@@ -63,6 +61,11 @@ class Transcript:
         """Lines are set off by a blank one, unless they follow others of their kind."""
         self._drain()
         self._append([row for line in lines for row in self.painter.lines(line) or [""]], kind)
+
+    def diff(self, text: str) -> None:
+        """A unified diff, in colour. The terminal wraps it, so that it can be copied."""
+        self._drain()
+        self._append(self.painter.unwrapped(diff_text(text)), "")
 
     def prompt(self, text: str) -> None:
         lines = printable(text).split("\n")
@@ -103,7 +106,8 @@ class Transcript:
         lines = self._flow.unfinished() if self._flow else []
         if lines and self._last_kind != type(self._flow).__name__:
             lines = ["", *lines]
-        rows = [row for view in self._running.values() for row in view.running()]
+        output_lines = min(LINES_SHOWN, (most - 1) // max(len(self._running), 1) - 1)
+        rows = [row for view in self._running.values() for row in view.running(output_lines)]
         if len(rows) > most - 1:
             rows[max(most - 2, 0) :] = [Text(f"… {len(self._running)} running in all", "dim")]
         if self.waiting_since and not rows and not self._flow:
@@ -113,16 +117,19 @@ class Transcript:
             lines.append("")
         return (lines + [line for row in rows for line in self.painter.lines(row)])[-most:]
 
-    def _show_call(self, event: events.ToolCall | events.ToolResult | events.Subagent) -> None:
+    def _show_call(
+        self, event: events.ToolCall | events.ToolOutput | events.ToolResult | events.Subagent
+    ) -> None:
         if isinstance(event, events.ToolCall):
             self._running[event.id] = CallView(event)
-        elif isinstance(event, events.ToolResult):
-            self._running[event.id].result = event
-            self._finish_call(event.id)
-        elif isinstance(event.event, events.Notice | events.Retry):
+        elif isinstance(event, events.Subagent) and isinstance(
+            event.event, events.Notice | events.Retry
+        ):
             self.say(f"Subagent: {event.event.message}", "yellow")
-        else:
-            self._running[event.id].follow(event.event)
+        elif view := self._running.get(event.id):  # Output can outlive its call.
+            view.follow(event)
+            if view.result:
+                self._finish_call(event.id)
 
     def _finish_call(self, call_id: str) -> None:
         view = self._running.pop(call_id)
