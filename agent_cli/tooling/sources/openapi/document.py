@@ -1,21 +1,31 @@
-"""Reads a document. Only the parts that are used get checked, so a flaw elsewhere is harmless."""
+"""Reads a document, and the files beside it, as OpenAPI 3.
 
-import asyncio
+Only the parts that are used get checked, so a flaw elsewhere is harmless.
+"""
+
 import json
+import math
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeVar
+from urllib.parse import quote, unquote
 
 import httpx2
 from pydantic import BaseModel, Field, ValidationError
 
 from agent_cli.messages import Json, parse_json
 from agent_cli.schemas import resolve
-from agent_cli.tooling.sources.openapi.sender import ApiSender, NoAnswerError
-from agent_cli.tooling.threads import in_thread
+from agent_cli.secret_files import looks_secret
 
+FORM = "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
+LARGEST_DOCUMENT = 20_000_000
+_MOST_FILES = 5000
 _LONGEST_REFERENCE_CHAIN = 20
-_LARGEST_DOCUMENT = 20_000_000
-_FETCH_SECONDS = 30
+_ABSOLUTE = re.compile(r"/|[A-Za-z][A-Za-z0-9+.-]*:")
 
 
 class ApiDocumentError(Exception):
@@ -32,28 +42,29 @@ class ServerVariable(SpecObject):
 
 class ApiServer(SpecObject):
     url: str
-    variables: dict[str, ServerVariable] = {}
+    variables: dict[str, ServerVariable] = Field(default_factory=dict)
 
 
 class Encoding(SpecObject):
     """How a list or an object is written in a URL or a form."""
 
-    style: str = "form"
+    style: str | None = None
     explode: bool | None = None
+    content_type: str | None = Field(default=None, alias="contentType")
 
 
 class MediaType(SpecObject):
-    shape: Json | bool = Field({}, alias="schema")
-    encoding: dict[str, Encoding] = {}
+    shape: Json | bool = Field(default_factory=dict, alias="schema")
+    encoding: dict[str, Encoding] = Field(default_factory=dict)
 
 
-class Parameter(Encoding):
+class Parameter(Encoding, extra="allow"):
     name: str
     place: Literal["path", "query", "header", "cookie"] = Field(alias="in")
     description: str | None = None
     required: bool = False
-    shape: Json | bool = Field({}, alias="schema")
-    content: dict[str, MediaType] = {}
+    shape: Json | bool = Field(default_factory=dict, alias="schema")
+    content: dict[str, MediaType] = Field(default_factory=dict)
 
 
 class RequestBody(SpecObject):
@@ -69,6 +80,8 @@ class OperationDetails(SpecObject):
     body: Json | None = Field(None, alias="requestBody")
     security: list[Json] | None = None
     servers: list[ApiServer] = []
+    responses: Any = None
+    deprecated: Any = False
 
 
 class PathItem(SpecObject, extra="allow"):
@@ -88,6 +101,7 @@ class Components(SpecObject):
 
 
 class ApiRoot(SpecObject):
+    info: Any = None
     paths: Json = {}
     servers: list[ApiServer] = []
     security: list[Json] | None = None
@@ -98,86 +112,144 @@ AnyObject = TypeVar("AnyObject", bound=SpecObject)
 
 
 class ApiDocument:
-    def __init__(self, data: object) -> None:
-        if isinstance(data, dict) and "swagger" in data:
-            raise ApiDocumentError(
-                "It is Swagger 2. Convert it to OpenAPI 3, as swagger2openapi does."
-            )
-        if not isinstance(data, dict) or not str(data.get("openapi")).startswith("3."):
-            raise ApiDocumentError("It has no field `openapi: 3.x`. Give an OpenAPI 3 document.")
-        self._data = data
-        self.root = self.read(ApiRoot, data, "the top level")
+    """It blocks while it reads a file, which it does when a reference first leads there."""
 
-    def target(self, reference: object) -> Any:
-        if not str(reference).startswith("#/"):
+    def __init__(self, place: Path | httpx2.URL, fetch: Callable[[httpx2.URL], bytes]) -> None:
+        self._place, self._fetch = place, fetch
+        self._room = LARGEST_DOCUMENT
+        self._files: dict[str, object] = {}
+        self._targets: dict[str, Any] = {}
+        data = self._load(place)
+        self._is_swagger = isinstance(data, dict) and str(data.get("swagger")).startswith("2")
+        if not isinstance(data, dict) or not (
+            self._is_swagger or str(data.get("openapi")).startswith("3.")
+        ):
             raise ApiDocumentError(
-                f"The $ref {reference} does not start with #/ and is never fetched. "
-                "Bundle the document into one file."
+                "It has no field `openapi: 3.x` or `swagger: 2.0`. Give an OpenAPI document."
             )
-        try:
-            return resolve(self._data, str(reference))
-        except LookupError:
-            raise ApiDocumentError(f"The $ref {reference} points to nothing. Fix it.") from None
+        self._data: Json = data
+        upgraded = _upgraded_root(data, place) if self._is_swagger else data
+        self.root = self.read(ApiRoot, upgraded, "the top level")
+
+    def details(self, node: object, shared: PathItem) -> OperationDetails:
+        """An operation, with the parameters of its path before its own."""
+        details = self.read(OperationDetails, node, "the operation")
+        details.parameters = [*shared.parameters, *details.parameters]
+        details.servers = details.servers or shared.servers or self.root.servers
+        if self._is_swagger:
+            given = [self.follow(each, "a parameter") for each in details.parameters]
+            consumes = (self._data | self.follow(node, "the operation")).get("consumes")
+            details.body = _upgraded_body(given, consumes if isinstance(consumes, list) else [])
+            details.parameters = [
+                _upgraded(each) for each in given if each.get("in") not in ("body", "formData")
+            ]
+        return details
 
     def read(self, shape: type[AnyObject], node: object, where: str) -> AnyObject:
-        """The node, or what it refers to, as a checked part."""
+        try:
+            return shape.model_validate(self.follow(node, where))
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(map(str, first["loc"]))
+            raise ApiDocumentError(f"Fix '{key}' in {where}: {first['msg']}.") from None
+
+    def follow(self, node: object, where: str) -> Json:
+        """The node, or what it refers to."""
         for _ in range(_LONGEST_REFERENCE_CHAIN):
             if not isinstance(node, dict):
                 raise ApiDocumentError(f"Fix {where}: it must be an object.")
-            if "$ref" in node:
-                node = self.target(node["$ref"])
-                continue
-            try:
-                return shape.model_validate(node)
-            except ValidationError as error:
-                first = error.errors()[0]
-                key = ".".join(map(str, first["loc"]))
-                raise ApiDocumentError(f"Fix '{key}' in {where}: {first['msg']}.") from None
+            if "$ref" not in node:
+                return node
+            node = self.target(str(node["$ref"]))
         raise ApiDocumentError(f"Fix {where}: its $ref goes round in a circle.")
 
+    def members(self, schema: object, *keywords: str) -> Iterator[Json]:
+        """The schema, and all that it takes in through `$ref`, `allOf` and these keywords."""
+        waiting, seen = [schema], set()
+        for node in waiting:
+            if isinstance(node, list):
+                waiting += node
+            elif isinstance(node, dict) and id(node) not in seen:
+                seen.add(id(node))
+                yield node
+                if "$ref" in node:
+                    waiting.append(self.target(str(node["$ref"])))
+                waiting += [node[key] for key in ("allOf", *keywords) if key in node]
 
-async def load(source: Path | httpx2.URL, sender: ApiSender) -> ApiDocument:
-    if isinstance(source, Path):
-        data = await in_thread(lambda: _read_file(source))
-    else:
-        data = await _fetch(source, sender)
-    return ApiDocument(await in_thread(lambda: _parse(data)))
+    def properties(self, schema: object, *keywords: str) -> Iterator[tuple[str, Any]]:
+        """Those of all the schema's members."""
+        for member in self.members(schema, *keywords):
+            if isinstance(own := member.get("properties"), dict):
+                yield from own.items()
+
+    def target(self, reference: str) -> Any:
+        if reference not in self._targets:
+            file, _, pointer = reference.partition("#")
+            try:
+                data = self._file(posixpath.normpath(unquote(file))) if file else self._data
+                self._targets[reference] = resolve(data, f"#{pointer}")
+            except LookupError:
+                raise ApiDocumentError(f"The $ref {reference} points to nothing. Fix it.") from None
+            except ApiDocumentError as error:
+                raise ApiDocumentError(f"The $ref {reference} cannot be used. {error}") from None
+        return self._targets[reference]
+
+    def _file(self, name: str) -> object:
+        if name not in self._files:
+            try:
+                self._files[name] = _rebased(self._load(self._beside(name)), quote(name))
+            except ApiDocumentError as error:
+                self._files[name] = error
+            except RecursionError:
+                self._files[name] = ApiDocumentError("It is nested too deeply. Use $ref.")
+        if isinstance(content := self._files[name], ApiDocumentError):
+            raise content
+        return content
+
+    def _beside(self, name: str) -> Path | httpx2.URL:
+        outside = ApiDocumentError(
+            "It leads outside the document's directory, and is never fetched. Bundle the document."
+        )
+        if _ABSOLUTE.match(name) or ".." in name.split("/") or "\\" in name or "\0" in name:
+            raise outside
+        if len(self._files) >= _MOST_FILES:
+            raise ApiDocumentError(f"There are over {_MOST_FILES:,} files. Bundle the document.")
+        if isinstance(self._place, httpx2.URL):
+            return self._place.join(quote(name))
+        directory = self._place.resolve().parent
+        if not (real := Path(os.path.realpath(directory / name))).is_relative_to(directory):
+            raise outside
+        # What a reference leads to is shown to the model.
+        if looks_secret(real.relative_to(directory)):
+            raise ApiDocumentError("Its name is that of a file with secrets. Rename it.")
+        if not os.path.isfile(real):  # noqa: PTH113 - Path.is_file raises for too long a name.
+            raise ApiDocumentError("No such file is beside the document. Check the path.")
+        return real
+
+    def _load(self, place: Path | httpx2.URL) -> object:
+        data = _read(place, self._room + 1) if isinstance(place, Path) else self._fetch(place)
+        if len(data) > self._room:
+            raise ApiDocumentError(
+                f"The document is larger than {LARGEST_DOCUMENT // 1_000_000} MB. "
+                "Keep only the paths you need."
+            )
+        self._room -= len(data)
+        return _parse(data)
 
 
-def _read_file(path: Path) -> bytes:
+def _read(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(_LARGEST_DOCUMENT + 1)
+            return file.read(limit)
     except OSError as error:
         raise ApiDocumentError(f"{error.strerror}. Check the path.") from None
-    if len(data) > _LARGEST_DOCUMENT:
-        raise ApiDocumentError(
-            f"It is larger than {_LARGEST_DOCUMENT // 1_000_000} MB. Keep only the paths you need."
-        )
-    return data
-
-
-async def _fetch(url: httpx2.URL, sender: ApiSender) -> bytes:
-    advice = "Check the URL, or save the document and name the file."
-    try:
-        async with asyncio.timeout(_FETCH_SECONDS):
-            answer = await sender.send(httpx2.Request("GET", url), _LARGEST_DOCUMENT)
-    except TimeoutError:
-        raise ApiDocumentError(f"It did not arrive within {_FETCH_SECONDS} s. {advice}") from None
-    except NoAnswerError as error:
-        raise ApiDocumentError(f"{error}. {advice}") from None
-    if not answer.response.is_success:
-        raise ApiDocumentError(f"{answer.status}. {advice}")
-    if answer.body.lstrip().startswith(b"<"):
-        raise ApiDocumentError("It is a web page. Give the URL of the JSON or YAML behind it.")
-    return answer.body
 
 
 def _parse(data: bytes) -> object:
     try:
         text = data.decode("utf-8-sig")
-        if text.lstrip().startswith("{"):
-            return parse_json(text)
+        if re.match(r"\s*\{", text):
+            return _parse_json(text)
 
         from agent_cli.tooling.sources.openapi.yaml_reader import parse_yaml
 
@@ -186,5 +258,80 @@ def _parse(data: bytes) -> object:
         raise ApiDocumentError("It is not text in UTF-8. Give a JSON or YAML file.") from None
     except json.JSONDecodeError as error:
         raise ApiDocumentError(f"Fix the JSON on line {error.lineno}: {error.msg}.") from None
+    except RecursionError:
+        raise ApiDocumentError("It is nested too deeply. Use $ref to flatten it.") from None
     except ValueError as error:
         raise ApiDocumentError(f"It does not hold plain JSON values: {error}.") from None
+
+
+def _parse_json(text: str) -> object:
+    """`parse_json` goes over its value three times, which only a lone surrogate calls for."""
+    if re.search(r"\\u[dD][89a-fA-F]", text):
+        return parse_json(text)
+    return json.loads(text, strict=False, parse_constant=_finite, parse_float=_finite)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON value")
+    return number
+
+
+def _rebased(node: object, file: str) -> object:
+    """A file's content, with its references as the document itself would write them."""
+    if isinstance(node, list):
+        return [_rebased(item, file) for item in node]
+    if not isinstance(node, dict):
+        return node
+    rebased = {key: _rebased(value, file) for key, value in node.items()}
+    if isinstance(reference := node.get("$ref"), str) and not _ABSOLUTE.match(reference):
+        other, _, pointer = reference.partition("#")
+        path = posixpath.join(posixpath.dirname(file), other) if other else file
+        rebased["$ref"] = f"{posixpath.normpath(path)}#{pointer}"
+    return rebased
+
+
+# Swagger 2, in the terms of OpenAPI 3.
+
+_NOT_OF_A_SCHEMA = {"name", "in", "required", "collectionFormat", "allowEmptyValue"}
+_STYLES = {"ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited"}
+
+
+def _upgraded_root(data: Json, place: Path | httpx2.URL) -> Json:
+    listed = schemes if isinstance(schemes := data.get("schemes"), list) else []
+    scheme = "http:" if "http" in listed and "https" not in listed else "https:"
+    # What is left out is taken from the document's own URL.
+    if isinstance(place, httpx2.URL) and not listed:
+        scheme = ""
+    host = f"{scheme}//{data['host']}" if data.get("host") else ""
+    servers = [{"url": f"{host}/{str(data.get('basePath') or '').lstrip('/')}"}]
+    components = {"securitySchemes": data.get("securityDefinitions") or {}}
+    return data | {"servers": servers, "components": components}
+
+
+def _upgraded(parameter: Json) -> Json:
+    layout = str(parameter.get("collectionFormat"))
+    schema = {key: value for key, value in parameter.items() if key not in _NOT_OF_A_SCHEMA}
+    if isinstance(misplaced := schema.pop("schema", None), dict):
+        schema |= misplaced
+    return parameter | {
+        "schema": schema,
+        "style": _STYLES.get(layout),
+        "explode": layout == "multi",
+    }
+
+
+def _upgraded_body(parameters: list[Json], consumes: list[Any]) -> Json | None:
+    for body in reversed(parameters):
+        if body.get("in") == "body":
+            media = {"schema": body.get("schema", {})}
+            return body | {"content": dict.fromkeys(map(str, consumes or ["*/*"]), media)}
+    fields = {str(p.get("name")): _upgraded(p) for p in parameters if p.get("in") == "formData"}
+    if not fields:
+        return None
+    required = [name for name, field in fields.items() if field.get("required")]
+    properties = {name: field["schema"] for name, field in fields.items()}
+    has_file = any(field.get("type") == "file" for field in fields.values())
+    kind = MULTIPART if has_file or (MULTIPART in consumes and FORM not in consumes) else FORM
+    schema = {"type": "object", "properties": properties, "required": required}
+    return {"required": bool(required), "content": {kind: {"schema": schema, "encoding": fields}}}

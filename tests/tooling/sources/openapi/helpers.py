@@ -1,13 +1,10 @@
 import asyncio
 import json
 from pathlib import Path
-from typing import Any
 
 from agent_cli.messages import Json
-from agent_cli.tooling.permissions import Question
 from agent_cli.tooling.sources import SourceConfig
 from agent_cli.tooling.sources.openapi import open_source
-from agent_cli.tooling.tool import AnyTool
 from tests.support.running import run_tool
 
 
@@ -16,19 +13,27 @@ def saved(paths: Json, **top: object) -> str:
     return "api.json"
 
 
-def listed(value: object) -> dict[str, AnyTool]:
-    async def session() -> dict[str, AnyTool]:
+def listed(value):
+    return {tool.name: tool for tool in opened(value).tools}
+
+
+def opened(value):
+    async def session():
         async with open_source(SourceConfig("openapi", "pets", value, Path.cwd())) as source:
-            tools = source.tools
-            return {tool.name: tool for tool in tools}
+            return source
 
     return asyncio.run(session())
 
 
-def result(value: object, name: str, arguments: Json, asked: list[Question] | None = None) -> Any:
-    async def session() -> str:
+def result(value, name, arguments, asked=None, **more):
+    async def session():
         async with open_source(SourceConfig("openapi", "pets", value, Path.cwd())) as source:
-            tools = source.tools
-            return (await run_tool(tools, name, arguments, asked=asked)).content
+            return (await run_tool(source.tools, name, arguments, asked=asked, **more)).content
 
     return json.loads(asyncio.run(session()))
+
+
+def taking(content, method="post", **top):
+    """A document with one operation, `send`, whose body has these media types."""
+    body = {"content": content}
+    return saved({"/echo/": {method: {"operationId": "send", "requestBody": body}}}, **top)

@@ -1,9 +1,20 @@
 """A small API whose OpenAPI document FastAPI generates."""
 
 import gzip
+from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Form, Header, HTTPException, Query, Request, Response
+from fastapi import (
+    Depends,
+    FastAPI,
+    Form,
+    Header,
+    HTTPException,
+    Query,
+    Request,
+    Response,
+    UploadFile,
+)
 from fastapi.responses import RedirectResponse
 from fastapi.security import APIKeyHeader
 from pydantic import BaseModel
@@ -60,6 +71,23 @@ def photo() -> Response:
     return Response(b"\x89PNG", media_type="image/png")
 
 
+@app.post("/albums")
+async def add_album(title: Annotated[str, Form()], photos: list[UploadFile]) -> dict[str, Any]:
+    return {title: [[p.filename, p.content_type, (await p.read()).decode()] for p in photos]}
+
+
+@app.get("/answer", include_in_schema=False)
+def answer(request: Request, status: int = 200, content: str = "") -> Response:
+    """Any other parameter becomes a header."""
+    headers = {k: v for k, v in request.query_params.items() if k not in ("status", "content")}
+    return Response(content.encode("latin-1"), status, headers)
+
+
+@app.get("/files/{name:path}", include_in_schema=False)
+def files(name: str) -> Response:
+    return Response(Path(name).read_bytes())
+
+
 @app.get("/huge")
 def huge() -> Response:
     return Response(gzip.compress(b"0" * 30_000_000, 1), headers={"Content-Encoding": "gzip"})
@@ -75,7 +103,7 @@ def steering(server: str) -> dict[str, Any]:
     return {"openapi": "3.1.0", "paths": {"/echo/": {"get": {"servers": [{"url": server}]}}}}
 
 
-@app.api_route("/echo/{rest:path}", methods=["GET", "POST"], include_in_schema=False)
+@app.api_route("/echo/{rest:path}", methods=["GET", "POST", "PATCH"], include_in_schema=False)
 async def echo(request: Request) -> dict[str, str]:
     echoed.append(request)
     return {"query": request.url.query, "body": (await request.body()).decode()}

@@ -1,11 +1,16 @@
+import asyncio
 import socket
+from pathlib import Path
 
 import pytest
 
+from agent_cli.documents import Image
 from agent_cli.errors import UsageError
 from agent_cli.messages import Json
 from agent_cli.tooling.permissions import Question
-from tests.tooling.sources.openapi.helpers import listed, result, saved
+from agent_cli.tooling.sources import SourceConfig
+from agent_cli.tooling.sources.openapi import open_source
+from tests.tooling.sources.openapi.helpers import listed, opened, result, saved
 from tests.tooling.sources.openapi.service import echoed
 
 
@@ -20,7 +25,9 @@ def test_names_and_consent(spec: str) -> None:
         "add_pet",
         "remove_pet",
         "add_note",
+        "add_album",
     }
+    assert all(tool.mutates is tool.confirm for tool in tools.values())
     assert tools["read_pet"].description == "GET /pets/{name} - Read Pet - Look one pet up."
     assert tools["read_pet"].source == "openapi.pets"
 
@@ -126,3 +133,99 @@ def test_a_service_that_is_down() -> None:
         address = f"http://127.0.0.1:{unused.getsockname()[1]}"
         failure = result({"spec": saved({"/x": {"get": {}}}), "base_url": address}, "get_x", {})
     assert failure["error"].startswith(f"The request to {address} failed")
+
+
+def with_path_argument(api, marks, placeholder="{name}"):
+    parameter = {"name": "name", "in": "path", **marks}
+    operation = {"operationId": "read", "parameters": [parameter]}
+    return {"spec": saved({f"/echo/{placeholder}": {"get": operation}}), "base_url": api}
+
+
+@pytest.mark.parametrize(
+    ("marks", "placeholder", "sent"),
+    [
+        ({"x-multi-segment": True}, "{name}", b"a/b%20c"),
+        ({"allowReserved": True}, "{name}", b"a/b%20c"),
+        ({"schema": {"format": "path"}}, "{name}", b"a/b%20c"),
+        ({"schema": {"pattern": "^a/[^/]+$"}}, "{name}", b"a/b%20c"),
+        ({}, "{+name}", b"a/b%20c"),
+        ({}, "{name+}", b"a/b%20c"),
+        ({}, "{name=a/*}", b"a/b%20c"),
+        ({"description": "The URL-encoded path"}, "{name}", b"a%2Fb%20c"),
+        ({"example": "group/project"}, "{name}", b"a%2Fb%20c"),
+        ({"schema": {"pattern": "[^/]+"}}, "{name}", None),
+    ],
+)
+def test_a_slash_where_the_document_allows_it(api, marks, placeholder, sent):
+    result(with_path_argument(api, marks, placeholder), "read", {"name": "a/b c"})
+    assert [r.scope["raw_path"] for r in echoed] == ([b"/echo/" + sent] if sent else [])
+
+
+@pytest.mark.parametrize("marks", [{"allowReserved": True}, {"example": "a/b"}])
+@pytest.mark.parametrize("name", ["..", "a/../b", "a/%2e%2e/b", "a%2f..", "a//b", "a/.", "a\\b"])
+def test_several_segments_never_lead_up(api, marks, name):
+    assert "only dots" in result(with_path_argument(api, marks), "read", {"name": name})["error"]
+    assert not echoed
+
+
+def test_parameter_names_keep_their_meaning(api):
+    names = ["Sent<", "Sent>=", "Sent", "$top", "top", "год"]
+    spec = saved({"/echo/": {"get": {"parameters": [{"name": n, "in": "query"} for n in names]}}})
+    settings = {"spec": spec, "base_url": api}
+    offered = listed(settings)["get_echo"].parameters["properties"]
+    assert list(offered) == ["Sent_lt", "Sent_gte", "Sent", "top_2", "top", "query"]
+    assert "год" in offered["query"]["description"]
+    assert result(settings, "get_echo", {"Sent_lt": 1, "top": 2})["query"] == "Sent%3C=1&top=2"
+
+
+def answering(api):
+    parameter = {"name": "with", "in": "query"}
+    return {"spec": saved({"/answer": {"get": {"parameters": [parameter]}}}), "base_url": api}
+
+
+@pytest.mark.parametrize(
+    "header", ["link", "x-ratelimit-remaining", "ratelimit", "x-next-page", "x-total-count"]
+)
+def test_paging_and_rate_limit_headers(api, header):
+    def answer(**wanted):
+        asked = {header: "7", "set-cookie": "id=1", **wanted}
+        return result(answering(api), "get_answer", {"with": asked})
+
+    assert answer(content="pets") == {"headers": {header: "7"}, "body": "pets"}
+    assert answer(status=204) == {"status": 204, "headers": {header: "7"}}
+    assert f"({header}: 7)" in answer(status=429)["error"]
+
+
+@pytest.mark.parametrize("content", ["a\0b", "%PDF-1.4 torn"])
+def test_binary_content_is_never_text(api, content):
+    assert result(answering(api), "get_answer", {"with": {"content": content}})["bytes"] == len(
+        content
+    )
+
+
+def test_an_image_in_an_answer(api):
+    async def call():
+        async with open_source(SourceConfig("openapi", "a", answering(api), Path.cwd())) as source:
+            return await source.tools[0](**{"with": {"content": "GIF89a\0"}})
+
+    assert asyncio.run(call()) == Image(b"GIF89a\0", "answer")
+
+
+def test_the_api_describes_itself_and_its_answers(api):
+    fields = {f"note{n}": {"type": "string", "description": "Words. " * 30} for n in range(30)}
+    fields["wind"] = {"properties": {"speed": {"$ref": "#/Speed"}, "again": {"$ref": "#/Day"}}}
+    days = {"application/json": {"schema": {"type": "array", "items": {"$ref": "#/Day"}}}}
+    operation = {"description": "Long. " * 500, "responses": {"200": {"content": days}}}
+    source = opened(
+        saved(
+            {"/v1/days": {"get": operation}},
+            servers=[{"url": api}],
+            info={"title": "Weather", "description": "All times are [UTC](utc.html)."},
+            Day={"properties": fields},
+            Speed={"type": "number", "description": "In knots."},
+        )
+    )
+    assert source.summary == "Weather - All times are UTC. - days"
+    assert source.instructions.startswith("All times are")
+    assert "Answer: wind.speed: In knots; note0: Words." in source.tools[0].description
+    assert len(source.tools[0].description) <= 1024

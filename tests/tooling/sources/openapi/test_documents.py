@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -5,7 +6,8 @@ import pytest
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.messages import Json
 from agent_cli.schemas import inline_references
-from tests.tooling.sources.openapi.helpers import listed, saved
+from tests.tooling.sources.openapi.helpers import listed, opened, result, saved
+from tests.tooling.sources.openapi.service import echoed
 
 SERVERS = [{"url": "http://127.0.0.1"}]
 YAML = """\
@@ -54,7 +56,9 @@ def test_yaml_of_version_3_0() -> None:
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"swagger": "2.0"}', "Swagger 2"),
+        ('{"swagger": "1.2"}', "swagger: 2.0"),
+        ('{"openapi": "3.1.0", "a": 1e999}', "plain JSON"),
+        ("swagger: 2.0\npaths: {/a: {get: {}}}", "Set 'base_url'"),
         ('{\n"openapi": }', "JSON on line 2"),
         ("openapi: 3.1.0\npaths: a: b", "YAML on line 2"),
         ("", "openapi: 3.x"),
@@ -111,20 +115,138 @@ def test_a_bad_url_costs_only_its_tools(api: str, path: str, message: str) -> No
 
 
 @pytest.mark.parametrize(
-    ("reference", "message"), [("other.json#/a", "never fetched"), ("#/absent", "to nothing")]
+    ("faulty", "message"),
+    [
+        (with_body({"$ref": "other.json#/a"}), "No such file"),
+        (with_body({"$ref": "#/absent"}), "to nothing"),
+        (with_body({"type": "object"}, "application/xml"), "application/xml"),
+        ({"post": {"parameters": [{"name": "a"}]}}, "Fix 'in'"),
+    ],
 )
-def test_the_filter_avoids_a_faulty_operation(reference: str, message: str) -> None:
-    spec = saved({"/a": with_body({"$ref": reference}), "/b": {"get": {}}}, servers=SERVERS)
+def test_a_faulty_operation_is_left_out_aloud(faulty, message):
+    spec = saved({"/a": faulty, "/b": {"get": {}}}, servers=SERVERS)
+    source = opened(spec)
+    assert [tool.name for tool in source.tools] == ["get_b"]
+    (warning,) = source.warnings
+    assert "leaves out 1 of its 2 operations. POST /a: " in warning
+    assert message in warning
+    assert not opened({"spec": spec, "tools": ["GET *"]}).warnings
     with pytest.raises(UsageError, match=f"POST /a: .*{message}"):
-        listed(spec)
-    assert list(listed({"spec": spec, "tools": ["GET *"]})) == ["get_b"]
+        listed({"spec": spec, "tools": ["post_a", "get_b"]})
 
 
-def test_an_upload_is_left_out_unless_it_is_named() -> None:
-    spec = saved({"/a": with_body({}, "multipart/form-data"), "/b": {"get": {}}}, servers=SERVERS)
-    assert list(listed(spec)) == ["get_b"]
-    with pytest.raises(UsageError, match="multipart/form-data"):
-        listed({"spec": spec, "tools": ["post_a"]})
+def lay(files):
+    for name, content in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("fetched", [False, True])
+def test_references_to_files_beside_the_document(api, fetched):
+    lay(
+        {
+            "spec/api.json": {"openapi": "3.1.0", "paths": {"/a": {"$ref": "my%20paths/a.json"}}},
+            "spec/my paths/a.json": {"post": {"$ref": "#/x-add"}}
+            | {"x-add": with_body({"$ref": "../pet.json#/Pet"})["post"] | {"operationId": "add"}},
+            "spec/pet.json": {"Pet": {"items": {"$ref": "#/Name"}}, "Name": {"type": "string"}},
+        }
+    )
+    spec = f"{api}/files/spec/api.json" if fetched else "spec/api.json"
+    schema = inline_references(listed({"spec": spec, "base_url": api})["add"].parameters)
+    assert schema["properties"]["body"] == {"items": {"type": "string"}}
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        "../out.json",
+        "a/../../out.json",
+        "%2e%2e/out.json",
+        "link.json",
+        "{cwd}/out.json",
+        "{api}/echo/",
+        "file://{cwd}/out.json",
+        "onward.json",
+    ],
+)
+def test_a_reference_stays_in_its_directory(api, reference):
+    body = with_body({"$ref": reference.format(api=api, cwd=Path.cwd())})
+    lay({"out.json": {}, "spec/onward.json": {"$ref": "../out.json"}})
+    lay({"spec/api.json": {"openapi": "3.1.0", "paths": {"/a": body}}})
+    Path("spec/link.json").symlink_to("../out.json")
+    with pytest.raises(UsageError, match="outside the document's directory"):
+        listed({"spec": "spec/api.json", "base_url": api})
+    assert not echoed
+
+
+def test_a_reference_to_a_secret_file():
+    lay({"credentials.json": {"token": "t"}})
+    with pytest.raises(UsageError, match="secrets"):
+        listed(saved({"/a": with_body({"$ref": "credentials.json"})}, servers=SERVERS))
+
+
+ID = {"id": {"type": "integer", "readOnly": True}}
+
+
+@pytest.mark.parametrize(
+    "pet",
+    [
+        {"required": ["id"], "properties": {"id": {"$ref": "#/Id"}}},
+        {"required": ["id"], "properties": {"id": {"allOf": [{"$ref": "#/Id"}]}}},
+        {"required": ["id"], "allOf": [{"$ref": "#/Stored"}]},
+        {"allOf": [{"$ref": "#/Stored"}, {"required": ["id"]}]},
+        {"allOf": [{"$ref": "#/Known"}, {"properties": ID}]},
+        {"properties": ID, "oneOf": [{"$ref": "#/Known"}]},
+    ],
+)
+def test_read_only_through_references_and_all_of(pet):
+    known = {"required": ["id"], "properties": {"id": {}}}
+    paths = {"/a": with_body(pet), "/b": with_body({"$ref": "#/Known"})}
+    spec = saved(paths, servers=SERVERS, Id=ID["id"], Stored={"properties": ID}, Known=known)
+    tools = listed(spec)
+    assert '"id"' not in json.dumps(tools["post_a"].parameters)
+    assert inline_references(tools["post_b"].parameters)["properties"]["body"] == known
+
+
+def test_swagger_2(api):
+    ids = {"name": "ids", "in": "query", "type": "array", "items": {"type": "integer"}}
+    tags = ids | {"name": "tags", "collectionFormat": "multi"}
+    pet = {"name": "pet", "in": "body", "schema": {"$ref": "#/definitions/Pet"}}
+    note = {"name": "note", "in": "formData", "type": "string", "required": True}
+    photo = {"name": "photo", "in": "formData", "type": "file"}
+    document = {
+        "swagger": "2.0",
+        "host": api.removeprefix("http://"),
+        "schemes": ["http"],
+        "basePath": "/echo",
+        "securityDefinitions": {"main": {"type": "basic"}},
+        "parameters": {"ids": ids},
+        "definitions": {"Pet": {"properties": {"name": {"type": "string", "x-nullable": True}}}},
+        "paths": {
+            "/a": {
+                "parameters": [{"$ref": "#/parameters/ids"}],
+                "post": {"parameters": [tags, pet]},
+            },
+            "/b": {"post": {"parameters": [note, ids | {"in": "formData"}]}},
+            "/c": {"post": {"parameters": [note, photo]}},
+        },
+    }
+    lay({"api.json": document, "a.txt": "purr"})
+    settings = {"spec": "api.json", "api_key_env": "PETS_KEY"}
+    assert result(settings, "post_a", {"ids": [1, 2], "tags": [3, 4], "body": {"name": None}}) == {
+        "query": "ids=1%2C2&tags=3&tags=4",
+        "body": '{"name": null}',
+    }
+    assert echoed[0].headers["Authorization"].startswith("Basic ")
+    assert "Invalid" in result(settings, "post_a", {"ids": ["one"]})["error"]
+    form = result(settings, "post_b", {"body": {"note": "a b", "ids": [1, 2]}})
+    assert form["body"] == "note=a+b&ids=1%2C2"
+    assert "purr" in result(settings, "post_c", {"body": {"note": "", "photo": "a.txt"}})["body"]
+
+
+def test_a_lone_surrogate_is_mended():
+    spec = saved({"/a": {"get": {"summary": "\ud83d"}}}, servers=SERVERS)
+    assert listed(spec)["get_a"].description == "GET /a - \ufffd"
 
 
 def test_operations_with_one_id_stay_apart() -> None:
