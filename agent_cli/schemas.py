@@ -127,6 +127,16 @@ def outline(schema: Json, room: int, part: str = "") -> tuple[Json, bool]:
     return best, False
 
 
+def vocabulary(schema: Json) -> Iterator[str]:
+    """The names of the properties and of theirs, and the choices that they offer."""
+    outer = list(_properties(schema, schema, set()))
+    inner = [pair for _, node in outer for pair in _properties(node, schema, set())]
+    for name, node in outer + inner:
+        yield name
+        if isinstance(choices := _followed(node, schema).get("enum"), list):
+            yield from map(str, choices[:_MOST_CHOICES])
+
+
 def _sketch(node: Json, root: Json, depth: int, length: int) -> Json:
     """`depth` levels of the schema, with descriptions of at most `length` characters."""
     node = _followed(node, root)

@@ -4,12 +4,13 @@ import json
 import re
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Mapping
 from itertools import accumulate
 
 from agent_cli.errors import ToolError
 from agent_cli.messages import Json
-from agent_cli.schemas import outline
+from agent_cli.schemas import outline, vocabulary
 from agent_cli.text import one_line, suggest
 from agent_cli.tooling.sources import Source
 from agent_cli.tooling.tool import AnyTool, Tool
@@ -29,14 +30,45 @@ _DETAIL_ROOM = 8000
 # For the description and for the schema of each of the best matches. The next ones get a line.
 _MATCH_ROOMS = (3000, 1200, 800, 800, 800)
 _MATCHES = 15
-_MOST_QUERY_WORDS = 40
 
 _OUTLINE_NOTE = (
     f"Where `outline` is true, the schema is shortened. For more, call {FIND} with the tool's name "
     "as the query, and for one argument add a `part` such as body.address."
 )
+
+_LONGEST_QUERY = 400
+_LONGEST_INDEXED = 2000
+_WEIGHTS = {"names": 1.0, "titles": 1.0, "details": 0.5}
+# A description's first sentence, after the method and the path that an API's starts with.
+_TITLE = re.compile(r"\s*(?:[A-Z]+ /\S* - )?(.{0,200}?)(?: - |\. |\n|$)")
 _WORD = re.compile(r"[^\W_]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_FILLER = re.compile(
+    "a|about|an|and|any|are|as|at|be|been|by|can|did|do|does|for|from|has|have|how|i|in|is|it|its"
+    "|many|much|of|on|or|our|please|some|someone|that|the|their|there|these|this|those|to|up|was"
+    "|we|what|when|which|who|with|you|your"
+)
+# Words that count as one, in tools and in queries.
+_SYNONYMS = {
+    synonym: word
+    for word, synonyms in {
+        "delete": "remove removes erase destroy",
+        "update": "edit edits change modify",
+        "get": "fetch fetches retrieve retrieves",
+        "repo": "repository repositories",
+        "org": "organization organizations organisation organisations",
+    }.items()
+    for synonym in synonyms.split()
+}
+# What tools call a thing, and the everyday words in a query that may mean it.
+_HINTED_BY = {
+    "create": {"add", "make", "new", "open", "publish", "set", "start"},
+    "list": {"all", "read", "see", "show", "view"},
+    "get": {"look", "read", "see", "show", "view"},
+    "search": {"find"},
+    "authenticated": {"me", "my"},
+}
+_HINT_WEIGHT = 0.6
 
 
 def needs_search(sources: Mapping[str, Source], context_window: int | None) -> bool:
@@ -153,7 +185,11 @@ def _noted(found: Json) -> Json:
 
 
 class _ToolIndex:
-    """Ranks tools, each given with its source's name, by the BM25 of SQLite's FTS5."""
+    """Ranks tools, each given with its source's name, by the BM25 of SQLite's FTS5.
+
+    FTS5 holds a row's whole length against it. So that a long description does not bury a name
+    that fits, the name, the title and the rest each have a table, and their scores are added.
+    """
 
     def __init__(self, entries: list[tuple[str, AnyTool]]) -> None:
         import sqlite3
@@ -161,27 +197,35 @@ class _ToolIndex:
         self.entries = entries
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._database.close)
-        self._database.execute(
-            "CREATE VIRTUAL TABLE tools USING fts5(name, description, rest, tokenize=porter)"
-        )
-        rows = (
-            [tool.name, tool.description, " ".join([source, *tool.spec.parameters["properties"]])]
-            for source, tool in entries
-        )
-        self._database.executemany(
-            "INSERT INTO tools VALUES (?, ?, ?)", ([_split(text) for text in row] for row in rows)
-        )
+        rows = [_searched_texts(*entry) for entry in entries]
+        for table in _WEIGHTS:
+            self._database.execute(
+                f"CREATE VIRTUAL TABLE {table} USING fts5(words, tokenize=porter)"
+            )
+            texts = ([" ".join(_words(row[table]))] for row in rows)
+            self._database.executemany(f"INSERT INTO {table} VALUES (?)", texts)
 
     def ranked(self, query: str) -> list[AnyTool]:
-        if not (words := _split(query).split()[:_MOST_QUERY_WORDS]):
-            return []
-        rows = self._database.execute(
-            "SELECT rowid FROM tools WHERE tools MATCH ? ORDER BY bm25(tools, 5, 1, 1) LIMIT ?",
-            [" OR ".join(f'"{word}"' for word in words), _MATCHES],
-        )
-        return [self.entries[row - 1][1] for (row,) in rows]
+        words = set(_words(query[:_LONGEST_QUERY]))
+        hinted = {word for word, hints in _HINTED_BY.items() if hints & words} - words
+        scores: Counter[int] = Counter()
+        for terms, share in ((words, 1.0), (hinted, _HINT_WEIGHT)):
+            if any_term := " OR ".join(f'"{term}"' for term in sorted(terms)):
+                for table, weight in _WEIGHTS.items():
+                    rows = self._database.execute(
+                        f"SELECT rowid, -rank FROM {table}(?)", [any_term]
+                    )
+                    scores.update({row: score * weight * share for row, score in rows})
+        return [self.entries[row - 1][1] for row, _ in scores.most_common(_MATCHES)]
 
 
-def _split(text: str) -> str:
+def _searched_texts(source: str, tool: AnyTool) -> dict[str, str]:
+    title = _TITLE.match(tool.description)
+    details = [source, tool.description[:_LONGEST_INDEXED], *vocabulary(tool.parameters)]
+    return {"names": tool.name, "titles": title[1] if title else "", "details": " ".join(details)}
+
+
+def _words(text: str) -> list[str]:
     """Only letters and digits are left, so nothing can be taken for FTS5's syntax."""
-    return " ".join(_WORD.findall(_CAMEL_HUMP.sub(" ", text))).lower()
+    words = _WORD.findall(_CAMEL_HUMP.sub(" ", text).lower())
+    return [_SYNONYMS.get(word, word) for word in words if not _FILLER.fullmatch(word)]

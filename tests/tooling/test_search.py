@@ -80,11 +80,16 @@ def test_the_model_is_told_what_each_source_covers():
         ("shippingLabel", "print_shipping_label"),
         ("cafe", "menu"),
         ("postcode", "locate"),
+        ("something urgent", "file_ticket"),
+        ("remove the cart", "deleteCart"),
+        ("make a cart", "createCart"),
     ],
 )
 def test_words_are_found_however_they_are_joined(query, name):
     tools = offer(
         *map(made, ["createRefund", "readHTTPProxy", "print_shipping_label"]),
+        *map(made, ["payCart", "deleteCart", "createCart"]),
+        made("file_ticket", properties={"body": {"properties": {"level": {"enum": ["urgent"]}}}}),
         made("menu", "What the café serves."),
         made("locate", properties={"postcode": TEXT}),
     )
