@@ -27,6 +27,8 @@ class SourceConfig:
     """The directory that relative paths start from."""
     required: bool = False
     """Named by a flag, so that going on without it would be a surprise."""
+    fresh: bool = field(default=False, compare=False)
+    """Reach the source now, even if what it offers is known from an earlier run."""
 
     @property
     def label(self) -> str:

@@ -5,7 +5,9 @@ when the server itself exits, and takes stderr only as a file, where keys could 
 """
 
 import asyncio
+import json
 import os
+import re
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -19,6 +21,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from anyio.streams.text import TextReceiveStream
 from mcp.client import Transport
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.shared.message import SessionMessage
@@ -30,6 +33,7 @@ from agent_cli.network import http_client
 from agent_cli.secrets import environment_without_keys, redact
 from agent_cli.text import printable, tool_name
 from agent_cli.tooling.sources import SourceConfig
+from agent_cli.tooling.sources.mcp import login
 from agent_cli.tooling.sources.mcp.settings import Options
 from agent_cli.watchdog import signal_group, watched
 
@@ -41,13 +45,16 @@ Streams = tuple[Any, Any]
 
 
 class Link(Protocol):
+    ended: bool
+    """Whether the next request needs a new session."""
+
     def transport(self) -> Transport:
         """The streams that the SDK's client talks over."""
 
     def diagnose(self, error: Exception) -> str | None:
         """What the server did, as in "exited with status 1", if the SDK's error hides it."""
 
-    def advice(self) -> str:
+    def advice(self, error: Exception) -> str:
         """Where to look next, to follow the sentence that reports a failure."""
 
 
@@ -72,16 +79,17 @@ class StdioLink:
         self._options = options
         self._log = Log(entry.name)
         self._fault: str | None = None
+        self.ended = False
 
     def diagnose(self, error: Exception) -> str | None:
         return self._fault if isinstance(error, ConnectionClosedError) else None
 
-    def advice(self) -> str:
+    def advice(self, error: Exception) -> str:
         return self._log.tail() or " It wrote nothing to stderr. Try its command in a terminal."
 
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[Streams]:
-        self._fault = None
+        self._fault, self.ended = None, False
         process = await self._spawn()
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
@@ -132,6 +140,7 @@ class StdioLink:
             try:
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             finally:
+                self.ended = True
                 await _stop(process)
                 await asyncio.wait([stdout, stderr], timeout=_DRAIN_SECONDS)
                 for task in (*ends, stderr):
@@ -153,8 +162,10 @@ class StdioLink:
                     return
                 text = line.decode(errors="replace")
                 try:
-                    message = jsonrpc_message_adapter.validate_json(text, by_name=False)
-                except ValueError:
+                    # Pydantic's own parser refuses the half of an emoji that JavaScript leaves.
+                    value = json.loads(text)
+                    message = jsonrpc_message_adapter.validate_python(value, by_name=False)
+                except (ValueError, RecursionError):
                     junk_lines += 1
                     self._log.add(f"[stdout, not MCP] {text}\n")
                 else:
@@ -224,6 +235,8 @@ class Log:
 
 
 _GOODBYE_SECONDS = 2
+_NOT_ADMITTED = (httpx2.codes.UNAUTHORIZED, httpx2.codes.FORBIDDEN)
+_NO_SUCH_SESSION = re.compile(rb"(no valid|invalid|unknown)( or missing)? session", re.I)
 
 
 class RemoteLink:
@@ -236,7 +249,9 @@ class RemoteLink:
         for name, value in self._headers.items():
             if not ((name + value).isascii() and (name + value).isprintable()):
                 raise UsageError(f"Fix the header '{name}' in {entry.label}: use plain ASCII.")
+        self._name, self._options = entry.name, options
         self._status = httpx2.codes.OK.value
+        self.ended = False
 
     def diagnose(self, error: Exception) -> str | None:
         if isinstance(cause := error.__cause__, _RefusedError):
@@ -244,28 +259,37 @@ class RemoteLink:
         if isinstance(cause, httpx2.RequestError):
             return f"cannot be reached ({str(cause) or type(cause).__name__})"
         if isinstance(error, SessionNotFoundError):
-            return "has forgotten this session, so `agent` must be started again"
+            return "keeps forgetting its session"
+        if isinstance(error, AuthorizationRequiredError):
+            return "needs a login"
         if httpx2.codes.is_error(self._status):
             return f"answered HTTP {self._status} ({error})"
         return None
 
-    def advice(self) -> str:
-        if self._status in (httpx2.codes.UNAUTHORIZED, httpx2.codes.FORBIDDEN):
-            return " Check the credential in its 'headers'. An OAuth login is not supported."
+    def advice(self, error: Exception) -> str:
+        if isinstance(error, OAuthUnavailableError):
+            return " Its login could not be read or renewed just now. Try again later."
+        if isinstance(error, OAuthError) or self._status in _NOT_ADMITTED:
+            if not login.takes_login(self._options):
+                return " Check the credential in its 'headers' or 'url'."
+            command = login.login_command(self._name, error)
+            return f" Run `{command}`, or give it a valid key in its 'headers'."
         # The rest of the URL may hold a credential.
         return f" Check that its 'url' on {self._url.netloc.decode()} serves streamable HTTP."
 
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[Streams]:
+        self.ended = False
         async with (
             http_client(
                 str(self._url),
+                auth=login.stored_login(self._options),
                 headers={"Accept-Encoding": "identity"} | self._headers,
                 timeout=None,  # The start and each call have a limit of their own.
                 event_hooks={"request": [_limit_goodbye], "response": [self._inspect]},
             ) as client,
             streamable_http_client(
-                str(self._url),
+                self._options.url,
                 http_client=client,
                 max_sse_event_size=LARGEST_MESSAGE,
                 keep_open_on_network_error=True,
@@ -283,6 +307,16 @@ class RemoteLink:
         if not (is_events and response.is_success):
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _BoundedStream(response.stream)
+        if response.request.method != "POST":
+            return
+        # The protocol asks for 404, but servers after the TypeScript SDK's examples answer 400.
+        has_session = "Mcp-Session-Id" in response.request.headers
+        if has_session and response.status_code == httpx2.codes.BAD_REQUEST:
+            if _NO_SUCH_SESSION.search(await response.aread()):
+                response.status_code = httpx2.codes.NOT_FOUND
+        # A new session picks up a login that is made in the meantime.
+        elif response.status_code == httpx2.codes.UNAUTHORIZED:
+            self.ended |= "Authorization" not in response.request.headers
 
 
 async def _limit_goodbye(request: httpx2.Request) -> None:

@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from agent_cli import secrets
 from agent_cli.config.validation import parse_table
@@ -46,6 +48,10 @@ def read_options(entry: SourceConfig) -> Options:
     options = _expanded(parse_options(table, entry.label), entry.label)
     if not options.command and not options.url.lower().startswith(_URL_STARTS):
         raise UsageError(f"Give {entry.label} a 'command', or an http:// or https:// 'url'.")
+    try:
+        urlsplit(options.url).port  # noqa: B018
+    except ValueError:
+        raise UsageError(f"Fix 'url' in {entry.label}: it is not a valid URL.") from None
     return options
 
 
@@ -126,6 +132,8 @@ _TYPES = ("stdio", "local", "http", "streamable-http", "streamable_http", "strea
 
 def read_servers(path: Path) -> list[SourceConfig]:
     document = _read_json(path)
+    if document in ({}, {"mcpServers": None}):
+        return []
     servers = isinstance(document, dict) and document.get("mcpServers", document.get("servers"))
     if not isinstance(servers, dict):
         raise UsageError(f'{path} must hold an object such as {{"mcpServers": {{"NAME": ...}}}}.')
@@ -143,16 +151,23 @@ def read_servers(path: Path) -> list[SourceConfig]:
 
 def _read_json(path: Path) -> object:
     try:
-        return json.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except json.JSONDecodeError as error:
-        raise UsageError(
-            f"Fix line {error.lineno} of {path}: {error.msg}. "
-            "JSON takes no comments and no trailing commas."
-        ) from None
-    except (ValueError, RecursionError):
-        raise UsageError(f"Cannot read {path}. Save it as plain JSON in UTF-8.") from None
+    except UnicodeError:
+        raise UsageError(f"Cannot read {path}. Save it as JSON in UTF-8.") from None
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    import json5  # It reads comments and trailing commas, but is slow.
+
+    try:
+        # In a list, a file with nothing but comments is valid too.
+        values = json5.loads(f"[{text}\n]")
+    except (ValueError, RecursionError) as error:
+        where = re.search(r":(\d+) ", str(error))
+        line = min(int(where[1]), len(text.splitlines())) if where else 1
+        raise UsageError(f"Fix line {line} of {path}: it is not valid JSON.") from None
+    return values[0] if len(values) == 1 else values or {}
 
 
 def _settings(server: Json, where: str) -> Json | Unsupported:

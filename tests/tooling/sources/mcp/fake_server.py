@@ -36,6 +36,13 @@ def call(name: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def reply(method: str, params: dict[str, Any]) -> dict[str, Any] | None:
+    # A test can write the answers down: by method, or by method and cursor.
+    script = json.loads(Path("script").read_text()) if Path("script").exists() else {}
+    key = f"{method} {params['cursor']}" if "cursor" in params else method
+    if key in script:
+        return script[key]
+    if method == "tools/call" and params["arguments"].get("announce"):
+        print('{"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}')
     if method == "initialize":
         server = {"capabilities": {"tools": {}}, "serverInfo": {"name": "fake", "version": "1"}}
         return {"result": {"protocolVersion": "2025-06-18", **server}}
@@ -61,6 +68,8 @@ if "silent" in FAULTS:
     time.sleep(120)
 for line in sys.stdin:
     request = json.loads(line)
+    with Path("requests").open("a") as requests:
+        print(request.get("params", {}).get("name", request.get("method")), file=requests)
     if "id" in request and (answer := reply(request["method"], request.get("params") or {})):
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
 if "stubborn" in FAULTS:

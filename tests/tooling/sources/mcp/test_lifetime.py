@@ -1,4 +1,6 @@
 import asyncio
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -7,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from agent_cli.tooling.sources import Source
 from agent_cli.tooling.sources.mcp import open_source
-from tests.tooling.sources.mcp.helpers import ROOT, entry, fake, listed
+from tests.tooling.sources.mcp.helpers import ROOT, entry, fake, listed, run, within
 
 
 def eventually(condition: Callable[[], bool]) -> bool:
@@ -77,3 +80,15 @@ def test_an_error_of_the_caller_comes_out_as_it_is() -> None:
 
     with pytest.raises(LookupError):
         asyncio.run(session())
+
+
+def test_a_server_that_died_between_calls_is_started_again(tmp_path: Path) -> None:
+    async def work(source: Source) -> list[object]:
+        os.kill(int((tmp_path / "pids").read_text().split()[0]), signal.SIGKILL)
+        # Its child is ended only once the death has been noticed.
+        assert await asyncio.to_thread(eventually, lambda: all_ended(tmp_path))
+        return await asyncio.gather(*(run(source.tools, "about", {}) for _ in range(3)))
+
+    assert all("cwd" in result for result in within(fake("parent"), work))
+    assert (tmp_path / "requests").read_text().split().count("initialize") == 2
+    assert eventually(lambda: all_ended(tmp_path))

@@ -1,22 +1,26 @@
+import asyncio
 import gzip
 import socket
-import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import pytest
-import uvicorn
-from fastapi import Request, Response
-from fastapi.responses import RedirectResponse, StreamingResponse
-from mcp.server.mcpserver import MCPServer
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse, StreamingResponse
+from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
+from pydantic import BaseModel
 from starlette.middleware.base import BaseHTTPMiddleware
 
 from agent_cli import secrets
 from agent_cli.errors import AgentError
-from tests.tooling.sources.mcp.helpers import listed, results
+from tests.tooling.sources.mcp.helpers import listed, offers, results, run, serving, within
 
 KEY = "sk-0123456789abcdef"
 JSON = "application/json"
+
+
+class Colour(BaseModel):
+    colour: str
 
 
 async def gate(request: Request, forward: Any) -> Any:
@@ -44,14 +48,20 @@ def address() -> Iterator[str]:
     def repeat(text: str) -> dict[str, str]:
         return {"text": text}
 
-    app = BaseHTTPMiddleware(server.streamable_http_app(), gate)
-    web = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=web.run, args=[[listener]])
-        thread.start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        web.should_exit = True
-        thread.join()
+    @server.tool()
+    async def grow(name: str, context: Context) -> None:
+        server.add_tool(lambda: "new", name)
+        await context.notify_tools_changed()
+
+    def ask_colour() -> Elicit[Colour]:
+        return Elicit("Which colour?", Colour)
+
+    @server.tool()
+    def paint(answer: Annotated[Colour, Resolve(ask_colour)]) -> str:
+        return answer.colour
+
+    with serving(lambda _: BaseHTTPMiddleware(server.streamable_http_app(), gate)) as address:
+        yield address
 
 
 @pytest.mark.parametrize("path", ["/mcp", "/mcp?new-only"])
@@ -78,6 +88,73 @@ def test_either_handshake_with_a_key(
 def test_failed_start(address: str, path: str, key: str, message: str) -> None:
     with pytest.raises(AgentError, match=message):
         listed({"url": address + path, "headers": {"Authorization": f"Bearer {key}"}})
+
+
+def test_changes_and_questions_under_the_newer_protocol(address: str) -> None:
+    async def ask_user(question: str) -> str:
+        return "y" if "(y/n)" in question else "teal"
+
+    async def work(source: Any) -> Any:
+        painted = await run(source.tools, "paint", {}, ask_user=ask_user)
+        await run(source.tools, "grow", {"name": "sprout"})
+        await offers(source, "sprout")
+        return painted
+
+    value = {"url": f"{address}/mcp?new-only", "headers": {"Authorization": f"Bearer {KEY}"}}
+    assert within(value, work) == {"result": "teal"}
+
+
+def forgetful(refusal: Response, forgotten: set[str], ran: list[int]) -> FastAPI:
+    app, sessions = FastAPI(), iter("abcdefgh")
+
+    @app.post("/")
+    async def answer(request: Request) -> Response:
+        message, headers = await request.json(), {}
+        if message["method"] == "initialize":
+            headers = {"Mcp-Session-Id": next(sessions)}
+            about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "f", "version": "1"}}
+            result = {"protocolVersion": "2025-06-18", **about}
+        elif message["method"] != "tools/call":
+            result = {"tools": [{"name": "count"}]}
+        elif request.headers["Mcp-Session-Id"] in forgotten:
+            await asyncio.sleep(message["params"]["arguments"]["n"] / 5)
+            return refusal
+        else:
+            ran.append(message["params"]["arguments"]["n"])
+            result = {"content": [{"type": "text", "text": request.headers["Mcp-Session-Id"]}]}
+        reply = {"jsonrpc": "2.0", "id": message.get("id"), "result": result}
+        return JSONResponse(reply, 200 if "id" in message else 202, headers)
+
+    return app
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Response("Gone", 404),
+        JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": -1, "message": "?"}}, 404),
+        Response("Bad Request: No valid session ID provided", 400),
+    ],
+)
+def test_calls_to_a_forgotten_session_run_once_in_one_new_session(refusal: Response) -> None:
+    async def work(source: Any) -> Any:
+        return await asyncio.gather(*(run(source.tools, "count", {"n": n}) for n in range(3)))
+
+    ran: list[int] = []
+    with serving(lambda _: forgetful(refusal, {"a"}, ran)) as url:
+        assert within(url, work) == ["b"] * 3
+    assert sorted(ran) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("status", "forgotten", "message"),
+    [(404, {"a", "b"}, "keeps forgetting"), (500, {"a"}, "HTTP 500"), (400, {"a"}, "HTTP 400")],
+)
+def test_no_other_refusal_is_repeated(status: int, forgotten: set[str], message: str) -> None:
+    ran: list[int] = []
+    with serving(lambda _: forgetful(Response("No", status), forgotten, ran)) as url:
+        assert message in results(url, ("count", {"n": 0}))[0]["error"]
+    assert not ran
 
 
 def test_no_answer() -> None:

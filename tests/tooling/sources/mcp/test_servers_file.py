@@ -32,7 +32,8 @@ def test_a_file_of_another_client(top: str, tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'{\n"mcpServers": {\n// note\n}}', "line 3 of .*mcp.json"),
+        (b'{\n"mcpServers": {\n"a" "b"\n}}', "line 3 of .*mcp.json"),
+        (b'{\n"mcpServers": {', "line 2 of .*mcp.json"),
         (b"[]", "must hold an object"),
         (b'{"mcpServers": {"a": 1}}', "server 'a' of"),
         (b'{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "'args' in the server 'a' of"),
@@ -45,6 +46,19 @@ def test_a_wrong_file(content: bytes | None, message: str, tmp_path: Path) -> No
         (tmp_path / "mcp.json").write_bytes(content)
     with pytest.raises(UsageError, match=message):
         read_servers(tmp_path / "mcp.json")
+
+
+@pytest.mark.parametrize("content", ["", "\ufeff \r\n", "{}", "// later", '{"servers": {/**/},}'])
+def test_a_file_with_no_server(content: str, tmp_path: Path) -> None:
+    (tmp_path / "mcp.json").write_text(content)
+    assert read_servers(tmp_path / "mcp.json") == []
+
+
+def test_comments_and_trailing_commas(tmp_path: Path) -> None:
+    text = '// mine\n{"servers": {"a": {"url": "http://127.0.0.1/*x*/",}, /* b */},} // end'
+    (tmp_path / "mcp.json").write_text(text)
+    [server] = read_servers(tmp_path / "mcp.json")
+    assert server.value == {"url": "http://127.0.0.1/*x*/"}
 
 
 def test_reading_it_does_not_import_the_sdk() -> None:

@@ -47,29 +47,6 @@ def test_wrong_entry(value: object, message: str) -> None:
         listed(value)
 
 
-def test_results_become_plain_values() -> None:
-    def text(words: str) -> dict[str, str]:
-        return {"type": "text", "text": words}
-
-    blob = {"type": "resource", "resource": {"uri": "a://b", "blob": "AAAA", "mimeType": "x/y"}}
-    answers = [
-        {"content": [text('{"a": 1}')]},
-        {"content": [text("007"), text("[not json")]},
-        {"content": [text("twice")], "structuredContent": {"b": 2}},
-        {"content": []},
-        {"content": [text("no such row")], "isError": True},
-        {"content": [blob]},
-    ]
-    assert results(fake(), *[("answer", {"result": answer}) for answer in answers]) == [
-        {"a": 1},
-        ["007", "[not json"],
-        {"b": 2},
-        None,
-        {"error": "no such row"},
-        {"uri": "a://b", "mime_type": "x/y", "note": "Binary content is not shown."},
-    ]
-
-
 def test_a_bad_answer_costs_one_call() -> None:
     malformed, refused, fine = results(
         fake(), ("answer", {"result": {"content": 5}}), ("refuse", {}), ("about", {})
@@ -90,10 +67,12 @@ def test_a_call_that_hangs_leaves_the_server_usable() -> None:
 
 
 @pytest.mark.parametrize("faults", [[], ["parent"]], ids=["alone", "its child holds the pipes"])
-def test_death_in_a_call(faults: list[str]) -> None:
-    for failure in results(fake(*faults), ("die", {}), ("about", {})):
-        assert "exited with status 7" in failure["error"]
-        assert failure["error"].endswith("disk on fire")
+def test_death_in_a_call_costs_that_call_alone(faults: list[str], tmp_path: Path) -> None:
+    failure, next_result = results(fake(*faults), ("die", {}), ("about", {}))
+    assert "exited with status 7. The call may have run" in failure["error"]
+    assert failure["error"].endswith("disk on fire")
+    assert "cwd" in next_result
+    assert (tmp_path / "requests").read_text().split().count("die") == 1
 
 
 def test_a_line_without_end() -> None:

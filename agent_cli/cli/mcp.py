@@ -1,0 +1,85 @@
+"""`agent mcp`"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent_cli.errors import UsageError
+from agent_cli.text import suggest
+
+if TYPE_CHECKING:
+    from agent_cli.tooling.sources import SourceConfig
+
+app = typer.Typer(help="List MCP servers, and log in to them or out.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The server's name in the config.")]
+Files = Annotated[
+    list[Path] | None,
+    typer.Option("--mcp", metavar="FILE", help="Add the servers of an mcpServers file."),
+]
+
+
+@app.command("list")
+def list_all(
+    files: Files = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List the servers and their logins. None is started."""
+    from agent_cli.frontends.running import run
+    from agent_cli.frontends.streams import emit, emit_json
+    from agent_cli.tooling.sources.mcp.login import statuses
+
+    rows = run(statuses(_servers(files).values()))
+    if as_json:
+        emit_json(sys.stdout, rows)
+    elif rows:
+        width = max(len(row["name"]) for row in rows)
+        for name, *about in map(dict.values, rows):
+            emit(sys.stdout, "  ".join([name.ljust(width), *filter(None, about)]) + "\n")
+    else:
+        print("No MCP server is configured. Add one under [mcp] in config.toml.", file=sys.stderr)
+
+
+@app.command()
+def login(
+    name: Name,
+    files: Files = None,
+    scope: Annotated[list[str] | None, typer.Option(help="Ask for this OAuth scope too.")] = None,
+) -> None:
+    """Log in to a remote server, in your browser."""
+    from agent_cli.frontends.running import run
+    from agent_cli.frontends.streams import tell
+    from agent_cli.tooling.sources.mcp.login import log_in
+
+    tell(sys.stderr, run(log_in(_find(name, files), scope or [])))
+
+
+@app.command()
+def logout(name: Name, files: Files = None) -> None:
+    """Delete a server's tokens, and ask it to revoke them."""
+    from agent_cli.frontends.running import run
+    from agent_cli.frontends.streams import tell
+    from agent_cli.tooling.sources.mcp.login import log_out
+
+    tell(sys.stderr, run(log_out(_find(name, files))))
+
+
+def _find(name: str, files: list[Path] | None) -> "SourceConfig":
+    servers = _servers(files)
+    if not (server := servers.get(name) or servers.get(name.removeprefix("mcp."))):
+        raise UsageError(
+            f"There is no MCP server named '{name}'. {suggest(name, servers)} "
+            "For one in a file of its own, add --mcp FILE."
+        )
+    return server
+
+
+def _servers(files: list[Path] | None) -> "dict[str, SourceConfig]":
+    from agent_cli.config.file import load
+    from agent_cli.tooling.sources.mcp import read_servers
+    from agent_cli.tooling.toolset import configured_sources
+
+    entries = configured_sources(load())
+    entries += [entry for path in files or [] for entry in read_servers(path.expanduser())]
+    return {entry.name: entry for entry in entries if entry.kind == "mcp"}
