@@ -138,7 +138,7 @@ def vocabulary(schema: Json) -> Iterator[str]:
 
 
 def _sketch(node: Json, root: Json, depth: int, length: int) -> Json:
-    """`depth` levels of the schema, with descriptions of at most `length` characters."""
+    """The upper `depth` levels of the schema, with descriptions of at most `length` characters."""
     node = _followed(node, root)
     sketch: Json = {
         key: node[key] for key in ("type", "format", "const", "required") if key in node
@@ -146,8 +146,7 @@ def _sketch(node: Json, root: Json, depth: int, length: int) -> Json:
     if length and isinstance(description := node.get("description"), str):
         sketch["description"] = one_line(description, length)
     if isinstance(choices := node.get("enum"), list):
-        most = max(_MOST_CHOICES, length // _MOST_CHOICES)
-        sketch["enum" if len(choices) <= most else "examples"] = choices[:most]
+        sketch["examples" if choices[_MOST_CHOICES:] else "enum"] = choices[:_MOST_CHOICES]
     if depth:
         below = {k: v for k, v in node.items() if k in _HOLDS_ONE | _HOLDS_LIST | _HOLDS_TABLE}
         return sketch | map_subschemas(below, lambda child: _sketch(child, root, depth - 1, length))

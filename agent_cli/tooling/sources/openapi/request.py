@@ -238,7 +238,8 @@ def _upload(path: object, accepted: str | None) -> tuple[str, bytes, str]:
     if redact(text := data.decode("latin-1")) != text:
         raise ToolError(f"{path} holds one of the user's keys, and is never uploaded.")
     if not accepted or "*" in accepted or "," in accepted:
-        accepted = mimetypes.guess_type(real.name)[0] or "application/octet-stream"
+        guessed, compression = mimetypes.guess_type(real.name)
+        accepted = guessed if guessed and not compression else "application/octet-stream"
     return real.name, data, accepted
 
 

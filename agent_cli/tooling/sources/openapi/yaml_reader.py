@@ -13,7 +13,7 @@ _MOST_ALIASED_CHARACTERS = 5_000_000
 _CHARACTERS_PER_NODE = 4
 
 
-class _Loader(yaml.CSafeLoader):
+class _JsonValuesLoader(yaml.CSafeLoader):
     yaml_implicit_resolvers = {}  # noqa: RUF012
 
 
@@ -24,14 +24,16 @@ for _tag, _pattern in {
     "float": r"[-+]?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?",
     "merge": "<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+    _JsonValuesLoader.add_implicit_resolver(
+        f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None
+    )
 
 
 def parse_yaml(text: str) -> object:
     try:
         _refuse_bombs(text)
         # The round trip turns keys such as 200 into strings.
-        return json.loads(json.dumps(yaml.load(text, _Loader), allow_nan=False))
+        return json.loads(json.dumps(yaml.load(text, _JsonValuesLoader), allow_nan=False))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ApiDocumentError(f"Fix the YAML on line {line}: {error.problem}.") from None
@@ -45,7 +47,7 @@ def _refuse_bombs(text: str) -> None:
     size = aliased = 0
     anchored: dict[str | None, int] = {}
     unclosed: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, _JsonValuesLoader):
         match event:
             case yaml.ScalarEvent():
                 anchored[event.anchor] = len(event.value) + _CHARACTERS_PER_NODE
