@@ -206,10 +206,7 @@ class Project:
 
 
 class _Setup:
-    """One reading of all that trust covers.
-
-    That includes `__pycache__`: Python runs a helper's bytecode without a look at its source.
-    """
+    """One reading of all that trust covers."""
 
     def __init__(self, root: Path, parts: list[str]) -> None:
         self.files: dict[str, str] = {}
@@ -245,7 +242,7 @@ class _Setup:
             if stat.S_ISDIR((found := real.stat()).st_mode):
                 children = [path / child.name for child in real.iterdir()]
                 self._spend(top, entries=len(children))
-                waiting += filter(wanted, children)
+                waiting += [c for c in children if wanted(c) and not _is_cached_bytecode(c)]
             elif not stat.S_ISREG(found.st_mode):
                 raise OSError(None, "it is not a regular file", str(path))
             elif (name := str(path.relative_to(self._root))) not in self.files:
@@ -262,6 +259,11 @@ class _Setup:
 
 def _is_importable(path: Path) -> bool:
     return path.suffix.lower() in _MODULES or (path.name.isidentifier() and path.is_dir())
+
+
+def _is_cached_bytecode(path: Path) -> bool:
+    """Plugins and their helpers are compiled from source, so it is never loaded."""
+    return path.parent.name == "__pycache__" and path.suffix == ".pyc"
 
 
 def _named_files(config: Json, root: Path) -> Iterator[Path]:

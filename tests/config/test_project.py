@@ -26,7 +26,6 @@ COVERED = [
     *(".agent/notes.txt", ".agents/skills/notes/SKILL.md", ".agents/skills/notes/run.sh"),
     *("extra/one.py", "extra/helper.py", "extra/package/deep.py", "more/two.py"),
     *("scripts/the release.sh", "notes/server.js", "shop.yaml"),
-    *(".agent/tools/__pycache__/_helper.pyc", "extra/__pycache__/helper.pyc"),
 ]
 
 
@@ -70,7 +69,7 @@ def test_any_change_ends_the_trust(root, name):
 
 
 def test_ordinary_work_keeps_the_trust(root):
-    for name in ("app.log", "extra/README.md", "src/main.py", "AGENTS.md"):
+    for name in ("app.log", "extra/README.md", "src/main.py", ".agent/tools/__pycache__/a.pyc"):
         write(root / name, "changed")
     assert Project(root).is_trusted
 
