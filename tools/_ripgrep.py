@@ -5,6 +5,7 @@ import re
 import subprocess
 import tempfile
 import threading
+import unicodedata
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -74,7 +75,12 @@ def rows(pattern: str, context: int, blocks: Iterable[str], deadline: Deadline) 
 
 
 def _matching(pattern: str) -> list[str]:
-    return ["--ignore-case", "--crlf", "--regex-size-limit=10M", "--regexp", pattern]
+    forms = {pattern}
+    # An accent can be stored as a character of its own, which would change a class or a repeat.
+    if not re.search(r"[\[?*+{\\]", pattern):
+        forms |= {unicodedata.normalize("NFC", pattern), unicodedata.normalize("NFD", pattern)}
+    patterns = [word for form in sorted(forms) for word in ("--regexp", form)]
+    return ["--ignore-case", "--crlf", "--regex-size-limit=10M", *patterns]
 
 
 def _walking(top: Path, deadline: Deadline) -> list[str]:

@@ -50,15 +50,15 @@ class Search:
     def read(self, files: list[Path]) -> None:
         """Searches the text that read_file gives, so that the line numbers are the same."""
         deadline, seen = Deadline(), 0
-        for row in _ripgrep.rows(
-            self._pattern, self._context, self._joined(files, deadline), deadline
-        ):
+        blocks = self._joined(files, deadline)
+        for row in _ripgrep.rows(self._pattern, self._context, blocks, deadline):
             if _MATCH.match(row):
                 seen += 1
                 self.total += 1
             (self._first if seen <= self.each_end else self._last).append(row)
 
     def _joined(self, files: list[Path], deadline: Deadline) -> Iterator[str]:
+        """The files as one text, which spares a process for each."""
         start = 1
         for file in files:
             self._starts.append((start, file))

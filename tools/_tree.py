@@ -4,6 +4,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import translate
 from itertools import islice
 from pathlib import Path
@@ -72,11 +73,12 @@ def matching_files(
     pattern: str, top: Path, glob: str, deadline: Deadline
 ) -> tuple[list[tuple[Path, int]], list[str]]:
     """How many lines match in each file, in order of path; and the names that were skipped."""
-    # Every secret file is named, match or not. Otherwise a model could guess it bit by bit.
-    files = _ripgrep.files(top, deadline)
     suffix = re.search(r"\.\w+$", glob, re.ASCII)
-    counts, failed = _ripgrep.counts(pattern, top, suffix[0] if suffix else "", deadline)
-    skipped = secrets_among({*files, *counts}).union(failed)
+    with ThreadPoolExecutor(1) as pool:
+        # Every secret file is named, match or not. Otherwise a model could guess it bit by bit.
+        secrets = pool.submit(lambda: secrets_among(_ripgrep.files(top, deadline)))
+        counts, failed = _ripgrep.counts(pattern, top, suffix[0] if suffix else "", deadline)
+    skipped = {*secrets.result(), *secrets_among(counts), *failed}
     fits = glob_filter(glob, top)
     matching = (
         (Path(name), counts[name]) for name in sorted(counts.keys() - skipped) if fits(name)

@@ -41,13 +41,14 @@ def search_files(
             notes += filter(None, [search.last_failure])
     except LimitError as limit:
         notes.append(f"{limit} There may be more matches.")
-    lines = search.lines()
+    raw_lines = search.lines()
+    lines = list(map(marked, raw_lines))
     if search.total > 2 * search.each_end:
         notes.append(
             f"There are more: these are the first and the last {search.each_end}. "
             "Narrow the pattern, path or glob."
         )
-    if lines != (lines := list(map(marked, lines))):
+    if lines != raw_lines:
         notes.append(f"Some text {NOT_UTF8}")
     result: dict[str, object] = {"matches": lines, "total": search.total}
     if notes:

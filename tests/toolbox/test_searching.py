@@ -128,6 +128,12 @@ def test_odd_patterns(call, work, pattern, numbers):
     ]
 
 
+@pytest.mark.parametrize("pattern", ["k\xf6ln", "Ko\u0308ln$"])
+def test_a_word_is_found_in_either_normal_form(call, work, pattern):
+    lay(work, {"a": "K\xf6ln", "b": "Ko\u0308ln", "c": "Koln"})
+    assert call("search_files", pattern=pattern)["total"] == 2
+
+
 def test_binary_files_are_never_shown(call, work):
     (work / "program").write_bytes(b"word\n\0")
     (work / "wide").write_text("word\n", "utf-16")
