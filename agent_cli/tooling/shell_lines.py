@@ -50,6 +50,7 @@ _SIGNS_OF_TWO_READINGS = {
     "ansi_c_string": r"\\'",
     "command_substitution": r"(?s)^`[^`]*([\\#]|`.)",
     "expansion": r"[`'\n]",
+    "simple_expansion": r"[\s\\]",
     "test_command": r"[|&;\n]",
     "word": r"\n",
 }
@@ -66,7 +67,7 @@ _PLAIN_WORD = re.compile(
     r"""| "(?: [^"\\$`] | \\[^\n] | \$(?=") )*" )++""",
     re.VERBOSE,
 )
-_PLAIN_REDIRECTION = re.compile(r"[12]?>&[12]|([12]?>>?|<) */dev/null")
+_PLAIN_REDIRECTION = re.compile(r"[12]?>&[12]|([12]?>>?|<)/dev/null")
 _BASH = Language(tree_sitter_bash.language())
 
 
@@ -122,7 +123,7 @@ class ShellLine:
             self.reached.append([name, *arguments])
         elif name in _SHELLS:
             operands = [rest[0] for rest in _operands(arguments)]
-            if not operands:
+            if not operands and arguments != ["--version"]:
                 self.doubt = self.doubt or f"{name} reads its commands from its input"
             for script in operands if any(map(_SCRIPT_FOLLOWS.fullmatch, arguments)) else []:
                 self._read(script, self.reached)
@@ -207,7 +208,11 @@ def _unquoted(word: Node) -> str:
 
 def _is_plain(node: Node) -> bool:
     if node.type == "file_redirect":
-        return bool(_PLAIN_REDIRECTION.fullmatch(_text(node)))
+        arguments = list(map(_text, node.children_by_field_name("destination")[1:]))
+        redirection = "".join(map(_text, node.children[: node.child_count - len(arguments)]))
+        return bool(_PLAIN_REDIRECTION.fullmatch(redirection)) and all(
+            map(_PLAIN_WORD.fullmatch, arguments)
+        )
     if node.type != "command":
         return node.type in _PLAIN_STRUCTURE
     words = [_unquoted(word) for word in node.children]

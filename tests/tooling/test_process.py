@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from agent_cli import ToolError, run_command, secrets
+from agent_cli.tooling.context import CallContext, current_call
 from tests.toolbox.calls import wait_until_ended, written_pid
 
 STUBBORN_CHILD = "trap '' TERM; sleep 600 & echo $! > pid"
@@ -88,3 +89,58 @@ def test_a_failed_start_is_a_tool_error(argv: list[str], cause: str) -> None:
 def test_a_string_is_no_command() -> None:
     with pytest.raises(TypeError, match="list of words"):
         asyncio.run(run_command("ls -l"))
+
+
+def watch(script, cwd, show):
+    async def run():
+        current_call.set(CallContext(show_output=show))
+        return await run_command(["sh", "-c", script], cwd=cwd, timeout=30)
+
+    return asyncio.run(run())
+
+
+def test_output_is_shown_while_the_command_runs_with_split_keys_masked(tmp_path, monkeypatch):
+    monkeypatch.setattr(secrets, "_values", {"sk-0123 456789abcdef"})
+    shown = []
+
+    def show(text):
+        shown.append(text)
+        (tmp_path / f"seen{len(shown)}").touch()
+
+    wait = "until [ -e seen{} ]; do sleep 0.02; done".format
+    script = rf"printf 'one\nsk-0123 '; {wait(1)}; printf '456789abcdef\n\303'; {wait(2)}"
+    watch(rf"{script}; printf '\251'", tmp_path, show)
+    assert shown == ["one\n", f"{secrets.MASK}\n", "é"]
+
+
+def test_only_the_latest_of_a_flood_is_shown(tmp_path):
+    shown = []
+    watch("yes | head -c 20000000; echo last", tmp_path, shown.append)
+    assert max(map(len, shown)) < 8_100 and len("".join(shown)) < 1_010_000
+    assert shown[-1].endswith(("last\n", "as it comes.]\n"))
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("git commit --amend --allow-empty", "Nobody can use an editor"),
+        ("git rebase -i --root", "Nobody can use an editor"),
+        ("$EDITOR notes", "Nobody can use an editor"),
+        ("$VISUAL notes", "Nobody can use an editor"),
+        ("echo url=https://example.invalid | git credential fill", "Nobody can type a password"),
+        ("echo paged | $PAGER >&2", "paged"),
+    ],
+)
+def test_nothing_waits_for_a_person(tmp_path, monkeypatch, command, said):
+    waits = tmp_path / "waits"
+    waits.write_text("#!/bin/sh\nexec sleep 600\n")
+    waits.chmod(0o755)
+    for name in ("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_ASKPASS", "PAGER"):
+        monkeypatch.setenv(name, str(waits))
+    (tmp_path / "config").write_text(
+        f"[user]\nname = Test\nemail = test@example.invalid\n[sequence]\neditor = {waits}\n"
+        f"[core]\neditor = {waits}\naskPass = {waits}\n[credential]\nhelper =\n"
+    )
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
+    script = f"git init -q && git commit -q --allow-empty -m one && {command}"
+    assert said in shell(script, cwd=tmp_path, timeout=30)["stderr"]

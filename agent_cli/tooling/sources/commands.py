@@ -35,6 +35,7 @@ class Options:
     stdin: Literal["json"] | None = None
     cwd: str | None = None
     trust: bool = False
+    mutates: bool = True
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 60
 
 
@@ -70,6 +71,7 @@ async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
         preview=lambda **arguments: shlex.join(argv(**arguments)),
         # Past the command's own limit, whose error holds the output so far.
         timeout=options.timeout + 5,
+        mutates=options.mutates,
         source=entry.label,
     )
     yield Source(tools=[tool], summary=tool.description)

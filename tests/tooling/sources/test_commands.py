@@ -101,3 +101,8 @@ def test_what_is_missing_costs_only_this_tool(value: object) -> None:
     with pytest.raises(AgentError, match="There is no") as caught:
         configure(value)
     assert not isinstance(caught.value, UsageError)
+
+
+def test_a_command_changes_things_unless_its_table_says_otherwise() -> None:
+    assert configure("true").tools["it"].mutates is True
+    assert configure({"command": "true", "mutates": False}).tools["it"].mutates is False

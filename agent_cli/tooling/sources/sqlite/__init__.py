@@ -11,7 +11,7 @@ from pathlib import Path
 from agent_cli.config.validation import parse_table
 from agent_cli.errors import AgentError, ToolError, UsageError
 from agent_cli.messages import Json
-from agent_cli.tooling.process import run_command
+from agent_cli.tooling.process import capture
 from agent_cli.tooling.sources import Source, SourceConfig
 from agent_cli.tooling.sources.sqlite import query_process
 from agent_cli.tooling.tool import AnyTool, tool
@@ -86,7 +86,7 @@ async def _in_child(request: Json, timeout: float) -> Json:
     # -P keeps the script's directory off the child's import path.
     argv = [sys.executable, "-P", query_process.__file__]
     try:
-        child = await run_command(argv, stdin=json.dumps(request), timeout=timeout)
+        child = await capture(argv, stdin=json.dumps(request), timeout=timeout)
     except ToolError as error:
         cause = str(error).partition("\n")[0]
         raise ToolError(f"{cause} Try a query that does less work.") from None
