@@ -99,7 +99,8 @@ class ShellLine:
             self.doubt = "it is too long, or holds a null character"
             return
         root = Parser(_BASH).parse(source).root_node
-        margins = source[: root.start_byte], source[root.end_byte :]
+        first, last = (root.children or [root])[0], (root.children or [root])[-1]
+        margins = source[: first.start_byte], source[last.end_byte :]
         if root.has_error or not all(map(_BLANK_LINES.fullmatch, margins)):
             self.doubt = "it cannot be parsed"
         waiting = [(root, commands is self.commands)]

@@ -44,13 +44,8 @@ def judge(line, allow=(), deny=(), yes=False):
 @pytest.mark.parametrize(
     "line",
     [
-        *(
-            "ok",
-            "ok 'a; b' && ok c | ok -d",
-            "ok a\nok b",
-            "(ok a || ok b) &",
-            "o'k' \"a b\" c\\ d",
-        ),
+        *("ok", "ok 'a; b' && ok c | ok -d", "ok a\nok b"),
+        *("(ok a || ok b) &", "o'k' \"a b\" c\\ d"),
         *("ok 2>&1", "ok >/dev/null 2>&1", "ok a>/dev/null", "ok >&2 a", "ok a # ; bad", "ok é"),
         *("ok *.py ~ @{u} {} a=b", 'ok "end$"', "ok a \\\n  b", "git  status -s", "exact 'one'"),
     ],
@@ -62,19 +57,12 @@ def test_a_plain_line_of_allowed_commands_runs(line):
 @pytest.mark.parametrize(
     "line",
     [
-        *(
-            "",
-            "oks",
-            "./ok",
-            "ok; other",
-            "ok & other",
-            "git statuses",
-            "'git status'",
-            "exact one 2",
-        ),
+        *("", "oks", "./ok", "ok; other"),
+        *("ok & other", "git statuses", "'git status'", "exact one 2"),
         *("ok $(ok)", "ok `ok`", 'ok "$A"', "A=1 ok", "ok > f", "ok < f", "ok >&f", "ok <(ok)"),
         *("ok &>/dev/null other", "ok\n\\other", "ok {a,b}", "ok $'a'", "ok 'a", "ok |& ok"),
-        *("ok <<E\nE", "ok() { ok; }", "exact one >/dev/null two", "ok\rother", "ok \0", "o\\\nk"),
+        *("ok <<E\nE", "ok() { ok; }", "exact one >/dev/null two", "ok\rother"),
+        *("ok\r", "ok \0", "o\\\nk"),
     ],
 )
 def test_any_other_line_is_asked_about(line):
@@ -84,32 +72,13 @@ def test_any_other_line_is_asked_about(line):
 @pytest.mark.parametrize(
     "line",
     [
-        *(
-            "bad",
-            "ok && bad x",
-            "b\\ad",
-            "'bad' x",
-            "/bin/bad",
-            "BAD",
-            "A=1 bad",
-            ">f bad",
-            "! bad",
-        ),
-        *(
-            'ok "$(bad)"',
-            "ok `bad`",
-            "(bad)",
-            "{ bad; }",
-            "for f in *; do bad $f; done",
-            "A=$(bad)",
-        ),
+        *("bad", "ok && bad x", "b\\ad", "'bad' x", "/bin/bad"),
+        *("BAD", "A=1 bad", ">f bad", "! bad"),
+        *('ok "$(bad)"', "ok `bad`", "(bad)"),
+        *("{ bad; }", "for f in *; do bad $f; done", "A=$(bad)"),
         *("sudo -u me bad", "env -i A=1 bad", "command bad", "ok | xargs -n 1 bad", "time bad"),
-        *(
-            "timeout -s KILL 5 nice bad",
-            "sh -c 'ok; bad'",
-            "bash -lc \"sh -c 'bad x'\"",
-            "eval bad",
-        ),
+        *("timeout -s KILL 5 nice bad", "sh -c 'ok; bad'"),
+        *("bash -lc \"sh -c 'bad x'\"", "eval bad"),
         *("find . -exec bad {} +", "uv run bad", "git -C src push", "git >/dev/null push"),
         *("ok <<E\n$(bad)\nE", "env -S 'bad x'", "trap 'bad x' EXIT", "f() { bad; }", "exec bad"),
     ],
@@ -121,7 +90,8 @@ def test_deny_sees_a_command_wherever_it_stands(line):
 @pytest.mark.parametrize(
     "line",
     [
-        *("ok 'a", "$A x", "$(ok) x", "b?d", "ok | sh", 'sh -c "$A"', "ok\n\\bad", "ok &>f bad"),
+        *("ok 'a", "$A x", "$(ok) x", "b?d", "ok | sh"),
+        *('sh -c "$A"', "ok\n\\bad", "ok &>f bad", "A=$ bad"),
         *("ok ${A:-`bad`}", "ok <<E\n`bad`\nE", "ok `ok \\`bad\\``", "ok;" * 2_000, "a" * 200_000),
     ],
     ids=lambda line: line[:20],
@@ -183,6 +153,10 @@ def really_run(tmp_path_factory):
     def run(line):
         (stubs / ".log").write_text("")
         said = b""
+        # With no slash left in it, a line can write nowhere but in `work`.
+        line = line.replace("/dev/null", "null")
+        assert "/" not in line
+        (work / "null").touch()
         for shell in links.glob("*/sh"):
             said += subprocess.run(
                 [shell, "-c", line],
@@ -192,7 +166,7 @@ def really_run(tmp_path_factory):
                 capture_output=True,
                 check=False,
             ).stderr
-        made = list(work.iterdir())
+        made = [file for file in work.iterdir() if file.name != "null"]
         for file in made:
             file.unlink()
         unknown = ["unknown"] if b"not found" in said else []
@@ -206,21 +180,9 @@ JOINTS = [";", " && ", " | ", "\n", " & ", " ", " ", " ", " ", " "]
 INTRUDERS = ["bad", " bad ", "git push", "\\bad", "$(bad)", "`bad`", ";bad", "\nbad", "'bad'", "a"]
 SIGNS = [
     *" \t\n\r\\'\"`#$(){}[]!=;&|<>*~2-\u00a0",
-    *("\\\n", " \\\n", "$'", "${a:-", "$((", "))", "[[ ", " ]]", "<<a\n", "\na\n", "&>/dev/null"),
-    *(
-        ">/dev/null",
-        " 2>&1",
-        " #",
-        "a=",
-        "{ ",
-        "; }",
-        "\\'",
-        '\\"',
-        "''",
-        '""',
-        "eval ",
-        "command ",
-    ),
+    *("\\\n", " \\\n", "$'", "${a:-", "$((", "))", "[[ ", " ]]", "<<a\n", "\na\n", "&>∅"),
+    *(">∅", " 2>&1", " #", "a=", "{ ", "; }"),
+    *("\\'", '\\"', "''", '""', "eval ", "command "),
 ]
 
 
@@ -235,7 +197,7 @@ def lines(draw):
         at = draw(st.just(len(line)) | st.integers(0, len(line)))
         pieces = st.lists(st.sampled_from(SIGNS) | st.sampled_from(INTRUDERS), max_size=4)
         line = line[:at] + "".join(draw(pieces)) + line[at:]
-    return line
+    return line.replace("∅", "/dev/null")
 
 
 def starts(command, *beginnings):
