@@ -1,5 +1,6 @@
 """The keys that this process knows of, so that they stay out of text and child processes."""
 
+import json
 import os
 from collections.abc import Iterable
 
@@ -13,7 +14,7 @@ _values: set[str] = set()
 
 def protect(value: str) -> None:
     if len(value := value.strip()) >= _SHORTEST_KEY:
-        _values.add(value)
+        _values.update({value, json.dumps(value)[1:-1]})
 
 
 def protect_variables(names: Iterable[str]) -> None:

@@ -1,17 +1,24 @@
 """Files that go with a message."""
 
+import json
+import os
+import re
 from collections.abc import Sequence
+from contextvars import Context
 from dataclasses import dataclass
 from pathlib import Path
 
 from agent_cli import documents
 from agent_cli.config.settings import LlmSettings
-from agent_cli.errors import UsageError
+from agent_cli.errors import ToolError, UsageError, Warn
 from agent_cli.messages import ImagePart, TextPart, UserMessage
 from agent_cli.secrets import redact
 from agent_cli.text import well_formed
+from agent_cli.tooling.context import CallContext, current_call
+from agent_cli.tooling.toolset import load_toolbox
 
 LARGEST_INPUT = 10_000_000
+_LINES = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
 
 
 @dataclass(frozen=True)
@@ -23,11 +30,47 @@ class TextFile:
 Attachment = ImagePart | TextFile
 
 
-def read_attachment(name: str) -> Attachment:
+def read_attachment(name: str, warn: Warn) -> Attachment:
     data, name = read_bytes(name), well_formed(name)
     if documents.image_type(data):
         return documents.image_part(documents.Image(data, name))
-    return TextFile(name, as_text(data, name, "Attach UTF-8 text, or a PNG, JPEG, GIF or WebP."))
+    try:
+        if documents.is_pdf(data):
+            return TextFile(name, documents.pdf_text(data, name))
+    except documents.PdfError as error:
+        raise UsageError(str(error)) from None
+    advice = "Attach UTF-8 text, a PDF, or a PNG, JPEG, GIF or WebP."
+    return TextFile(name, as_text(data, name, warn, advice))
+
+
+def read_mention(name: str, warn: Warn) -> Attachment | None:
+    """A file, some lines of one as in `a.py:10-20`, or a directory's listing. None if no such."""
+    path = os.path.expanduser(name)  # noqa: PTH111  Unlike Path's, these never raise.
+    if os.path.isfile(path):  # noqa: PTH113
+        return read_attachment(name, warn)
+    if name.endswith("/") and os.path.isdir(path):  # noqa: PTH112
+        return TextFile(name, _listing(Path(path).resolve(), warn))
+    if not (span := _LINES.fullmatch(name)):
+        return None
+    if not isinstance(whole := read_mention(span[1], warn), TextFile):
+        return whole
+    first, last, lines = (
+        int(span[2]),
+        int(span[3] or span[2]),
+        whole.text.removesuffix("\n").split("\n"),
+    )
+    if not 1 <= first <= min(last, len(lines)):
+        raise UsageError(f"{span[1]} has lines 1 to {len(lines):,}. Name some of those.")
+    return TextFile(name, "\n".join(lines[first - 1 : last]))
+
+
+def _listing(directory: Path, warn: Warn) -> str:
+    (list_files,), context = load_toolbox(["list_files"], warn), Context()
+    context.run(current_call.set, CallContext(directories=(directory,)))
+    try:
+        return json.dumps(context.run(list_files, path=str(directory)), ensure_ascii=False)
+    except (OSError, ToolError) as error:
+        raise UsageError(f"Cannot list {directory}: {error}") from None
 
 
 def read_bytes(name: str) -> bytes:
@@ -42,9 +85,12 @@ def read_bytes(name: str) -> bytes:
     return data
 
 
-def as_text(data: bytes, name: str, advice: str = "Give it as UTF-8 text.") -> str:
+def as_text(data: bytes, name: str, warn: Warn, advice: str = "Give it as UTF-8 text.") -> str:
     refuse_binary(data, name, advice)
-    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    text = data.decode("utf-8-sig", "replace")
+    if text.count("\ufffd") > data.count("\ufffd".encode()):
+        warn(f"{name} is not UTF-8, so some characters were replaced. Convert it, as iconv does.")
+    return text.replace("\r\n", "\n")
 
 
 def refuse_binary(data: bytes, name: str, advice: str) -> None:

@@ -18,8 +18,16 @@ class Options:
     sources: Sequence[SourceConfig] = ()
     configured_tools: bool = True
     """If False, the only tools are these two, and those that the choice's overrides name."""
+    fresh_sources: bool = False
+    """Really start each source, rather than go by the tools that it had the last time."""
+    use_project: bool = True
 
     save: bool = True
+    undoable: bool = True
+    """Take checkpoints. Without `save`, they last only for the run."""
+    name: str | None = None
     resume: str | None = None
     latest: bool = False
-    """Go on with the latest conversation."""
+    """Go on with the latest conversation; with `here`, the latest begun in this directory."""
+    here: bool = False
+    fork: bool = False

@@ -1,57 +1,64 @@
 """`agent ask`"""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
-from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags
+from agent_cli.cli.flags import ConversationFlags, EndpointFlags, Text, ToolFlags, TurnFlags, flag
 from agent_cli.errors import UsageError
 
 _MOST_JOBS = 256
+_output, _batch = partial(flag, "Output"), partial(flag, "Batches")
 
 
 @dataclass(frozen=True)
 class PipeFlags:
-    json: Annotated[bool, Option("--json", help="Print the result as one JSON object.")] = False
-    jsonl: Annotated[bool, Option("--jsonl", help="Print each event as a line of JSON.")] = False
-    live: Annotated[bool, Option("--live", help="Print text as it arrives.")] = False
+    json: Annotated[
+        bool, _output("--json", "Print the answer, calls and counts as one object.")
+    ] = False
+    jsonl: Annotated[bool, _output("--jsonl", "Print each event as a line of JSON.")] = False
+    live: Annotated[bool, _output("--live", "Print text as it arrives.")] = False
     schema: Annotated[
-        str | None,
-        Option(
-            metavar="FILE|FIELDS",
-            help="Answer with JSON that fits a schema, such as 'name, age: integer'.",
+        Text,
+        _output(
+            "--schema FILE|FIELDS",
+            "Answer with JSON that fits a schema, such as 'name, age: integer'.",
         ),
     ] = None
-    json_answer: Annotated[bool, Option("--json-answer", help="Answer with any JSON.")] = False
-    code: Annotated[bool, Option("--code", help="Print only the answer's code block.")] = False
-    each: Annotated[bool, Option("--each", help="Run once for each line of stdin.")] = False
+    json_answer: Annotated[bool, _output("--json-answer", "Answer with any JSON.")] = False
+    code: Annotated[bool, _output("--code", "Print only the answer's code block.")] = False
+    quiet: Annotated[bool, _output("--quiet -q", "Show nothing on stderr but errors.")] = False
+    no_stdin: Annotated[bool, flag("Prompt", "--no-stdin", "Do not wait for piped text.")] = False
+    each: Annotated[bool, _batch("--each", "Ask once for each line of stdin.")] = False
     jobs: Annotated[
-        int | None, Option("--jobs", "-j", metavar="N", help="Lines at a time; 4 by default.")
+        int | None, _batch("--jobs -j N", "Work on this many at a time; 4 by default.")
     ] = None
-    no_stdin: Annotated[bool, Option("--no-stdin", help="Do not read stdin.")] = False
-    quiet: Annotated[bool, Option("--quiet", "-q", help="Only errors on stderr.")] = False
 
 
 def ask(
     endpoint: EndpointFlags,
     turn: TurnFlags,
     tools: ToolFlags,
+    conversation: ConversationFlags,
     flags: PipeFlags,
     prompt: Annotated[
-        list[str] | None, Argument(metavar="PROMPT", help="Piped text is added to it.")
+        list[str] | None, Argument(metavar="PROMPT", help="What to ask. Piped text is added to it.")
     ] = None,
 ) -> None:
-    """One question and one answer, fit for a pipe."""
+    """Ask one question, and print the answer."""
     from agent_cli.cli.options import options_from
     from agent_cli.frontends.ask import Pipe
     from agent_cli.frontends.schema import answer_format
 
     with Pipe(_form(flags), quiet=flags.quiet, yes=tools.yes) as pipe:
-        _check(flags, turn)
+        _check(flags, conversation)
         options = replace(
-            options_from(endpoint, tools, turn, pipe.warn),
-            answer_format=answer_format(flags.schema, any_json=flags.json_answer, code=flags.code),
+            options_from(endpoint, tools, turn, conversation, pipe.warn),
+            answer_format=answer_format(
+                flags.schema, pipe.warn, any_json=flags.json_answer, code=flags.code
+            ),
         )
         text, attach = " ".join(prompt or []), turn.attach or []
         if flags.each:
@@ -75,13 +82,14 @@ def _form(flags: PipeFlags) -> str:
     return next((form for form in chosen if chosen[form]), "answer")
 
 
-def _check(flags: PipeFlags, turn: TurnFlags) -> None:
+def _check(flags: PipeFlags, start: ConversationFlags) -> None:
     from agent_cli.cli.options import refuse_together as refuse
 
     refuse(json=flags.json, jsonl=flags.jsonl, live=flags.live)
     refuse(schema=flags.schema, json_answer=flags.json_answer, code=flags.code, live=flags.live)
     refuse(each=flags.each, jsonl=flags.jsonl, live=flags.live)
-    refuse(each=flags.each, continue_=turn.continue_, resume=turn.resume)
+    refuse(each=flags.each, continue_=start.continue_, resume=start.resume)
+    refuse(each=flags.each, name=start.name)
     refuse(each=flags.each, no_stdin=flags.no_stdin)
     if flags.jobs is not None and not (flags.each and 1 <= flags.jobs <= _MOST_JOBS):
         raise UsageError(f"--jobs goes with --each, and takes a number from 1 to {_MOST_JOBS}.")

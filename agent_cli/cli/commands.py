@@ -1,19 +1,23 @@
 """The commands that have few flags of their own."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Exit, Option
 
-from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags
+from agent_cli.cli.flags import ConversationFlags, EndpointFlags, ToolFlags, TurnFlags
+
+Yes = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
 
 
-def chat(endpoint: EndpointFlags, turn: TurnFlags, tools: ToolFlags) -> None:
+def chat(
+    endpoint: EndpointFlags, turn: TurnFlags, tools: ToolFlags, conversation: ConversationFlags
+) -> None:
     """Start a conversation. A bare `agent` does the same."""
     from agent_cli.cli.options import options_from
     from agent_cli.frontends.chat.start import ChatCommand
 
     command = ChatCommand()
-    options = options_from(endpoint, tools, turn, command.warn)
+    options = options_from(endpoint, tools, turn, conversation, command.warn)
     raise Exit(command.run(options, turn.attach or [], yes=tools.yes))
 
 
@@ -36,12 +40,57 @@ def doctor(endpoint: EndpointFlags, tools: ToolFlags) -> None:
     raise Exit(Doctor(options_from(endpoint, tools), yes=tools.yes).run())
 
 
-def init(endpoint: EndpointFlags) -> None:
+def init(
+    endpoint: EndpointFlags,
+    project: Annotated[
+        bool, Option("--project", help="Start a set-up for this project instead.")
+    ] = False,
+) -> None:
     """Choose a provider and a model.
 
     They are saved as the default profile, under the name that --profile gives.
     """
     from agent_cli.cli.options import options_from
-    from agent_cli.frontends.init import set_up
+    from agent_cli.frontends.init import set_up, start_project
 
-    set_up(options_from(endpoint).choice)
+    if project:
+        start_project()
+    else:
+        set_up(options_from(endpoint).choice)
+
+
+def trust(
+    yes: Yes = False, revoke: Annotated[bool, Option("--revoke", help="End the trust.")] = False
+) -> None:
+    """See this project's config, tools and skills, and allow them."""
+    from agent_cli.frontends import trust
+
+    raise Exit(trust.trust(yes=yes, revoke=revoke))
+
+
+def undo(
+    yes: Yes = False,
+    redo: Annotated[bool, Option("--redo", help="Take back the last undo.")] = False,
+) -> None:
+    """Restore the files that the latest turn here changed."""
+    from agent_cli.frontends import undo
+
+    raise Exit(undo.undo(yes=yes, redo=redo))
+
+
+def usage(
+    by: Annotated[
+        Literal["day", "model", "directory"],
+        Option(metavar="day|model|directory", help="What a row stands for."),
+    ] = "day",
+    since: Annotated[
+        str | None,
+        Option(metavar="DAY", help="From this day: 2026-12-01, today, or 7d for the last week."),
+    ] = None,
+    until: Annotated[str | None, Option(metavar="DAY", help="Up to and with this day.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print a list of objects.")] = False,
+) -> None:
+    """Show the tokens and money that were spent."""
+    from agent_cli.frontends.usage import report
+
+    report(by, since, until, as_json=as_json)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import typer
 
@@ -38,16 +38,23 @@ def models(context: typer.Context) -> list[str]:
     return []
 
 
-def toolbox() -> list[str]:
-    from agent_cli.tooling.toolset import toolbox_names
+def wires() -> list[str]:
+    from agent_cli.config.settings import WireName
 
-    return toolbox_names()
+    return list(get_args(WireName))
+
+
+def toolbox() -> list[str]:
+    from agent_cli.tooling.toolset import TOOLBOX_SETS, toolbox_names
+
+    return [*toolbox_names(), *TOOLBOX_SETS]
 
 
 def tools() -> list[str]:
     from agent_cli.config import cache
+    from agent_cli.tooling.toolset import toolbox_names
 
-    return sorted({*toolbox(), *cache.known_tools()})
+    return sorted({*toolbox_names(), *cache.known_tools()})
 
 
 def tool_choices() -> list[str]:
@@ -63,7 +70,7 @@ def reasoning() -> list[str]:
 def conversations() -> list[str]:
     from agent_cli.assistant.store import catalog
 
-    return [listing.id for listing in catalog.listings(30)]
+    return [listing.name or listing.id for listing in catalog.listings(30)]
 
 
 def _config() -> "Config":

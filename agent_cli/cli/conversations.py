@@ -6,10 +6,10 @@ import typer
 
 from agent_cli.cli import completions
 
-app = typer.Typer(help="List, search, show, export and delete saved conversations.")
+app = typer.Typer(help="Find, show, name, export and delete saved conversations.")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _ID = typer.Argument(
-    metavar="ID", help="Its start is enough.", autocompletion=completions.conversations
+    metavar="ID", help="A name, or the start of an id.", autocompletion=completions.conversations
 )
 
 
@@ -29,7 +29,7 @@ def list_all(as_json: AsJson = False) -> None:
 
 @app.command()
 def search(words: list[str], as_json: AsJson = False) -> None:
-    """List those that hold all these words."""
+    """Find those whose messages, calls or results hold all these words."""
     from agent_cli.frontends import conversations
 
     conversations.list_all(words, as_json=as_json)
@@ -52,6 +52,14 @@ def export(
     from agent_cli.frontends import conversations
 
     conversations.show(name, form)
+
+
+@app.command()
+def rename(conversation: Annotated[str, _ID], name: str) -> None:
+    """Give one a name, which serves in place of its id."""
+    from agent_cli.frontends import conversations
+
+    conversations.rename(conversation, name)
 
 
 @app.command()

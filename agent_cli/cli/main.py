@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from agent_cli import __version__
-from agent_cli.cli import ask, commands, completions, conversations, tools
-from agent_cli.cli.flags import with_flag_groups
+from agent_cli.cli import ask, commands, completions, conversations, local, mcp, tools
+from agent_cli.cli.flags import CommandWithHeadings, with_flag_groups
 from agent_cli.errors import AgentError, UsageError
 
 _ROOT_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
@@ -21,10 +21,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (commands.chat, ask.ask, commands.models, commands.doctor, commands.init):
-    app.command()(with_flag_groups(command))
+for command in (
+    commands.chat,
+    ask.ask,
+    commands.init,
+    commands.doctor,
+    commands.models,
+    commands.trust,
+    commands.undo,
+    commands.usage,
+):
+    app.command(cls=CommandWithHeadings)(with_flag_groups(command))
 app.add_typer(tools.app, name="tools")
 app.add_typer(conversations.app, name="conversations")
+app.add_typer(mcp.app, name="mcp")
+app.add_typer(local.app, name="local")
 
 
 @app.callback(invoke_without_command=True)

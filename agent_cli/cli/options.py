@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agent_cli.assistant.attachments import as_text, read_bytes
 from agent_cli.assistant.options import Options
-from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags
+from agent_cli.cli.flags import ConversationFlags, EndpointFlags, ToolFlags, TurnFlags
 from agent_cli.config.resolve import Choice, with_paths_from
 from agent_cli.config.settings import OWNER_OF_KEY, reasoning_level
 from agent_cli.errors import UsageError, Warn
@@ -25,23 +25,38 @@ def options_from(
     endpoint: EndpointFlags,
     tools: ToolFlags | None = None,
     turn: TurnFlags | None = None,
+    conversation: ConversationFlags | None = None,
     warn: Warn = print,
 ) -> Options:
-    tools, turn = tools or ToolFlags(), turn or TurnFlags()
-    refuse_together(continue_=turn.continue_, resume=turn.resume)
+    tools, turn, start = (
+        tools or ToolFlags(),
+        turn or TurnFlags(),
+        conversation or ConversationFlags(),
+    )
+    refuse_together(continue_=start.continue_, resume=start.resume)
+    refuse_together(no_save=turn.no_save, name=start.name)
+    if start.here and not start.continue_:
+        raise UsageError("--here goes with --continue. Add that.")
+    if start.fork and not (start.continue_ or start.resume is not None):
+        raise UsageError("--fork needs a conversation to copy. Add --continue or --resume ID.")
     if turn.debug:
         _log_requests(warn)
     return Options(
-        choice=_choice(endpoint, tools, turn),
+        choice=_choice(endpoint, tools, turn, warn),
         sources=_sources(tools),
         configured_tools=not tools.no_tools,
+        use_project=not tools.no_project,
         save=not turn.no_save,
-        resume=turn.resume,
-        latest=turn.continue_,
+        undoable=not turn.no_save,
+        name=start.name,
+        resume=start.resume,
+        latest=start.continue_,
+        here=start.here,
+        fork=start.fork,
     )
 
 
-def _choice(endpoint: EndpointFlags, tools: ToolFlags, turn: TurnFlags) -> Choice:
+def _choice(endpoint: EndpointFlags, tools: ToolFlags, turn: TurnFlags, warn: Warn) -> Choice:
     flags = vars(endpoint) | vars(tools) | vars(turn)
     overrides = {
         key: well_formed(value) if isinstance(value, str) else value
@@ -51,8 +66,8 @@ def _choice(endpoint: EndpointFlags, tools: ToolFlags, turn: TurnFlags) -> Choic
     refuse_together(system=turn.system, system_file=turn.system_file)
     for adding in ("tools", "toolbox", "mcp", "openapi", "sqlite", "subagents"):
         refuse_together(no_tools=tools.no_tools, **{adding: flags[adding]})
-    if turn.system_file:
-        overrides["system"] = as_text(read_bytes(turn.system_file), turn.system_file).strip()
+    if path := turn.system_file:
+        overrides["system"] = as_text(read_bytes(path), path, warn).strip()
     if turn.reasoning:
         overrides["reasoning"] = reasoning_level(turn.reasoning)
     if tools.no_tools:

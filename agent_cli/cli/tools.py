@@ -5,13 +5,13 @@ from typing import Annotated
 import typer
 
 from agent_cli.cli import completions
-from agent_cli.cli.flags import EndpointFlags, ToolFlags, with_flag_groups
+from agent_cli.cli.flags import CommandWithHeadings, EndpointFlags, ToolFlags, with_flag_groups
 
 app = typer.Typer(help="See what the model sees, call a tool, or start one.", no_args_is_help=True)
 _NAME = typer.Argument(metavar="NAME", autocompletion=completions.tools)
 
 
-@app.command("list")
+@app.command("list", cls=CommandWithHeadings)
 @with_flag_groups
 def list_all(
     endpoint: EndpointFlags,
@@ -26,7 +26,7 @@ def list_all(
     ToolCommands(options_from(endpoint, flags), yes=flags.yes).list_tools(name, as_json)
 
 
-@app.command()
+@app.command(cls=CommandWithHeadings)
 @with_flag_groups
 def run(
     endpoint: EndpointFlags,

@@ -1,10 +1,30 @@
 """Forms that an answer must have: how to ask for each, and how to check it."""
 
 import json
+import re
 from typing import Any, Protocol
 
 from agent_cli import schemas
 from agent_cli.messages import Json, parse_json
+
+_CONSTRAINT = re.compile(
+    r"\$ref|\$dynamicRef|(all|any|one)Of|not|if|const|enum|required|contains|multipleOf|pattern"
+    r"|items|properties|propertyNames|dependen(cies|tRequired|tSchemas)|(exclusiveM|m)(in|ax)imum"
+    r"|m(in|ax)Length|(min|max|additional|unevaluated|pattern|prefix|unique)(Items|Properties)"
+)
+_REMARKS = {"default", "definitions", "description", "examples", "format", "id", "title", "type"}
+# Where providers' requests and tool definitions hold a schema.
+_WRAPPERS = (
+    "response_format",
+    "text",
+    "format",
+    "json_schema",
+    "function",
+    "schema",
+    "parameters",
+    "input_schema",
+    "inputSchema",
+)
 
 
 class AnswerFormat(Protocol):
@@ -18,7 +38,7 @@ class AnswerFormat(Protocol):
 class JsonAnswer:
     def __init__(self, schema: Json) -> None:
         """An empty schema asks for any JSON. Raises ValueError for an invalid one."""
-        self.schema: Json | None = schema
+        self.schema: Json | None = (schema := _unwrapped(schema))
         self._problems = schemas.checker(schema)
         self.instruction = "Give your final answer as JSON and nothing else."
         if schema:
@@ -41,6 +61,21 @@ class CodeAnswer:
     def read(self, answer: str) -> tuple[Any, list[str]]:
         blocks = code_blocks(answer)
         return (blocks[0], []) if blocks else (None, ["it has no fenced code block"])
+
+
+def _unwrapped(schema: Json) -> Json:
+    """JSON Schema passes over keys that it does not know, so any object would pass for one."""
+    if not schema or any(map(_CONSTRAINT.fullmatch, schema)):
+        return schema
+    if inner := next((schema[k] for k in _WRAPPERS if isinstance(schema.get(k), dict)), None):
+        return _unwrapped(inner)
+    unknown = [key for key in schema if key not in _REMARKS and not key.startswith(("$", "x-"))]
+    if unknown or "type" not in schema:
+        raise ValueError(
+            "it would let any answer pass. If it is a sample of an answer, put its fields under "
+            "\"properties\" with their types, or list them as in 'name, age: integer'."
+        )
+    return schema
 
 
 def correction(problems: list[str]) -> str:

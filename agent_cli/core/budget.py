@@ -1,5 +1,7 @@
 """Limits on tokens and cost. They are checked between requests, so the last can go past them."""
 
+from collections.abc import Callable
+
 from agent_cli.config.settings import LoopSettings
 from agent_cli.errors import AgentError
 from agent_cli.events import Status, Usage
@@ -14,13 +16,15 @@ class StopError(AgentError):
 
 
 class Budget:
-    def __init__(self, limits: LoopSettings) -> None:
-        self._limits = limits
+    def __init__(self, limits: LoopSettings, record: Callable[[str, Usage], None] | None) -> None:
+        self._limits, self._record = limits, record
         self._tokens: int | None = 0
         self._cost: float | None = 0
 
-    def spend(self, usage: Usage) -> None:
+    def spend(self, model: str, usage: Usage) -> None:
         """After one request that cannot be measured, the sum is unknown."""
+        if self._record:
+            self._record(model, usage)
         if self._tokens is not None:
             tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0)
             self._tokens = None if usage.input_tokens is None else self._tokens + tokens
@@ -38,7 +42,7 @@ class Budget:
                 raise StopError(
                     "budget_limit",
                     f"Stopped, because {flag} cannot be kept: the endpoint reports no token "
-                    "counts, or the profile sets no price_input and price_output.",
+                    "counts, or the model has no known price. Set price_input and price_output.",
                 )
             if limit and used and used >= limit:
                 message = f"Stopped after {amount(used)} of {amount(limit)}. Raise {flag} to go on."

@@ -1,50 +1,109 @@
-"""Runs the calls of one reply at the same time, and gives each exactly one result."""
+"""Runs the calls of a reply, and gives each exactly one result."""
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
+from pathlib import Path
 
 from agent_cli.core.conversation import Conversation
-from agent_cli.events import Emit, Event, Subagent, ToolCall, ToolResult
+from agent_cli.errors import AgentError
+from agent_cli.events import Emit, Event, Subagent, ToolCall, ToolOutput, ToolResult
 from agent_cli.messages import Call, ToolMessage
+from agent_cli.tooling import repair, search
 from agent_cli.tooling.runner import Runner
 from agent_cli.tooling.tool import AnyTool
 
 _MOST_AT_ONCE = 128
+_FAILURES_BEFORE_A_WORD = 2
+_MOST_FAILURES = 6
+
+InstructionsAt = Callable[[Path, set[Path]], str]
+"""The instructions for work at a path, but for the files in the set, to which it adds."""
 
 report_nested: ContextVar[Callable[[Event], None]] = ContextVar("report_nested")
 """Within a call, passes a subagent's event on to whoever reads the turn."""
 
 
-async def run_calls(
-    calls: Sequence[Call],
-    tools: Mapping[str, AnyTool],
-    runner: Runner,
-    conversation: Conversation,
-    emit: Emit,
-) -> None:
-    queue = asyncio.Queue[Event]()
-    places = asyncio.Semaphore(_MOST_AT_ONCE)
+class Calls:
+    """Those of one turn."""
 
-    async def run(call: Call) -> None:
-        report_nested.set(lambda event: queue.put_nowait(Subagent(id=call.id, event=event)))
-        async with places:
-            result = await runner.run(call, tools)
-        conversation.add(result)
-        queue.put_nowait(result_event(call, result))
+    def __init__(
+        self, runner: Runner, instructions: InstructionsAt, conversation: Conversation, emit: Emit
+    ) -> None:
+        self._runner, self._instructions = runner, instructions
+        self._conversation, self._emit = conversation, emit
+        self._failures = Counter[tuple[str, str]]()
+        """In how many replies each call has failed, since anything was changed."""
 
-    for call in calls:
-        await emit(call_event(call))
-    tasks, unanswered = [asyncio.create_task(run(call)) for call in calls], len(calls)
-    try:
-        while unanswered:
-            await emit(event := await queue.get())
-            unanswered -= isinstance(event, ToolResult)
-    finally:
-        conversation.close_open_calls()
-        if running := [task for task in tasks if task.cancel()]:
-            await asyncio.wait(running)
+    async def run(self, calls: Sequence[Call], tools: Mapping[str, AnyTool]) -> None:
+        """Raises AgentError if the model is in a rut."""
+        calls = [_as_meant(call, tools) for call in calls]
+        for call in calls:
+            await self._emit(call_event(call))
+        results = [r for group in _in_groups(calls, tools) for r in await self._group(group, tools)]
+        failed = {_identity(c) for c, r in zip(calls, results, strict=True) if _has_failed(r)}
+        for call in calls:
+            if _identity(call) not in failed and tools[call.name].mutates is not False:
+                self._failures.clear()  # What failed before may work now.
+        self._failures.update(failed)
+        for name, _ in (key for key in failed if self._failures[key] >= _MOST_FAILURES):
+            raise AgentError(
+                f"Stopped, because the model made the same failing call of {name} "
+                f"{_MOST_FAILURES} times. Tell it what to do instead, or use a stronger model."
+            )
+
+    async def _group(self, calls: list[Call], tools: Mapping[str, AnyTool]) -> list[ToolMessage]:
+        """Runs them at the same time."""
+        queue, places = asyncio.Queue[Event | None](), asyncio.Semaphore(_MOST_AT_ONCE)
+        loop = asyncio.get_running_loop()
+
+        async def run(call: Call) -> ToolMessage:
+            def show(text: str) -> None:
+                loop.call_soon_threadsafe(report, ToolOutput(id=call.id, text=text))
+
+            def report(event: Event) -> None:
+                if task and not task.done():  # A tool past its time limit may still be talking.
+                    queue.put_nowait(event)
+
+            task = asyncio.current_task()
+            report_nested.set(lambda event: report(Subagent(id=call.id, event=event)))
+            async with places:
+                result = self._with_notes(call, await self._runner.run(call, tools, show))
+            self._conversation.add(result)
+            report(result_event(call, result))
+            return result
+
+        tasks = [asyncio.create_task(run(call)) for call in calls]
+        # This also ends the wait if a task fails, which would otherwise last for ever.
+        (ended := asyncio.gather(*tasks)).add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while event := await queue.get():
+                await self._emit(event)
+            return ended.result()
+        except BaseException:
+            self._conversation.close_open_calls()
+            ended.cancel()
+            await asyncio.gather(ended, *(t for t in tasks if t.cancel()), return_exceptions=True)
+            raise
+
+    def _with_notes(self, call: Call, result: ToolMessage) -> ToolMessage:
+        """A note goes in the result, so that nothing before it changes."""
+        notes, path = {}, (call.parsed or {}).get("path")
+        if result.status == "ok" and isinstance(path, str) and "\0" not in path:
+            notes["instructions"] = self._instructions(Path(path), self._conversation.instructed_by)
+        if (before := self._failures[_identity(call)]) >= _FAILURES_BEFORE_A_WORD:
+            notes["repeated"] = _has_failed(result) * (
+                f"This very call has failed {before + 1} times now. Do not repeat it: "
+                "try another way, or tell the user what stops you."
+            )
+        if not (notes := {key: note for key, note in notes.items() if note}):
+            return result
+        value = json.loads(result.content)
+        value = value if isinstance(value, dict) and not value.keys() & notes else {"result": value}
+        return replace(result, content=json.dumps(value | notes, ensure_ascii=False))
 
 
 def call_event(call: Call) -> ToolCall:
@@ -59,3 +118,36 @@ def result_event(call: Call, result: ToolMessage) -> ToolResult:
         status=result.status,
         seconds=result.seconds,
     )
+
+
+def _as_meant(call: Call, tools: Mapping[str, AnyTool]) -> Call:
+    """Rules, consent and events go by the real tool, so a call through `call_tool` is unwrapped."""
+    call = repair.with_mended_arguments(call, tools)
+    if call.name == search.CALL and search.FIND in tools and call.parsed:
+        name = repair.mended_name(str(call.parsed.get("name")), tools)
+        if name in tools and name != search.CALL:
+            arguments = json.dumps(call.parsed.get("arguments", {}))
+            return repair.with_mended_arguments(Call(call.id, name, arguments), tools)
+    return call
+
+
+def _in_groups(calls: Sequence[Call], tools: Mapping[str, AnyTool]) -> list[list[Call]]:
+    """A call that changes things is a group of its own."""
+    groups: list[list[Call]] = [[]]
+    for call in calls:
+        if call.name in tools and tools[call.name].mutates:
+            groups += [[call], []]
+        else:
+            groups[-1].append(call)
+    return list(filter(None, groups))
+
+
+def _identity(call: Call) -> tuple[str, str]:
+    return call.name, call.arguments if call.parsed is None else json.dumps(
+        call.parsed, sort_keys=True
+    )
+
+
+def _has_failed(result: ToolMessage) -> bool:
+    exited = result.content.startswith('{"exit_code": ')
+    return result.status != "ok" or (exited and not result.content.startswith('{"exit_code": 0'))

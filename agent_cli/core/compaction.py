@@ -7,7 +7,7 @@ from agent_cli.errors import AgentError, ContextOverflowError
 from agent_cli.events import Emit, Notice
 from agent_cli.llm.request import Reply, Request
 from agent_cli.messages import AssistantMessage, Message, ToolMessage, UserMessage
-from agent_cli.text import counted
+from agent_cli.text import counted, one_line
 
 CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_IMAGE = 1000
@@ -19,7 +19,8 @@ _LONGEST_QUOTE = 4000
 _INSTRUCTION = """\
 Summarise the conversation below for an assistant who will carry it on without seeing it. Keep \
 the user's goals and wishes, decisions, names, numbers and paths, what the tools found or changed, \
-and what is still to do. Be brief. Write the summary and nothing else."""
+which skills were read and are still needed, and what is still to do. Be brief. Write the \
+summary and nothing else."""
 
 
 def context_tokens(conversation: Conversation) -> int:
@@ -120,11 +121,15 @@ def _open_request(messages: Sequence[Message], cut: int) -> str:
 
 def _as_text(messages: Sequence[Message], start: int, stop: int) -> str:
     lines = []
-    for message in messages[start:stop]:
+    for at, message in enumerate(messages[start:stop], start + 1):
         if isinstance(message, ToolMessage):
             lines.append(f"Result: {message.content}")
         elif isinstance(message, UserMessage):
-            lines.append(f"User: {message.text}")
+            # One that got no reply may have been refused for its size.
+            unanswered = at < len(messages) and isinstance(messages[at], UserMessage)
+            lines.append(
+                f"User: {one_line(message.text, _LONGEST_QUOTE) if unanswered else message.text}"
+            )
         else:
             lines.append(f"Assistant: {message.text}")
             lines += [f"Call: {call.name} {call.valid_arguments}" for call in message.calls]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from agent_cli.events import Usage
 from agent_cli.messages import AssistantMessage, Call, Message, ToolMessage, UserMessage
@@ -54,6 +55,8 @@ class Conversation:
         self.journal: Callable[[Entry], None] = lambda entry: None
         self.spent = Usage()
         """All that was paid for, taken back or not."""
+        self.instructed_by: set[Path] = set()
+        """The AGENTS.md files of subdirectories that are in the context."""
         self._messages: list[Message] = []
         self._summaries: list[tuple[Summary, int]] = []
         self._checkpoints: list[tuple[str, int]] = []
@@ -162,7 +165,7 @@ class Conversation:
         if kept and isinstance(kept[0], ToolMessage):
             raise ValueError("a summary that parts a call from its result")
         self._summaries.append((summary, len(self._messages)))
-        self._context = []
+        self._context, self.instructed_by = [], set()
 
     def _undo(self, undo: Undo) -> None:
         if undo.whole_turn:
@@ -173,7 +176,7 @@ class Conversation:
         left = len(self._messages)
         self._summaries = [(s, min(at, left)) for s, at in self._summaries if s.covers <= left]
         self._checkpoints = [(name, min(at, left)) for name, at in self._checkpoints]
-        self._context = []
+        self._context, self.instructed_by = [], set()
 
 
 def begins_a_turn(message: Message) -> bool:

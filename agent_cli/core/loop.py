@@ -1,28 +1,38 @@
 """The bounded loop: ask the model, run its calls, and ask again until it answers."""
 
+import asyncio
+import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
-from agent_cli import events
 from agent_cli.config.settings import LoopSettings
 from agent_cli.core import compaction
 from agent_cli.core.answer_format import AnswerFormat, correction
 from agent_cli.core.budget import Budget, StopError
-from agent_cli.core.calls import run_calls
+from agent_cli.core.calls import Calls, InstructionsAt
 from agent_cli.core.conversation import Conversation, Spent
+from agent_cli.core.tally import Tally
 from agent_cli.errors import AgentError, ContextOverflowError
 from agent_cli.events import Emit, Event, Notice, ReplyEnd, Result, Retry, Status, Step, Usage
 from agent_cli.llm.client import Client
 from agent_cli.llm.request import Reply, Request
-from agent_cli.messages import AssistantMessage, Call, Json, UserMessage
+from agent_cli.messages import AssistantMessage, Call, ReasoningPart, ReplyPart, UserMessage
 from agent_cli.text import counted
+from agent_cli.tooling.repair import mended_name
 from agent_cli.tooling.runner import Runner
+from agent_cli.tooling.text_calls import calls_in_text
 from agent_cli.tooling.tool import AnyTool
+from agent_cli.tooling.toolset import Offer
 
 _MOST_CORRECTIONS = 2
 _MOST_COMPACTIONS = 3
+_ASKS_FOR_JSON = re.compile(r"(?<![.\w])json\b", re.IGNORECASE)
+_CALL_PROPERLY = """\
+That reply holds a tool call written as text, so nothing was run. To call one of your tools, send \
+the call alone, with no other words. If it was meant as an answer, say it in words, with any \
+example in a code block."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +43,9 @@ class Setup:
     budget: Budget
     client: Client
     system: str
-    tools: Mapping[str, AnyTool]
+    offer: Offer
     runner: Runner
+    instructions: InstructionsAt
     answer_format: AnswerFormat | None = None
     cache_key: str = ""
     inbox: Callable[[], UserMessage | None] = lambda: None
@@ -47,8 +58,10 @@ class Turn:
 
     def __init__(self, setup: Setup, conversation: Conversation, emit: Emit) -> None:
         self._setup, self._conversation, self._reader = setup, conversation, emit
-        self._tally = _Tally()
-        self._corrections = 0
+        self._tally = Tally()
+        self._calls = Calls(setup.runner, setup.instructions, conversation, self._emit)
+        self._corrections = self._calls_as_text = 0
+        self._compacts_early = True
 
     async def run(self) -> Result:
         """Answer the conversation as it stands."""
@@ -65,9 +78,11 @@ class Turn:
             if isinstance(event, Retry):
                 await self._emit(Notice(message=event.message))
 
-        async def ask(request: Request) -> Reply:
-            return await self._request(request, only_retries, lambda r: Spent(r.message.usage))
+        def keep(reply: Reply) -> Reply:
+            self._conversation.add(Spent(reply.message.usage))
+            return reply
 
+        ask = partial(self._request, emit=only_retries, keep=keep)
         await compaction.compact(self._conversation, self._window, ask, self._emit)
 
     def result(self, status: Status, error: object = None) -> Result:
@@ -89,101 +104,140 @@ class Turn:
             if number > 1 and (message := setup.inbox()):
                 conversation.add(message)
             await self._emit(Step(number=number))
-            choice, tools = self._offer()
-            reply = _whole(await self._ask(number, choice, tools))
+            reply = _whole(await self._ask(number, choice := self._tool_choice()))
             if reply.calls:
-                usable = {} if choice == "none" else tools
-                await run_calls(reply.calls, usable, setup.runner, conversation, self._emit)
-                continue
-            if choice not in ("auto", "none"):
-                message_ = f"The model made no call, despite the choice '{choice}'."
-                await self._emit(Notice(message=message_))
-            if not (problems := self._accept_or_correct(reply.text, number)):
+                await self._calls.run(reply.calls, self._callable(choice))
+            elif await self._is_the_answer(reply.text, number, choice):
                 return
-            await self._emit(Notice(message=f"The answer does not fit ({problems}). Asking again."))
         steps = counted(setup.limits.max_steps, "step")
         raise StopError("step_limit", f"No answer within {steps}. {setup.step_advice}")
 
-    def _offer(self) -> tuple[str, Mapping[str, AnyTool]]:
-        """This step's tool choice and tools. A forced choice lasts until the model has replied."""
-        limits, tools = self._setup.limits, self._setup.tools
-        if self._corrections and not self._setup.client.settings.quirks.response_format_with_tools:
-            return "auto", {}
-        if limits.tool_choice == "none":
-            return "none", tools
+    def _tool_choice(self) -> str:
+        """A forced choice lasts until the model has replied."""
         last = self._conversation.messages[-1]
-        choice = last.tool_choice if isinstance(last, UserMessage) else "auto"
-        if limits.only_chosen_tool and choice in tools:
-            return choice, {choice: tools[choice]}
-        return choice, tools
+        if self._setup.limits.tool_choice == "none":
+            return "none"
+        return last.tool_choice if isinstance(last, UserMessage) else "auto"
 
-    async def _ask(self, number: int, choice: str, tools: Mapping[str, AnyTool]) -> Reply:
+    def _offered(self, choice: str) -> Mapping[str, AnyTool]:
+        setup, tools = self._setup, self._setup.offer.tools
+        if self._corrections and not setup.client.settings.quirks.response_format_with_tools:
+            return {}
+        return (
+            {choice: tools[choice]} if setup.limits.only_chosen_tool and choice in tools else tools
+        )
+
+    def _callable(self, choice: str) -> Mapping[str, AnyTool]:
+        return {} if choice == "none" else self._offered(choice)
+
+    async def _ask(self, number: int, choice: str) -> Reply:
         """Get one reply into the conversation, making room if that is needed."""
         setup, conversation, compactions = self._setup, self._conversation, 0
-        if compaction.is_nearly_full(conversation, self._window):
-            await self.compact()
+        await self._compact_if_nearly_full()
+        hidden = setup.offer.hidden - {choice}
+        tools = [tool.spec for name, tool in self._offered(choice).items() if name not in hidden]
         while True:
             request = Request(
                 system=setup.system,
                 messages=conversation.context(),
-                tools=[tool.spec for tool in tools.values()],
+                tools=tools,
                 tool_choice=choice,
                 first_step=number == 1,
                 answer_schema=setup.answer_format.schema if setup.answer_format else None,
                 cache_key=setup.cache_key,
             )
             try:
-                return await self._request(request, self._emit, self._kept)
+                return await self._request(request, self._emit, partial(self._keep, choice))
             except ContextOverflowError:
                 hopeless = not compaction.cut_point(conversation, self._window)
                 if hopeless or (compactions := compactions + 1) > _MOST_COMPACTIONS:
                     raise
-            except AgentError:
-                raise
-            except BaseException:
+            except (asyncio.CancelledError, OSError):
                 if (text := self._tally.text).strip() and conversation.awaits_reply:
                     conversation.add(AssistantMessage.saying(text))
+                    setup.budget.spend(setup.client.settings.endpoint.model, Usage())
                 raise
             await self.compact()
 
-    async def _request(
-        self, request: Request, emit: Emit, kept: Callable[[Reply], AssistantMessage | Spent]
-    ) -> Reply:
+    async def _compact_if_nearly_full(self) -> None:
+        if self._compacts_early and compaction.is_nearly_full(self._conversation, self._window):
+            try:
+                await self.compact()
+            except StopError:
+                raise
+            except AgentError as error:
+                self._compacts_early = False
+                await self._emit(Notice(message=f"{error} Going on without a summary."))
+
+    async def _request(self, request: Request, emit: Emit, keep: Callable[[Reply], Reply]) -> Reply:
         """Every request passes here, and so is held to the budget and counted."""
         budget, started = self._setup.budget, time.monotonic()
         budget.check()
         reply = await self._setup.client.reply(request, emit)
-        budget.spend(usage := reply.message.usage)
-        self._conversation.add(kept(reply))
-        seconds = round(time.monotonic() - started, 3)
+        budget.spend(reply.model, usage := reply.message.usage)
+        reply, seconds = keep(reply), round(time.monotonic() - started, 3)
         await self._emit(ReplyEnd(model=reply.model, usage=usage, seconds=seconds))
         return reply
 
-    def _kept(self, reply: Reply) -> AssistantMessage:
-        self._tally.settle(message := reply.message)
-        if reply.finish == "stop":
-            return message
-        # The calls of a reply that was cut off may be incomplete, and must never run.
-        return replace(message, parts=tuple(p for p in message.parts if not isinstance(p, Call)))
+    def _keep(self, choice: str, reply: Reply) -> Reply:
+        message, tools = reply.message, self._callable(choice)
+        parts: list[ReplyPart]
+        if reply.finish != "stop":  # Its calls may be incomplete, and must never run.
+            parts = [part for part in message.parts if not isinstance(part, Call)]
+        elif not message.calls and (calls := self._calls_in(message.text, choice)):
+            parts = [*(part for part in message.parts if isinstance(part, ReasoningPart)), *calls]
+        else:
+            parts = [
+                replace(part, name=mended_name(part.name, tools))
+                if isinstance(part, Call)
+                else part
+                for part in message.parts
+            ]
+        self._conversation.add(message := replace(message, parts=tuple(parts)))
+        self._tally.settle(message)
+        return replace(reply, message=message)
 
-    def _accept_or_correct(self, answer: str, step: int) -> str:
-        """Returns how the answer misses its format, once the model has been told."""
+    def _calls_in(self, text: str, choice: str) -> tuple[Call, ...] | None:
+        prompt = self._conversation.messages[self._conversation.turn_start]
+        asked = prompt.text if isinstance(prompt, UserMessage) else ""
+        wants_json = bool(self._setup.answer_format or _ASKS_FOR_JSON.search(asked))
+        return calls_in_text(text, self._callable(choice), wants_json=wants_json)
+
+    async def _is_the_answer(self, text: str, step: int, choice: str) -> bool:
+        """If it is not, the model has been told why."""
+        if self._calls_in(text, choice) is not None:
+            if (tries := self._calls_as_text) == _MOST_CORRECTIONS:
+                raise AgentError(
+                    "The model keeps writing a tool call as text that cannot be run. Its server "
+                    "may lack a parser for calls: llama.cpp needs --jinja, and vLLM "
+                    "--tool-call-parser. Or use another model."
+                )
+            self._calls_as_text = tries + 1
+            return await self._ask_again(_CALL_PROPERLY, "The model wrote a tool call as text.")
+        if choice not in ("auto", "none"):
+            await self._emit(
+                Notice(message=f"The model made no call, despite the choice '{choice}'.")
+            )
         if not (answer_format := self._setup.answer_format):
-            return ""
-        data, problems = answer_format.read(answer)
+            return True
+        data, problems = answer_format.read(text)
         if not problems:
             self._tally.data = data
-        elif self._corrections < _MOST_CORRECTIONS and step < self._setup.limits.max_steps:
-            self._corrections += 1
-            self._conversation.add(UserMessage.saying(correction(problems), "loop"))
-        else:
-            tries = counted(self._corrections + 1, "attempt")
+            return True
+        if self._corrections == _MOST_CORRECTIONS or step == self._setup.limits.max_steps:
             raise StopError(
                 "invalid",
-                f"The answer did not fit in {tries}: {'; '.join(problems)}. "
-                "Ask for something simpler, or use a stronger model.",
+                f"The answer did not fit in {counted(self._corrections + 1, 'attempt')}: "
+                f"{'; '.join(problems)}. Ask for something simpler, or use a stronger model.",
             )
-        return "; ".join(problems)
+        self._corrections += 1
+        notice = f"The answer does not fit ({'; '.join(problems)})."
+        return await self._ask_again(correction(problems), notice)
+
+    async def _ask_again(self, request: str, notice: str) -> bool:
+        self._conversation.add(UserMessage.saying(request, "loop"))
+        await self._emit(Notice(message=f"{notice} Asking again."))
+        return False
 
 
 def _whole(reply: Reply) -> AssistantMessage:
@@ -200,56 +254,3 @@ def _whole(reply: Reply) -> AssistantMessage:
     if not message.calls and not message.text.strip():
         raise AgentError("The model's answer was empty. Try again, rephrase it, or add --no-tools.")
     return message
-
-
-class _Tally:
-    """Adds a turn's events up to its result."""
-
-    def __init__(self) -> None:
-        self.data: Any = None
-        self._usage = Usage()
-        self._text: list[str] = []
-        self._reasoning: list[list[str]] = []
-        self._calls: list[Json] = []
-
-    @property
-    def text(self) -> str:
-        """What the model has said in this step."""
-        return "".join(self._text)
-
-    def add(self, event: Event) -> None:
-        match event:
-            case events.Text():
-                self._text.append(event.text)
-            case events.Reasoning():
-                self._reasoning[-1].append(event.text)
-            case events.Step():
-                self._text = []
-                self._reasoning.append([])
-            case events.Retry():
-                self._text, self._reasoning[-1] = [], []
-            case events.ReplyEnd(usage=usage) | events.Subagent(event=events.ReplyEnd(usage=usage)):
-                self._usage += usage
-            case events.ToolCall():
-                self._text = []
-                self._calls.append(vars(event) | {"result": None, "status": "interrupted"})
-            case events.ToolResult():
-                call = next(call for call in reversed(self._calls) if call["id"] == event.id)
-                call |= {"result": event.result, "status": event.status}
-
-    def settle(self, reply: AssistantMessage) -> None:
-        """Only the whole reply tells which of its streamed text was the answer."""
-        self._text, self._reasoning[-1] = [reply.text], [reply.reasoning]
-
-    def result(self, status: Status, model: str, error: object) -> Result:
-        return Result(
-            status=status,
-            answer=self.text,
-            data=self.data,
-            reasoning="\n\n".join(filter(None, map("".join, self._reasoning))),
-            steps=len(self._reasoning),
-            tool_calls=self._calls,
-            usage=self._usage,
-            model=model,
-            error={"message": str(error)} if error else None,
-        )

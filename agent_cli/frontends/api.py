@@ -45,7 +45,9 @@ class Agent:
             choice=Choice(profile, settings),
             functions=[t if isinstance(t, Tool) else tool(t) for t in tools],
             configured_tools=False,
+            use_project=False,
             save=False,
+            undoable=False,
         )
         self._approve = approve
         self._journal: Journal | None = None

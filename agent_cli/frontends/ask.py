@@ -82,7 +82,7 @@ class Pipe:
     def open(self, options: Options, attach: Sequence[str]) -> tuple[Assistant, list[Attachment]]:
         """All that can be checked is checked here, before stdin is read or a model is fetched."""
         self._assistant = assistant = Assistant(options, self._consent)
-        attachments = [read_attachment(name) for name in attach]
+        attachments = [read_attachment(name, self.warn) for name in attach]
         check_visible(attachments, assistant.settings.llm)
         return assistant, attachments
 
@@ -90,7 +90,7 @@ class Pipe:
         """Start the assistant, and do the work, which gives the exit code."""
 
         async def started() -> int:
-            async with self._showing(), assistant:
+            async with self._showing(assistant), assistant:
                 running.resume_collection()
                 return await work()
 
@@ -124,7 +124,7 @@ class Pipe:
             self._writer.show(event)
 
     @asynccontextmanager
-    async def _showing(self) -> AsyncIterator[None]:
+    async def _showing(self, assistant: Assistant) -> AsyncIterator[None]:
         """Within it, a reader that leaves cancels the present task."""
         streams = self.streams
         async with AsyncExitStack() as stack:
@@ -136,7 +136,8 @@ class Pipe:
                 stack.callback(setattr, self, "_screen", None)
                 await stack.enter_async_context(screen.showing())
                 stack.callback(screen.transcript.settle)
-                self._consent.ask = None if streams.keyboard is None else screen.consent
+                if streams.keyboard is not None:
+                    screen.answer_for(assistant.workspace)
             elif streams.err.isatty() and not self.quiet:
                 stack.enter_context(streams.capturing(partial(tell, streams.err)))
             yield

@@ -53,7 +53,7 @@ class Rows:
     async def run(
         self, assistant: Assistant, message: Callable[[str], UserMessage], jobs: int
     ) -> int:
-        unprinted = deque[_Row]()
+        unprinted, lines = deque[_Row](), stdin.read_lines(self._streams.stdin, self._tell)
 
         async def answer(line: str) -> None:
             unprinted.append(row := _Row(line))
@@ -64,9 +64,7 @@ class Rows:
                 row.result = own.unfinished("error", unforeseen(error))
 
         try:
-            async with aclosing(
-                in_order(stdin.read_lines(self._streams.stdin), answer, jobs)
-            ) as rows:
+            async with aclosing(in_order(lines, answer, jobs)) as rows:
                 async for _ in rows:
                     self._print(unprinted.popleft())
         except asyncio.CancelledError:

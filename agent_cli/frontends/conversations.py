@@ -10,11 +10,15 @@ from agent_cli.frontends.streams import emit, emit_json
 from agent_cli.frontends.wording import columns
 
 
-def conversation_table(found: list[Listing]) -> str:
-    def when(listing: Listing) -> str:
-        return time.strftime("%Y-%m-%d %H:%M", time.localtime(listing.updated))
-
-    return columns([[listing.id, when(listing), listing.title] for listing in found])
+def conversation_table(found: list[Listing], *, numbered: bool = False) -> str:
+    rows = []
+    for number, listing in enumerate(found, 1):
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(listing.updated))
+        about = f"[{listing.name}] {listing.title}" if listing.name else listing.title
+        rows.append([f"{number:2}  {listing.id}" if numbered else listing.id, when, about])
+        if listing.match and listing.match != listing.title:
+            rows.append(["", "", f"└ {listing.match}"])
+    return columns(rows)
 
 
 def list_all(words: list[str], *, as_json: bool) -> None:
@@ -43,6 +47,10 @@ def show(prefix: str | None, form: str) -> None:
         print(transcript.take(), end="")
     else:
         emit(sys.stdout, export.as_markdown(contents.conversation))
+
+
+def rename(prefix: str, name: str) -> None:
+    catalog.rename(catalog.find(prefix), name)
 
 
 def delete(prefixes: list[str]) -> None:

@@ -7,13 +7,17 @@ from dataclasses import replace
 
 import typer
 
+from agent_cli import local
 from agent_cli.assistant.connector import Connector
 from agent_cli.config import file
 from agent_cli.config.file import Config
 from agent_cli.config.keys import VARIABLE_NAME
+from agent_cli.config.project import Project
 from agent_cli.config.resolve import Choice, checked_url, resolve
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.frontends import running
+from agent_cli.frontends.setup_reporter import SetupReporter
+from agent_cli.frontends.streams import Streams
 from agent_cli.messages import Json
 from agent_cli.text import printable, suggest
 
@@ -47,6 +51,23 @@ def set_up(choice: Choice) -> None:
     ):
         print(f"Put your key in the environment: export {variable}=...")
     print("Check it with `agent doctor`, then start a chat with `agent`.")
+    if asking and endpoint.starts_server:
+        _offer_the_better_starter()
+
+
+def start_project() -> None:
+    project = Project.find()
+    made = [str(path.relative_to(project.root)) for path in project.create()]
+    print(printable(f"Made {', '.join(made)} in {project.root}." if made else "It is all there."))
+    print("Edit .agent/config.toml, then run `agent trust`. Commit these to share them.")
+
+
+def _offer_the_better_starter() -> None:
+    if local.can_upgrade():
+        print("You have the older starter model. A better one chains calls, and can reason.")
+        if typer.confirm("See what it takes to fetch it?"):
+            with SetupReporter(Streams()) as reporter:
+                local.upgrade(reporter)
 
 
 def _ask_provider(providers: list[str]) -> Json:

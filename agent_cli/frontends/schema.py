@@ -5,7 +5,7 @@ import re
 
 from agent_cli.assistant.attachments import as_text, read_bytes
 from agent_cli.core.answer_format import AnswerFormat, CodeAnswer, JsonAnswer
-from agent_cli.errors import UsageError
+from agent_cli.errors import UsageError, Warn
 from agent_cli.messages import Json, parse_json
 from agent_cli.text import suggest
 
@@ -14,18 +14,20 @@ _TYPES = {name: name for name in ("string", "integer", "number", "boolean")}
 _TYPES |= {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 
 
-def answer_format(schema: str | None, *, any_json: bool, code: bool) -> AnswerFormat | None:
+def answer_format(
+    schema: str | None, warn: Warn, *, any_json: bool, code: bool
+) -> AnswerFormat | None:
     if schema is not None:
-        return read_schema(schema)
+        return read_schema(schema, warn)
     return JsonAnswer({}) if any_json else CodeAnswer() if code else None
 
 
-def read_schema(value: str) -> JsonAnswer:
+def read_schema(value: str, warn: Warn) -> JsonAnswer:
     try:
         if value.lstrip().startswith("{"):
             schema = parse_json(value)
         elif os.path.exists(value) or not re.search("[:,]", value):  # noqa: PTH110  It never raises.
-            schema = parse_json(as_text(read_bytes(value), value))
+            schema = parse_json(as_text(read_bytes(value), value, warn))
         else:
             schema = _from_fields(value)
         if not isinstance(schema, dict):

@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TextIO
 
 from agent_cli.frontends.streams import Streams
 
 if TYPE_CHECKING:
+    from agent_cli.assistant.workspace import Workspace
     from agent_cli.frontends.render.transcript import Transcript
     from agent_cli.tooling.permissions import Decision, Question
 
@@ -53,22 +54,39 @@ class Screen(ABC):
     async def ask(self, label: str) -> str:
         """A line that the user typed after seeing the label, and never before."""
 
-    async def consent(self, question: "Question") -> "Decision":
+    def answer_for(self, workspace: "Workspace") -> None:
+        """From now on, the questions of its tools come to this screen."""
+
+        async def ask_user(question: str) -> str:
+            async with workspace.consent.one_question:
+                self.transcript.say(question, "bold")
+                return await self.ask("? ")
+
+        workspace.consent.ask, workspace.ask_user = partial(self._consent, workspace), ask_user
+
+    async def _consent(self, workspace: "Workspace", question: "Question") -> "Decision":
         from agent_cli.frontends.render.calls import question_block
         from agent_cli.tooling.permissions import Decision
 
         self.transcript.add([question_block(question)])
+        rules, choices = ", ".join(question.rules), "y or n [reason]"
+        if rules:
+            hint = f"a allows {rules} in this conversation, and s saves that for this project."
+            self.transcript.say(hint, "dim")
+            choices = "y, n [reason], a (always) or s (save)"
         while True:
-            typed = await self.ask("Allow? y, n [reason] or a (always): ")
-            word, _, reason = typed.strip().partition(" ")
-            word = word.lower().rstrip(",.:")
-            if word in ("y", "yes", "a", "always") and not reason:
-                if always := word.startswith("a"):
-                    self.transcript.say(f"{question.tool} now runs without asking.", "dim")
-                return Decision(allowed=True, always=always)
-            if word in ("n", "no"):
+            word, _, reason = (await self.ask(f"Allow? {choices}: ")).strip().partition(" ")
+            if (word := word.lower().rstrip(",.:")) in ("n", "no"):
                 return Decision(allowed=False, reason=reason.strip())
-            self.transcript.say("Answer y, n or a, and press Enter.", "dim")
+            if word in ("y", "yes") and not reason:
+                return Decision(allowed=True)
+            if word in ("a", "always", "s", "save") and rules and not reason:
+                where = (
+                    f" Saved in {workspace.save_rules(question.rules)}." if word[0] == "s" else ""
+                )
+                self.transcript.say(f"{rules} now runs without asking.{where}", "dim")
+                return Decision(allowed=True, always=True)
+            self.transcript.say(f"Answer {choices}, and press Enter.", "dim")
 
     @abstractmethod
     def _drawing(self) -> AbstractAsyncContextManager[None]: ...

@@ -2,10 +2,11 @@
 
 import os
 import select
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
+from functools import cache
 
 from agent_cli.assistant.attachments import LARGEST_INPUT, as_text, refuse_binary
-from agent_cli.errors import UsageError
+from agent_cli.errors import UsageError, Warn
 from agent_cli.tooling.threads import in_thread
 
 LONGEST_LINE = 1_000_000
@@ -14,7 +15,7 @@ _BLOCK = 1 << 16
 _CONVERT = "Convert it to UTF-8 text, or use --attach for an image."
 
 
-def read_all(stdin: int, warn: Callable[[str], None]) -> str:
+def read_all(stdin: int, warn: Warn) -> str:
     if os.isatty(stdin):
         return ""
     if not select.select([stdin], [], [], _PATIENCE)[0]:
@@ -27,12 +28,12 @@ def read_all(stdin: int, warn: Callable[[str], None]) -> str:
                 f"stdin is over the limit of {LARGEST_INPUT // 10**6} MB. "
                 "Send a part, or use --each for one run a line."
             )
-    return as_text(bytes(data), "stdin", _CONVERT)
+    return as_text(bytes(data), "stdin", warn, _CONVERT)
 
 
-async def read_lines(stdin: int) -> AsyncGenerator[str]:
+async def read_lines(stdin: int, warn: Warn) -> AsyncGenerator[str]:
     """The lines that are not blank. Holds one block of the input at a time."""
-    rest = b""
+    rest, warn = b"", cache(warn)  # Once is enough.
     while True:
         block = await in_thread(lambda: _read(stdin))
         data = rest + block
@@ -42,7 +43,7 @@ async def read_lines(stdin: int) -> AsyncGenerator[str]:
             limit = LONGEST_LINE // 10**6
             raise UsageError(f"A line of stdin is over {limit} MB. Split it, or drop --each.")
         for line in data[:end].splitlines():
-            if (text := as_text(line, "stdin")).strip():
+            if (text := as_text(line, "stdin", warn)).strip():
                 yield text
         if not block:
             return

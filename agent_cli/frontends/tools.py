@@ -99,16 +99,17 @@ class ToolCommands:
         if streams.keyboard is not None:
             from agent_cli.frontends.line_screen import LineScreen
 
-            workspace.consent.ask = LineScreen(streams, streams.err, streams.keyboard).consent
+            LineScreen(streams, streams.err, streams.keyboard).answer_for(workspace)
         async with self._loaded(name) as toolset:
             tool = toolset.find(name)
             call = Call("by hand", tool.name, json.dumps(_arguments(words, tool)))
-            return await workspace.runner(self._settings).run(call, toolset.all)
+            return await workspace.runner(self._settings, workspace.choice).run(call, toolset.all)
 
     @asynccontextmanager
     async def _loaded(self, name: str | None) -> AsyncIterator[Toolset]:
         """A bundled tool can be named even if the profile does not offer it."""
         async with aclosing(self._workspace) as workspace:
+            workspace.warn_if_untrusted()
             choice = workspace.choice
             if name in toolbox_names():
                 choice = choice.changed(toolbox=[name])
@@ -117,7 +118,7 @@ class ToolCommands:
             yield toolset
 
     def _rows(self, tools: list[AnyTool]) -> list[Json]:
-        permissions = self._workspace.runner(self._settings).permissions
+        permissions = self._workspace.permissions(self._settings, self._workspace.choice)
         return [
             (seen := vars(as_sent(tool.spec, self._settings.llm)))
             | {

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -11,34 +11,70 @@ from agent_cli.config import paths
 from agent_cli.config.file import SOURCE_KINDS, Config
 from agent_cli.errors import AgentError, UsageError, Warn
 from agent_cli.text import suggest, tool_name
-from agent_cli.tooling import plugins
+from agent_cli.tooling import plugins, search
+from agent_cli.tooling.plugin_imports import TOOLBOX
 from agent_cli.tooling.sources import Source, SourceConfig
 from agent_cli.tooling.tool import AnyTool
 
 BUNDLED = "toolbox"
-_PACKAGE = Path(__file__).parent.parent
-# The wheel holds a copy of the checkout's tools/: ordinary plugins, each named as its tool.
-_TOOLBOX = _PACKAGE / "toolbox" if (_PACKAGE / "toolbox").is_dir() else _PACKAGE.parent / "tools"
+TOOLBOX_SETS = {
+    "work": ("list_files", "read_file", "search_files", "edit_file", "write_file", "run_shell")
+}
 
 
 @dataclass(frozen=True)
+class Offer:
+    tools: Mapping[str, AnyTool]
+    """All that the model may call."""
+    hidden: frozenset[str] = frozenset()
+    """Those that it has to find by search."""
+
+
 class Toolset:
-    plugins: Mapping[str, AnyTool]
-    sources: Mapping[str, Source]
+    """A source may change its tools at any time, so they are gathered when they are asked for."""
+
+    def __init__(self, plugins: Mapping[str, AnyTool], sources: Mapping[str, Source]) -> None:
+        self.plugins, self.sources = plugins, sources
+        self._offers: dict[object, Offer] = {}
 
     @property
     def all(self) -> dict[str, AnyTool]:
+        return dict(self.offer((), by_search=False, window=None).tools)
+
+    def offer(self, off: Collection[str], by_search: bool | None, window: int | None) -> Offer:
+        """The same one for as long as nothing changes, since a search index is worth keeping."""
+        listed = tuple(id(tool) for source in self.sources.values() for tool in source.tools)
+        if (key := (listed, frozenset(off), by_search, window)) not in self._offers:
+            sources = self._named_apart(off)
+            found = {tool.name: tool for source in sources.values() for tool in source.tools}
+            tools = found | {name: tool for name, tool in self.plugins.items() if name not in off}
+            hidden = frozenset[str]()
+            if found and (search.needs_search(sources, window) if by_search is None else by_search):
+                stand_ins = {tool.name: tool for tool in search.search_tools(sources)}
+                tools, hidden = tools | stand_ins, frozenset(found.keys() - stand_ins)
+            self._offers[key] = Offer(dict(sorted(tools.items())), hidden)
+        return self._offers[key]
+
+    def pass_on_warnings(self, warn: Warn) -> None:
+        for source in self.sources.values():
+            while source.warnings:
+                warn(source.warnings.pop(0))
+
+    def _named_apart(self, off: Collection[str]) -> dict[str, Source]:
         """A source's tool gets the source's name in front, if its own is not unique."""
-        tools = dict(self.plugins)
-        uses = Counter(
-            [*tools, *(t.name for source in self.sources.values() for t in source.tools)]
-        )
+        uses = Counter([*self.plugins, *(t.name for s in self.sources.values() for t in s.tools)])
+        taken, sources = {*self.plugins}, {}
         for name, source in self.sources.items():
+            sources[name] = replace(source, tools=[])
             for tool in source.tools:
                 if uses[tool.name] > 1:
                     tool = replace(tool, name=f"{name}_{tool.name}")
-                tools.setdefault(tool.name, tool)
-        return dict(sorted(tools.items()))
+                if tool.name in taken:
+                    source.warnings.append(f"{tool.name} of {name} is left out: its name is taken.")
+                elif tool.name not in off:
+                    sources[name].tools.append(tool)
+                taken.add(tool.name)
+        return sources
 
     def find(self, name: str) -> AnyTool:
         if not (tool := self.all.get(tool_name(name))):
@@ -47,15 +83,17 @@ class Toolset:
 
 
 def toolbox_names() -> list[str]:
-    return sorted(file.stem for file in _TOOLBOX.glob("[a-z]*.py"))
+    return sorted(file.stem for file in TOOLBOX.glob("[a-z]*.py"))
 
 
 def load_toolbox(wanted: Sequence[str], warn: Warn) -> list[AnyTool]:
     known = toolbox_names()
+    wanted = [name for word in wanted for name in TOOLBOX_SETS.get(word, [word])]
     for name in wanted:
         if name not in known:
-            raise UsageError(f"The toolbox has no tool named '{name}'. {suggest(name, known)}")
-    files = [_TOOLBOX / f"{name}.py" for name in known if name in wanted]
+            hint = suggest(name, [*known, *TOOLBOX_SETS])
+            raise UsageError(f"The toolbox has no tool named '{name}'. {hint}")
+    files = [TOOLBOX / f"{name}.py" for name in known if name in wanted]
     return plugins.load_files(files, warn, BUNDLED)
 
 
@@ -105,9 +143,11 @@ class SourcePool:
         self._held: list[_HeldSource] = []
 
     def start(self, configs: Sequence[SourceConfig]) -> None:
-        """Those that are not running. They come up while the caller goes on."""
+        """They come up while the caller goes on."""
         running = [held.config for held in self._held if not held.failure]
-        self._held += [_HeldSource(config) for config in configs if config not in running]
+        self._held += [
+            _HeldSource(config) for config in configs if config.fresh or config not in running
+        ]
 
     async def opened(self, configs: Sequence[SourceConfig]) -> dict[str, Source]:
         """A wrong entry is the user's to mend now. Any other failure costs only that source."""

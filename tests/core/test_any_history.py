@@ -87,7 +87,7 @@ async def crash(assistant, bytes_lost):
     if name:
         path = catalog.path_of(name)
         path.write_bytes(path.read_bytes()[: max(path.stat().st_size - bytes_lost, 1)])
-        assistant.resume(name)
+        await assistant.resume(name)
 
 
 async def act(assistant, action, number):

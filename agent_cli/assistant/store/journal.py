@@ -9,7 +9,7 @@ from typing import Self
 from agent_cli.assistant.store import catalog, records
 from agent_cli.assistant.store.records import Contents, SavedSettings
 from agent_cli.core.conversation import Entry
-from agent_cli.errors import Warn
+from agent_cli.errors import AgentError, UsageError, Warn
 from agent_cli.messages import UserMessage
 from agent_cli.text import one_line
 
@@ -24,6 +24,7 @@ class Journal:
         self.id: str | None = None
         """None until there is a file."""
         self._parent: str | None = None
+        self._name: str | None = None
         self._file: int | None = None
         self._unwritten = bytearray()
         self.failing = False
@@ -31,9 +32,9 @@ class Journal:
         self._take(Contents())
 
     @classmethod
-    def resume(cls, name: str, save: bool, warn: Warn) -> Self:
+    def resume(cls, name: str, save: bool, warn: Warn, *, fork: bool = False) -> Self:
         journal = cls(save, warn)
-        obstacle = journal._lock(name) if save else None
+        obstacle = journal._lock(name) if save and not fork else None
         try:
             journal._take(contents := catalog.read(name))
         except BaseException:
@@ -43,8 +44,10 @@ class Journal:
             obstacle = f"is damaged at line {contents.damaged_line} and opens as far as it is whole"
         if obstacle:
             warn(f"The conversation {name} {obstacle}. It stays as it is; this one is a copy.")
+        if obstacle or fork:
             journal.close()
-            journal._copy(name)
+            journal._parent = name
+            journal._unwritten += b"".join(map(records.record_line, contents.records))
         elif journal._file is not None:
             journal.id = name
             if os.pread(journal._file, 1, os.fstat(journal._file).st_size - 1) != b"\n":
@@ -60,6 +63,23 @@ class Journal:
             os.close(self._file)
             self._file = None
 
+    def fork(self) -> Self:
+        """A copy, saved at once under a new id."""
+        if not self.id or self.failing:
+            raise UsageError("Only a conversation that is saved can be forked.")
+        copy = self.resume(self.id, self._save, self._warn, fork=True)
+        copy._write()
+        return copy
+
+    def rename(self, name: str) -> None:
+        """If there is no file yet, the name waits for it."""
+        if not self._save:
+            raise UsageError("A conversation that is not saved has no name. Drop --no-save.")
+        catalog.check_name(name, self.id)
+        self._name = name
+        if self.id:
+            catalog.rename(self.id, name)
+
     def remember(self, settings: SavedSettings) -> None:
         """Saved with the next entry."""
         if settings != self.settings:
@@ -67,14 +87,10 @@ class Journal:
             self._unwritten += records.record_line(settings)
 
     def _take(self, contents: Contents) -> None:
-        self._contents = contents
+        self.began_in: str | None = contents.header.get("directory")
         self.conversation, self.settings = contents.conversation, contents.settings
         if self._save:
             self.conversation.journal = self._append
-
-    def _copy(self, parent: str) -> None:
-        self._parent = parent
-        self._unwritten += b"".join(map(records.record_line, self._contents.records))
 
     def _lock(self, name: str) -> str | None:
         """What keeps this process from writing the file, if anything does."""
@@ -119,4 +135,9 @@ class Journal:
             parent=self._parent,
         )
         fcntl.flock(self._file, fcntl.LOCK_EX)
+        try:
+            if self._name:
+                catalog.rename(name, self._name)
+        except AgentError as error:
+            self._warn(str(error))
         return self._file

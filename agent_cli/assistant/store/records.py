@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from agent_cli.config.file import Config
 from agent_cli.config.resolve import Choice
+from agent_cli.config.settings import Endpoint
 from agent_cli.core.conversation import Conversation, Entry, FilesChanged, Spent, Summary, Undo
 from agent_cli.errors import UsageError
 from agent_cli.messages import AssistantMessage, Json, ToolMessage, UserMessage, parse_json
@@ -33,20 +34,19 @@ class SavedSettings:
     """The system prompt as it was sent."""
 
     @classmethod
-    def of(cls, choice: Choice, config: Config) -> Self:
-        kept = {
-            key: choice.overrides.get(key) for key in ("provider", "base_url", "model", "system")
-        }
-        return cls(
-            choice.profile if choice.names_an_endpoint else choice.profile_name(config), **kept
-        )
+    def of(cls, choice: Choice, config: Config, endpoint: Endpoint, system: str) -> Self:
+        named = choice.above_profile
+        provider, base_url = named.get("provider"), named.get("base_url")
+        profile = choice.profile if provider or base_url else choice.profile_name(config)
+        provider = provider if profile or base_url else endpoint.provider
+        return cls(profile, provider, base_url, endpoint.model, named.get("wire"), system)
 
     def under(self, choice: Choice) -> Choice:
-        """The flags of this run, over these."""
-        kept = {key: value for key, value in vars(self).items() if value is not None}
-        profile = kept.pop("profile", None)
-        if choice.profile or choice.names_an_endpoint:
-            profile, kept = choice.profile, {k: v for k, v in kept.items() if k == "system"}
+        """The flags of this run, over these. What the project says anyway is left to it."""
+        kept = {k: v for k, v in vars(self).items() if v not in (None, choice.project.get(k))}
+        profile, _ = kept.pop("profile", None), kept.pop("system", None)
+        if choice.profile not in (None, profile) or choice.names_an_endpoint:
+            return choice
         return replace(choice, profile=profile, overrides=kept | choice.overrides)
 
 

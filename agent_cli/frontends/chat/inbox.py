@@ -10,6 +10,8 @@ _COMMAND = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)
 
 def as_command(line: str) -> tuple[str, str] | None:
     """Its name and argument. A path such as /etc/hosts, or a leading space, makes a message."""
+    if line.startswith("!"):
+        return "!", line[1:].strip()
     match = _COMMAND.fullmatch(line)
     return (match[1].lower(), (match[2] or "").strip()) if match else None
 

@@ -8,7 +8,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion, Path
 from prompt_toolkit.document import Document
 
 from agent_cli.errors import AgentError
-from agent_cli.frontends.chat.commands import COMMANDS, dispatch
+from agent_cli.frontends.chat.commands import COMMANDS, all_commands, dispatch
 from agent_cli.frontends.chat.inbox import as_command, interruptible
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.frontends.streams import unforeseen
@@ -41,8 +41,8 @@ class ChatCompleter(Completer):
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
         text = document.text_before_cursor
-        if re.fullmatch(r"/\w*", text):
-            for name, each in sorted(COMMANDS.items()):
+        if re.fullmatch(r"/[\w-]*", text):
+            for name, each in all_commands(self._chat).items():
                 if name.startswith(text[1:].lower()):
                     yield Completion(f"/{name}", -len(text), display_meta=each.summary)
         elif (typed := re.fullmatch(r"/(\w+) +(.*)", text)) and (command := COMMANDS.get(typed[1])):

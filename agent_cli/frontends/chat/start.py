@@ -4,12 +4,14 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from importlib import import_module
 
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.attachments import check_visible, read_attachment
 from agent_cli.assistant.options import Options
 from agent_cli.config import paths
+from agent_cli.config.project import Project
 from agent_cli.config.settings import ChatSettings
 from agent_cli.errors import UsageError
 from agent_cli.frontends import running
@@ -19,6 +21,7 @@ from agent_cli.frontends.chat.prompt_screen import PromptScreen
 from agent_cli.frontends.screen import Screen
 from agent_cli.frontends.setup_reporter import SetupReporter
 from agent_cli.frontends.streams import Streams, tell
+from agent_cli.frontends.trust import offer_trust
 from agent_cli.tooling.permissions import Consent
 from agent_cli.tooling.threads import in_thread
 
@@ -34,9 +37,13 @@ class ChatCommand:
 
     def run(self, options: Options, attach: Sequence[str], *, yes: bool) -> int:
         running.raise_on_signals()
-        self._attachments = [read_attachment(name) for name in attach]
+        self._attachments = [read_attachment(name, self.warn) for name in attach]
         try:
-            with closing(Assistant(options, Consent(warn=self.warn, allow_all=yes))) as assistant:
+            if options.use_project:
+                offer_trust(Project.find(), self._streams)
+            with closing(
+                Assistant(replace(options, undoable=True), Consent(warn=self.warn, allow_all=yes))
+            ) as assistant:
                 assistant.connect(SetupReporter(self._streams, yes=yes))
                 check_visible(self._attachments, assistant.settings.llm)
                 running.run(self._show(assistant, save=options.save))
@@ -80,7 +87,7 @@ class ChatCommand:
         from agent_cli.frontends.chat.repl import ChatCompleter, converse
         from agent_cli.frontends.chat.state import Chat
 
-        assistant.consent.ask = screen.consent
+        screen.answer_for(assistant.workspace)
         async with assistant:
             running.resume_collection()
             chat = Chat(assistant, screen, self._inbox, self._attachments)

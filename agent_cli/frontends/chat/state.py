@@ -1,14 +1,15 @@
 """One open chat: turns what the user types into messages, and shows what comes of them."""
 
 import asyncio
+import os
 import re
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
-from pathlib import Path
 
 from agent_cli.assistant.assistant import Assistant
-from agent_cli.assistant.attachments import Attachment, read_attachment
+from agent_cli.assistant.attachments import Attachment, read_mention
+from agent_cli.assistant.skills import Skill
 from agent_cli.config import cache
 from agent_cli.config.resolve import Choice
 from agent_cli.config.settings import ChatSettings
@@ -20,6 +21,7 @@ from agent_cli.frontends.chat.inbox import Inbox
 from agent_cli.frontends.screen import Screen
 from agent_cli.messages import Origin, UserMessage
 from agent_cli.text import counted
+from agent_cli.tooling.sources import Prompt
 
 _MENTION = re.compile(r'(?:^|(?<=\s))@(?:"([^"\n]+)"|(\S+))')
 _REPLAYED_TURNS = 10
@@ -38,9 +40,31 @@ class Chat:
         self._models: list[str] = []
 
     def greet(self) -> None:
-        model, tools = self.assistant.settings.llm.endpoint.model, len(self.assistant.tools)
-        self.say(f"{model} with {counted(tools, 'tool')}. /help lists the commands.", "dim")
+        assistant, workspace = self.assistant, self.assistant.workspace
+        model, tools = assistant.settings.llm.endpoint.model, counted(len(assistant.tools), "tool")
+        self.say(f"{model} with {tools}. /help lists the commands.", "dim")
+        loaded = [
+            os.path.relpath(file) if file.is_relative_to(workspace.root) else str(file)
+            for file in assistant.prompt.files
+        ]
+        if workspace.project and workspace.project.is_trusted:
+            loaded.append("the project's set-up")
+        if workspace.skills:
+            loaded.append(counted(len(workspace.skills), "skill"))
+        if loaded:
+            self.say(f"Loaded {', '.join(loaded)}.", "dim")
+        if assistant.settings.permissions.sandbox:
+            self.say("Shell commands run in the sandbox.", "dim")
         self.replay()
+
+    def prompts(self) -> dict[str, Prompt]:
+        """The slash commands that skills and sources bring."""
+        found = {name: _as_prompt(skill) for name, skill in self.assistant.workspace.skills.items()}
+        for source_name, source in self.assistant.toolset.sources.items():
+            for prompt in source.prompts:
+                name = re.sub(r"[^\w-]+", "-", f"{source_name}-{prompt.name}").lower()
+                found.setdefault(name, prompt)
+        return found
 
     def replay(self) -> None:
         """Show the last turns of the conversation."""
@@ -57,8 +81,10 @@ class Chat:
     async def show(self, event: Event) -> None:
         self.screen.transcript.show(event)
 
-    async def send(self, text: str) -> None:
-        await self.follow(self.assistant.send(self._message(text), self.show))
+    async def send(self, text: str, *, typed: bool = True) -> None:
+        """Only in what the user has typed does an @ attach a file."""
+        message = self._message(text, self._mentioned(text) if typed else [])
+        await self.follow(self.assistant.send(message, self.show))
 
     async def follow(self, turn: Awaitable[Result]) -> None:
         """Wait for a turn, and offer to go on past a limit."""
@@ -117,19 +143,24 @@ class Chat:
             return None
         self.screen.transcript.prompt(text)
         try:
-            return self._message(text, "steering")
+            return self._message(text, self._mentioned(text), "steering")
         except UsageError as error:
             self.say(f"{error} That message was not sent.", "red")
             return None
 
-    def _message(self, text: str, origin: Origin = "prompt") -> UserMessage:
+    def _mentioned(self, text: str) -> list[Attachment]:
         names = (quoted or bare.rstrip(".,;:!?)") for quoted, bare in _MENTION.findall(text))
         mentioned = []
         for name in dict.fromkeys(names):
-            if _is_file(name):
-                mentioned.append(read_attachment(name))
+            if found := read_mention(name, self.screen.warn):
+                mentioned.append(found)
             elif re.search(r"[./]", name) and "\n" not in text:  # Pasted code has decorators.
                 self.say(f"There is no file {name}, so @{name} goes as text.", "yellow")
+        return mentioned
+
+    def _message(
+        self, text: str, mentioned: list[Attachment], origin: Origin = "prompt"
+    ) -> UserMessage:
         message = self.assistant.message(text.strip(), [*self.attachments, *mentioned], origin)
         if mentioned:
             self.say(f"Attached {', '.join(file.name for file in mentioned)}.", "dim")
@@ -137,8 +168,8 @@ class Chat:
         return message
 
 
-def _is_file(name: str) -> bool:
-    """Anything else after an @, such as a decorator or a handle, is plain text."""
-    with suppress(OSError, RuntimeError):
-        return Path(name).expanduser().is_file()
-    return False
+def _as_prompt(skill: Skill) -> Prompt:
+    async def fill(argument: str) -> str:
+        return skill.message(argument)
+
+    return Prompt(skill.name, skill.description, "[TEXT]", fill)

@@ -1,16 +1,19 @@
 """The slash commands. Importing a module enters its commands in the table."""
 
 from agent_cli.errors import UsageError
-from agent_cli.frontends.chat.commands import conversation, settings, tools
-from agent_cli.frontends.chat.commands.table import COMMANDS, command
+from agent_cli.frontends.chat.commands import conversation, files, settings, tools
+from agent_cli.frontends.chat.commands.table import COMMANDS, Command, command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.frontends.wording import columns
-from agent_cli.text import suggest
+from agent_cli.text import one_line, suggest
+from agent_cli.tooling.sources import Prompt
 
-__all__ = ["COMMANDS", "conversation", "dispatch", "settings", "tools"]
+__all__ = ["COMMANDS", "all_commands", "conversation", "dispatch", "files", "settings", "tools"]
 
 _ALIASES = {"": "help", "?": "help", "quit": "exit", "clear": "new", "tool-choice": "tool_choice"}
 _KEYS = [
+    ["!COMMAND", "Run it; its output goes with your next message"],
+    ["@FILE, @FILE:10-20, @DIR/", "Attach a file, some lines, or a listing"],
     ["Enter", "Send, also while the model works"],
     ["Alt-Enter, Ctrl-J", "New line"],
     ["Ctrl-G", "Write in $EDITOR"],
@@ -21,9 +24,24 @@ _KEYS = [
 ]
 
 
+def all_commands(chat: Chat) -> dict[str, Command]:
+    """With those of skills and sources, which cannot replace a built-in one."""
+    return dict(sorted(({n: _sending(p) for n, p in chat.prompts().items()} | COMMANDS).items()))
+
+
+def _sending(prompt: Prompt) -> Command:
+    async def run(chat: Chat, argument: str) -> None:
+        await chat.send(await prompt.fill(argument), typed=False)
+
+    return Command(run, prompt.usage, one_line(prompt.description, 50))
+
+
 async def dispatch(chat: Chat, name: str, argument: str) -> None:
-    if not (found := COMMANDS.get(_ALIASES.get(name, name))):
-        advice = suggest(f"/{name}", (f"/{known}" for known in COMMANDS))
+    if name == "!":
+        await files.run_in_shell(chat, argument)
+        return
+    if not (found := all_commands(chat).get(_ALIASES.get(name, name))):
+        advice = suggest(f"/{name}", (f"/{known}" for known in all_commands(chat)))
         raise UsageError(f"There is no /{name}. {advice} To send it as text, start with a space.")
     if argument and not found.argument:
         raise UsageError(f"/{name} takes no argument.")
@@ -33,7 +51,7 @@ async def dispatch(chat: Chat, name: str, argument: str) -> None:
 @command("help")
 async def show_help(chat: Chat, _: str) -> None:
     """List the commands and keys."""
-    rows = [[f"/{name} {each.argument}", each.summary] for name, each in sorted(COMMANDS.items())]
+    rows = [[f"/{name} {each.argument}", each.summary] for name, each in all_commands(chat).items()]
     chat.say(columns([*rows, ["", ""], *_KEYS]))
 
 

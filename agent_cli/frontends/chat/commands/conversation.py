@@ -3,6 +3,7 @@
 import base64
 import json
 import time
+from functools import partial
 from pathlib import Path
 
 from agent_cli.assistant.attachments import check_visible, read_attachment
@@ -16,7 +17,7 @@ from agent_cli.frontends.chat.commands.table import command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.frontends.conversations import conversation_table
 from agent_cli.messages import AssistantMessage
-from agent_cli.text import one_line
+from agent_cli.tooling.threads import in_thread
 
 _RECENT = 15
 
@@ -33,25 +34,54 @@ async def new(chat: Chat, _: str) -> None:
     chat.say(f"A new conversation.{earlier}", "dim")
 
 
-@command("resume", "[ID]", lambda _: (listed.id for listed in catalog.listings(_RECENT)))
-async def resume(chat: Chat, prefix: str) -> None:
-    """Take up a saved conversation, or list them."""
-    if not prefix:
-        chat.say(conversation_table(catalog.listings(_RECENT)) or "None is saved yet.")
-    elif catalog.find(prefix) == chat.assistant.journal.id:
+@command("resume", "[ID|NAME]", lambda _: (c.name or c.id for c in catalog.listings(_RECENT)))
+async def resume(chat: Chat, wanted: str) -> None:
+    """Take up a saved conversation, or pick one."""
+    if not (found := catalog.find(wanted) if wanted else await _pick(chat)):
+        return
+    if found == chat.assistant.journal.id:
         chat.say("That is this conversation.", "dim")
-    else:
-        chat.assistant.resume(catalog.find(prefix))
-        chat.replay()
-        chat.say(
-            f"Resumed, with the present model, {chat.assistant.settings.llm.endpoint.model}.", "dim"
-        )
+        return
+    await chat.assistant.resume(found)
+    chat.replay()
+    chat.screen.show_notes()
+    chat.say(f"Resumed, with {chat.assistant.settings.llm.endpoint.model}.", "dim")
 
 
-@command("undo")
-async def undo(chat: Chat, _: str) -> None:
-    """Take back your last message and its answer."""
-    chat.say(f"Took back: {one_line(chat.assistant.undo().text, 60)}", "dim")
+async def _pick(chat: Chat) -> str | None:
+    """Words narrow the list, and a number picks from it."""
+    if not (shown := catalog.listings(_RECENT)):
+        raise UsageError("No conversation is saved yet.")
+    chat.say(conversation_table(shown, numbered=True))
+    while typed := (
+        await chat.screen.ask("A number, words to search for, or Enter to stay: ")
+    ).strip():
+        if typed.isdecimal() and 0 < int(typed) <= len(shown):
+            return shown[int(typed) - 1].id
+        if found := await in_thread(partial(catalog.search, typed.split())):
+            chat.say(conversation_table(shown := found[:_RECENT], numbered=True))
+        else:
+            chat.say("No conversation holds those words.", "dim")
+    return None
+
+
+@command("fork", "[NAME]")
+async def fork(chat: Chat, name: str) -> None:
+    """Go on in a copy of this conversation."""
+    assistant, original = chat.assistant, chat.assistant.journal.id
+    if name:
+        catalog.check_name(name, None)
+    assistant.fork()
+    if name:
+        assistant.journal.rename(name)
+    chat.say(f"This is the copy {assistant.journal.id}. /resume {original} goes back.", "dim")
+
+
+@command("name", "NAME")
+async def rename(chat: Chat, name: str) -> None:
+    """Name this conversation, to find it again."""
+    chat.assistant.journal.rename(name)
+    chat.say(f"Named. /resume {name} takes it up again.", "dim")
 
 
 @command("retry")
@@ -95,7 +125,7 @@ async def attach(chat: Chat, name: str) -> None:
         chat.attachments = []
         chat.say("Nothing is attached now.", "dim")
         return
-    attachment = read_attachment(_unquoted(name))
+    attachment = read_attachment(_unquoted(name), chat.screen.warn)
     check_visible([attachment], chat.assistant.client.settings)
     chat.attachments.append(attachment)
     chat.say(f"{attachment.name} goes with your next message.", "dim")

@@ -1,6 +1,5 @@
 """Commands that change how the model is asked."""
 
-from agent_cli.assistant.assistant import SYSTEM_PROMPT
 from agent_cli.config import file
 from agent_cli.config.resolve import as_profile
 from agent_cli.config.settings import REASONING_LEVELS, reasoning_level
@@ -65,10 +64,10 @@ async def reasoning(chat: Chat, level: str) -> None:
 async def system(chat: Chat, text: str) -> None:
     """Show the system prompt, or set it."""
     if text:
-        await _set(chat, system=SYSTEM_PROMPT if text == "default" else text)
+        await _set(chat, system=None if text == "default" else text)
         chat.say("The system prompt is set. `/system default` restores the built-in one.", "dim")
     else:
-        chat.say(chat.assistant.system or "There is no system prompt.")
+        chat.say(chat.assistant.prompt.text or "There is no system prompt.")
 
 
 @command("save", "NAME")

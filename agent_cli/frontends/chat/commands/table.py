@@ -14,8 +14,8 @@ class Command:
     run: Action
     argument: str
     summary: str
-    values: Values
-    takes_path: bool
+    values: Values = lambda _: ()
+    takes_path: bool = False
 
 
 COMMANDS: dict[str, Command] = {}

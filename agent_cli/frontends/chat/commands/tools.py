@@ -5,24 +5,42 @@ from agent_cli.frontends import wording
 from agent_cli.frontends.chat.commands.table import command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.text import counted, one_line
+from agent_cli.tooling.toolset import TOOLBOX_SETS, toolbox_names
 
 
-@command("tools", "[on|off NAME…]", lambda chat: ["on", "off", *chat.assistant.toolset.all])
+@command(
+    "tools",
+    "[on|off NAME…]",
+    lambda chat: [
+        "on",
+        "off",
+        *TOOLBOX_SETS,
+        *sorted({*chat.assistant.toolset.all, *toolbox_names()}),
+    ],
+)
 async def tools(chat: Chat, argument: str) -> None:
-    """List the tools, or switch some."""
-    assistant, toolset = chat.assistant, chat.assistant.toolset
+    """List the tools, or switch some; `on work` adds the shell and editing."""
+    assistant = chat.assistant
     if argument:
-        switch, *names = argument.split()
+        switch, *words = argument.split()
         if switch not in ("on", "off"):
             raise UsageError("Write /tools on NAME or /tools off NAME. Without a name it is all.")
-        named = {toolset.find(name).name for name in names} or set(toolset.all)
-        assistant.switched_off -= named
-        assistant.switched_off |= named if switch == "off" else set()
+        await assistant.switch_tools(words, on=switch == "on")
+        chat.screen.show_notes()
     rows = [
         ["off" if name in assistant.switched_off else "on", name, one_line(tool.description, 60)]
-        for name, tool in toolset.all.items()
+        for name, tool in assistant.toolset.all.items()
     ]
     chat.say(wording.columns(rows) or "There are no tools. `agent tools new NAME` starts one.")
+    if more := [name for name in toolbox_names() if name not in assistant.toolset.all]:
+        chat.say(f"/tools on NAME adds any of: {', '.join(more)}.", "dim")
+
+
+@command("permissions")
+async def permissions(chat: Chat, _: str) -> None:
+    """Show the rules for what runs unasked."""
+    assistant = chat.assistant
+    chat.say(assistant.workspace.permissions(assistant.settings, assistant.choice).listing())
 
 
 @command("reload")

@@ -21,14 +21,10 @@ from mcp.shared.auth import OAuthToken
 from agent_cli import secrets
 from agent_cli.errors import AgentError
 from agent_cli.secret_files import looks_secret
+from tests.support import command
 from tests.tooling.sources.mcp.helpers import listed, results, serving
 
-_WITH_MCP = """
-from agent_cli.cli import main, mcp
-main.app.add_typer(mcp.app, name="mcp")
-raise SystemExit(main.run())
-"""
-AGENT = [sys.executable, "-c", _WITH_MCP]
+AGENT = [command.AGENT]
 BROWSER = f"""#!{sys.executable}
 import pathlib, sys, urllib.request
 pathlib.Path(__file__).with_name("opened").touch()

@@ -1,0 +1,79 @@
+"""`agent usage`"""
+
+import re
+import sys
+from datetime import date, timedelta
+from math import ceil
+
+from agent_cli.assistant.ledger import Total, totals
+from agent_cli.errors import UsageError
+from agent_cli.frontends.streams import emit, emit_json, tell
+from agent_cli.frontends.wording import columns
+
+_BAR_WIDTH = 12
+
+
+def report(by: str, since: str | None, until: str | None, *, as_json: bool) -> None:
+    first = _day("--since", since) if since else date.min
+    last = _day("--until", until) if until else date.max
+    if first > last:
+        raise UsageError("--since is after --until. Swap them.")
+    found = totals(by, first, last)
+    if as_json:
+        emit_json(sys.stdout, [{by: key, **_counts(total)} for key, total in found.items()])
+    elif found:
+        emit(sys.stdout, _table(by, found))
+    else:
+        tell(sys.stderr, f"No request is recorded{' in that period' if since or until else ''}.")
+
+
+def _day(flag: str, text: str) -> date:
+    try:
+        if days := re.fullmatch(r"([1-9]\d{0,4})d", text):
+            return date.today() - timedelta(int(days[1]) - 1)
+        return date.today() if text == "today" else date.fromisoformat(text)
+    except ValueError:
+        raise UsageError(f"Write {flag} as 2026-12-01, today, or 7d for the last week.") from None
+
+
+def _counts(total: Total) -> dict[str, object]:
+    return {
+        "requests": total.requests,
+        **vars(total.usage),
+        "unpriced_requests": total.unpriced_requests,
+    }
+
+
+def _table(by: str, found: dict[str, Total]) -> str:
+    """The bars compare costs if all are known, and else tokens."""
+    whole = Total(
+        sum(total.requests for total in found.values()),
+        sum(total.unpriced_requests for total in found.values()),
+        sum((total.usage for total in found.values()), Total().usage),
+    )
+
+    def size(total: Total) -> float:
+        tokens = (total.usage.input_tokens or 0) + (total.usage.output_tokens or 0)
+        return tokens if whole.unpriced_requests else total.usage.cost or 0
+
+    longest = max(map(size, found.values())) or 1
+    rows = [[by.upper(), "REQUESTS", "IN", "CACHED", "OUT", "COST", ""]]
+    for key, total in found.items():
+        rows.append([key, *_cells(total), "█" * ceil(size(total) / longest * _BAR_WIDTH)])
+    rows.append(["In all", *_cells(whole), ""])
+    for column in range(1, 6):
+        width = max(len(row[column]) for row in rows)
+        for row in rows:
+            row[column] = row[column].rjust(width)
+    if not whole.unpriced_requests:
+        return columns(rows)
+    unpriced = f"{whole.unpriced_requests:,} of the {whole.requests:,} requests"
+    return f"{columns(rows)}\n? The price of {unpriced} is not known. The bars show tokens.\n"
+
+
+def _cells(total: Total) -> list[str]:
+    usage = total.usage
+    counts = (total.requests, usage.input_tokens, usage.cached_tokens, usage.output_tokens)
+    costs = [] if usage.cost is None else [f"${usage.cost:,.4f}"]
+    cost = " + ".join(costs + ["?"] * bool(total.unpriced_requests))
+    return [*("-" if count is None else f"{count:,}" for count in counts), cost]

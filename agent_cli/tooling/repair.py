@@ -1,0 +1,99 @@
+"""Mends the calls that a model or a server's parser has garbled, where the meaning is plain."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from agent_cli.messages import Call, Json, parse_json
+from agent_cli.text import tool_name
+from agent_cli.tooling.tool import AnyTool
+
+_AROUND_A_NAME = re.compile(r"^(to=)?((functions?|tools?|default_api)[.:/])?|(<[|｜].*|:\d+|\(\))$")
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+_DEEPEST = 20
+
+
+def mended_name(name: str, tools: Collection[str]) -> str:
+    """The tool that is meant, or else the name as it is."""
+    if name in tools:
+        return name
+    bare = _AROUND_A_NAME.sub("", name.strip()).strip()
+    alike = [tool for tool in tools if _folded(tool) in (_folded(bare), _folded(tool_name(bare)))]
+    return bare if bare in tools else alike[0] if len(alike) == 1 else name
+
+
+def with_mended_arguments(call: Call, tools: Mapping[str, AnyTool]) -> Call:
+    """A text where the schema takes none becomes the value that it spells."""
+    if not call.parsed or call.name not in tools:
+        return call
+    schema = tools[call.name].parameters
+    mended = _mended(call.parsed, [schema], schema, _DEEPEST)
+    return call if mended == call.parsed else replace(call, arguments=json.dumps(mended))
+
+
+def _folded(name: str) -> str:
+    return name.casefold().replace("-", "_")
+
+
+def _mended(value: Any, schemas: list[Any], root: Json, depth: int) -> Any:
+    """`schemas` are those that the value may fit."""
+    options = [option for schema in schemas for option in _options(schema, root, _DEEPEST)]
+    if not options or not depth:
+        return value
+    if isinstance(value, str):
+        value = _spelled_value(value, options)
+    if isinstance(value, list):
+        items = [option.get("items", {}) for option in options if "array" in _types(option)]
+        return [_mended(item, items, root, depth - 1) for item in value]
+    if isinstance(value, dict):
+        return {k: _mended(v, _fields(options, k), root, depth - 1) for k, v in value.items()}
+    return value
+
+
+def _options(schema: Any, root: Json, depth: int) -> Iterator[Json]:
+    """The plain schemas behind references and choices. An empty one takes anything."""
+    if not isinstance(schema, dict) or not depth:
+        yield {}
+        return
+    lists = (schema.get(key) for key in ("anyOf", "oneOf", "allOf"))
+    branches = [branch for each in lists if isinstance(each, list) for branch in each]
+    if "$ref" in schema:
+        *_, table, name = ["", *str(schema["$ref"]).split("/")]
+        branches.append(root.get(table, {}).get(name))
+    if not branches or _types(schema):
+        yield schema
+    for branch in branches:
+        yield from _options(branch, root, depth - 1)
+
+
+def _fields(options: list[Json], key: str) -> list[Any]:
+    tables = (option.get("properties") for option in options)
+    named = [table[key] for table in tables if isinstance(table, dict) and key in table]
+    return named or [o["additionalProperties"] for o in options if "additionalProperties" in o]
+
+
+def _types(schema: Json) -> set[str]:
+    """Empty if the schema does not say."""
+    if named := schema.get("type"):
+        return set(map(str, named)) if isinstance(named, list) else {str(named)}
+    if isinstance(values := [schema["const"]] if "const" in schema else schema.get("enum"), list):
+        return set(map(_type_of, values))
+    return {"object"} if "properties" in schema else {"array"} if "items" in schema else set()
+
+
+def _type_of(value: object) -> str:
+    return "null" if value is None else _JSON_TYPES.get(type(value), "string")
+
+
+def _spelled_value(text: str, options: list[Json]) -> Any:
+    types = {name for option in options for name in _types(option) or {"string"}}
+    if "string" not in types:
+        with suppress(ValueError):
+            value = parse_json(_PYTHON_WORDS.get(text, text))
+            if _type_of(value) in types | ({"integer"} if "number" in types else set()):
+                return value
+    return text

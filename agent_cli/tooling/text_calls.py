@@ -1,0 +1,116 @@
+"""Finds a call in a reply's text, where a server that did not parse it has left it."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from agent_cli.messages import Call, Json
+from agent_cli.tooling.repair import mended_name
+
+_MARKUP = re.compile(
+    r"<\|?(\w+:)?(tool|function)[_▁]?(calls?|use)\w*\|?>|<function=|<(｜DSML｜|\w+:)?invoke name="
+    r"|<｜(tool▁call|DSML)|<\|python_tag\|>|\[TOOL_(CALLS|REQUEST)\]"
+    r"|(<\|start\|>assistant)? ?(<\|channel\|>)?(commentary|analysis)? ?to=functions\.",
+    re.IGNORECASE,
+)
+_CODE = re.compile(r"^ *(```|~~~).*?(^ *\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
+_ONE_FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
+_TOKEN = re.compile(r"<[^<>\s]*>|\[/?[A-Z_]+\]|```\w*")
+_FILLER = {"assistant", "commentary", "analysis", "function", "json"}
+_XML_CALL = re.compile(
+    r"<function=([^>]+)>(?!\s*\{)(.*?)</function>"
+    r'|<\S*invoke name="([^"]+)">(.*?)</\S*invoke>'
+    r"|<tool_call>\s*([\w.-]+)\s*((?:<arg_key>.*?)?)</tool_call>",
+    re.DOTALL,
+)
+_XML_ARGUMENT = re.compile(
+    r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>"
+    r'|<\S*parameter name="([^"]+)"[^>]*>(.*?)</\S*parameter>'
+    r"|<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>",
+    re.DOTALL,
+)
+_NAME_KEYS = ("name", "tool", "tool_name", "function")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+
+
+def calls_in_text(
+    text: str, tools: Collection[str], *, wants_json: bool
+) -> tuple[Call, ...] | None:
+    """None for an answer, which may talk about calls. Empty for a call that cannot be run."""
+    text = text.strip()
+    if _MARKUP.match(text):
+        return _runnable(_read_markup(text), tools)
+    fenced = _ONE_FENCE.fullmatch(text)
+    if not wants_json and (calls := _runnable(_read_json(fenced[1] if fenced else text), tools)):
+        return () if fenced else calls  # In a code block it may be an example.
+    if "<" not in text and "[TOOL_" not in text and "to=functions." not in text:
+        return None
+    prose = _CODE.sub("code", text)
+    if not (start := _MARKUP.search(prose)):
+        return None
+    markup = prose[start.start() :]
+    stands_apart = prose[: start.start()].rstrip(" ").endswith("\n") or _read_markup(markup)
+    names_a_tool = not set(re.findall(r"[\w-]+", markup[:200])).isdisjoint(tools)
+    return () if stands_apart and names_a_tool else None
+
+
+def _runnable(found: list[tuple[str, Json]], tools: Collection[str]) -> tuple[Call, ...]:
+    calls = [
+        Call(os.urandom(5).hex()[:9], mended_name(name, tools), json.dumps(arguments))
+        for name, arguments in found
+    ]
+    return tuple(calls) if all(call.name in tools for call in calls) else ()
+
+
+def _read_markup(text: str) -> list[tuple[str, Json]]:
+    """Names and arguments, if the text is nothing but calls."""
+    found, rest = [], _XML_CALL.sub("", text)
+    for name, body in _named_groups(_XML_CALL, text):
+        if _XML_ARGUMENT.sub("", body).strip():
+            return []
+        found.append((name, dict(_named_groups(_XML_ARGUMENT, body))))
+    while start := re.search(r"\[?\s*\{", rest):
+        head = re.sub("<function=([^>]+)>", r" \1 ", rest[: start.start()])
+        names = [word for word in _TOKEN.sub(" ", head).split() if word not in _FILLER]
+        try:
+            value, end = json.JSONDecoder(strict=False).raw_decode(
+                rest := rest[start.start() :].lstrip()
+            )
+        except (ValueError, RecursionError):
+            return []
+        named = len(names) == 1 and isinstance(value, dict)
+        if not (calls := [(names[0], value)] if named else [] if names else _as_calls(value)):
+            return []
+        found, rest = found + calls, rest[end:]
+    return [] if _TOKEN.sub("", rest).strip() else found
+
+
+def _named_groups(pattern: re.Pattern[str], text: str) -> Iterator[tuple[str, str]]:
+    """Each form in the pattern has two groups: a name, and what belongs to it."""
+    for match in pattern.finditer(text):
+        name, content = (group for group in match.groups() if group is not None)
+        yield name, content
+
+
+def _read_json(text: str) -> list[tuple[str, Json]]:
+    return _read_markup(text) if text.lstrip().startswith(("{", "[", "<")) else []
+
+
+def _as_calls(value: Any) -> list[tuple[str, Json]]:
+    if isinstance(value, list):
+        each = list(map(_as_calls, value))
+        return [call for calls in each for call in calls] if all(each) else []
+    if not isinstance(value, dict):
+        return []
+    for wrapper in ("tool_calls", "tool_call", "function_call", "function"):
+        if isinstance(value.get(wrapper), dict | list):
+            return _as_calls(value[wrapper])
+    name = next((value[key] for key in _NAME_KEYS if key in value), None)
+    arguments = next((value[key] for key in _ARGUMENT_KEYS if key in value), None)
+    if isinstance(arguments, str):
+        arguments = Call("", "", arguments).parsed
+    if not value.keys() <= {*_NAME_KEYS, *_ARGUMENT_KEYS, "id", "type"}:
+        return []
+    return [(name, arguments)] if isinstance(name, str) and isinstance(arguments, dict) else []
