@@ -12,7 +12,7 @@ from agent_cli.assistant.checkpoints import Checkpoints
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.skills import Skill, find_skills, skill_tool
 from agent_cli.config import cache, file, paths
-from agent_cli.config.project import Project, find_root
+from agent_cli.config.project import SKILLS, Project, find_root
 from agent_cli.config.resolve import Choice, with_paths_from
 from agent_cli.config.settings import PermissionSettings, Settings, ToolSettings
 from agent_cli.core.compaction import CHARACTERS_PER_TOKEN
@@ -93,7 +93,7 @@ class Workspace:
         found = toolset.load_toolbox(wanted.toolbox, warn)
         places = list(map(Path, wanted.tools))
         if project:
-            skills = [Path.home() / ".agents" / "skills", project.skills_dir]
+            skills = [Path.home() / SKILLS, project.skills_dir]
             self.skills = find_skills(list(filter(None, skills)), warn)
         if options.configured_tools:
             found += [*filter(None, [skill_tool(self.skills)]), *plugins.load_entry_points(warn)]

@@ -93,7 +93,10 @@ def report(err: TextIO, event: Event, indent: str = "") -> None:
         case events.ToolResult():
             result = one_line(wording.result_text(event.result), 200)
             took = wording.duration(event.seconds)
-            tell(err, f"{indent}{event.status} {one_line(event.name, 80)} in {took}: {result}")
+            tell(
+                err,
+                f"{indent}{wording.status_text(event)} {one_line(event.name, 80)} in {took}: {result}",
+            )
         case events.Notice() | events.Retry():
             tell(err, f"{indent}agent: {event.message}")
         case events.Subagent():

@@ -64,4 +64,4 @@ async def result(chat: Chat, number: str) -> None:
     view = calls[int(number or 0) - 1]
     chat.say(view.call.name, "bold")
     chat.say(wording.in_full(view.call.arguments), "dim")
-    chat.say(wording.in_full(view.result.result) if view.result else "It was interrupted.")
+    chat.say(wording.result_in_full(view.result.result) if view.result else "It was interrupted.")
