@@ -3,7 +3,6 @@
 import zlib
 from contextlib import AbstractContextManager, ExitStack, aclosing, nullcontext, suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from agent_cli import local
 from agent_cli.config import paths
@@ -13,12 +12,9 @@ from agent_cli.config.keys import find_key
 from agent_cli.config.resolve import Choice, model_rules, resolve
 from agent_cli.config.settings import Settings
 from agent_cli.errors import UsageError, Warn
-from agent_cli.llm.client import Client
+from agent_cli.llm.client import Client, Route
 from agent_cli.messages import Json
 from agent_cli.tooling.threads import in_thread
-
-if TYPE_CHECKING:
-    from agent_cli.llm.connection import Connection
 
 Reporting = AbstractContextManager[local.Reporter]
 _STARTER_NOTICE = (
@@ -77,10 +73,10 @@ class Connector:
         return target
 
     def client(self, target: Target) -> Client:
-        async def fallback() -> "Connection":
-            return _connection(await in_thread(lambda: self.prepare(self._fallback_of(target))))
+        async def fallback() -> Route:
+            return _route(await in_thread(lambda: self.prepare(self._fallback_of(target))))
 
-        return Client(_connection(target), fallback if target.settings.fallback else None)
+        return Client(_route(target), fallback if target.settings.fallback else None)
 
     async def models(self, target: Target) -> list[ModelInfo]:
         """Those that the endpoint serves, with what the preset knows besides."""
@@ -120,7 +116,7 @@ def _filled(info: ModelInfo, known: Json) -> ModelInfo:
     return replace(info, **gaps)
 
 
-def _connection(target: Target) -> "Connection":
-    from agent_cli.llm.connection import Connection
+def _route(target: Target) -> Route:
+    from agent_cli.llm.connection import HttpSender  # It imports openai.
 
-    return Connection(target.settings.llm, target.key)
+    return Route(target.settings.llm, HttpSender(target.settings.llm, target.key))

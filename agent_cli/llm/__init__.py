@@ -1,1 +1,1 @@
-"""Request out, reply in, retries: the only package that knows the wire."""
+"""Request out, reply in, retries: the only package that knows the wires."""

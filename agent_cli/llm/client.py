@@ -1,32 +1,176 @@
-"""The model that the loop talks to: an endpoint, and its fallback for when that is out."""
-
-from __future__ import annotations
+"""The model that the loop talks to: its retries, and its fallback for when it is out."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+import random
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import Any, Protocol
 
+from agent_cli.config import cache
 from agent_cli.config.cache import ModelInfo
 from agent_cli.config.settings import LlmSettings
 from agent_cli.errors import AgentError, ContextOverflowError
-from agent_cli.events import Emit, Retry
-from agent_cli.llm.faults import Fault, Kind
+from agent_cli.events import Emit, Notice, Retry
+from agent_cli.llm import refusals
+from agent_cli.llm.errors import Fault, Kind
+from agent_cli.llm.model_list import read_models
 from agent_cli.llm.request import Reply, Request
+from agent_cli.llm.tool_schemas import without_placeholder
+from agent_cli.llm.usage import priced
+from agent_cli.llm.wires import wire_for
+from agent_cli.llm.wires.reader import ReplyReader
+from agent_cli.llm.wires.wire import Body
+from agent_cli.text import suggest
 
-if TYPE_CHECKING:  # That module imports openai.
-    from agent_cli.llm.connection import Connection
-
+_RETRIES = {Kind.PASSING: 3, Kind.RATE_LIMIT: 3, Kind.SILENCE: 1}
 # A wrong key or request is the user's to mend, and a fallback would hide it.
 _NOT_FOR_A_FALLBACK = (Kind.KEY, Kind.REFUSED)
+_FIRST_BACKOFF = 0.4
+_LONGEST_REPLY = 2_000_000
+_SECONDS_FOR_USAGE = 5
+_SECONDS_TO_CLOSE = 0.5
+_SECONDS_FOR_MODELS = 10
+
+
+class Sender(Protocol):
+    """Carries a request to an endpoint. It keeps no time limit, and fails with a Fault."""
+
+    def post(self, path: str, body: bytes, headers: Mapping[str, str]) -> AsyncGenerator[list[Any]]:
+        """The reply's JSON events, in the groups in which they arrive. A whole reply is one."""
+
+    async def get(self, path: str, query: Mapping[str, str], headers: Mapping[str, str]) -> Any: ...
+
+    async def aclose(self) -> None: ...
+
+
+class Route:
+    """One model at one endpoint. Concurrent runs share its pauses and what it has learnt."""
+
+    def __init__(self, settings: LlmSettings, sender: Sender) -> None:
+        self.settings, self.sender = settings, sender
+        self._wire = wire_for(settings)
+        self._told = set[str]()
+        self._paused_until = 0.0
+
+    async def models(self) -> list[ModelInfo]:
+        url = self.settings.endpoint.base_url
+        try:
+            async with asyncio.timeout(_SECONDS_FOR_MODELS):
+                models = read_models(await self.sender.get("/models", {}, {}))
+        except TimeoutError:
+            raise self._silence() from None
+        except (ValueError, TypeError):
+            raise Fault(Kind.REFUSED, f"{url} gave no list of models.", "Check base_url.") from None
+        if not self.settings.endpoint.starts_server:
+            cache.remember_models(url, models)
+        return models
+
+    async def reply(self, request: Request, emit: Emit) -> Reply:
+        """Raises a Fault."""
+        wire, failures = self._wire, 0
+        while True:
+            body, reader = wire.body(request), wire.reader()
+            await self._tell_once(body.compromises, emit)
+            while (pause := self._paused_until - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            try:
+                reply = await self._attempt(body, reader, emit)
+                break
+            except Fault as fault:
+                if part := refusals.refused_part(fault, body, wire.refused):
+                    wire = wire_for(self.settings, wire.refused | {part})
+                    if reader.size or refusals.is_worth_a_word(part):
+                        await emit(Retry(message=f"{fault.message} Trying without {part}."))
+                elif (failures := failures + 1) <= _RETRIES.get(fault.kind, 0):
+                    await self._back_off(fault, failures, emit)
+                else:
+                    if reader.size and fault.kind is Kind.OVERFLOW:  # The loop will ask again.
+                        await emit(Retry(message=fault.message))
+                    raise await self._explained(fault) from None
+        # Kept only now: a part that was dropped in vain was not the cause.
+        if not wire.refused <= self._wire.refused:
+            self._wire = wire_for(self.settings, wire.refused | self._wire.refused)
+        return self._completed(reply, request)
+
+    async def _attempt(self, body: Body, reader: ReplyReader, emit: Emit) -> Reply:
+        try:
+            async with aclosing(self.sender.post(body.path, body.content, body.headers)) as reads:
+                await self._follow(reads, reader, emit)
+        except Fault as fault:
+            # After its end, a reply is whole even if the connection then breaks or hangs.
+            if not reader.ended and (not reader.finish or fault.detail):
+                raise
+        reply, rest = reader.close()
+        for event in rest:
+            await emit(event)
+        return reply
+
+    async def _follow(
+        self, reads: AsyncGenerator[list[Any]], reader: ReplyReader, emit: Emit
+    ) -> None:
+        """Only progress moves the deadline, so keep-alive bytes cannot hold a request open."""
+        now, patience = asyncio.get_running_loop().time, self.settings.request.timeout
+        deadline = now() + patience
+        while (size := reader.size) <= _LONGEST_REPLY:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    events = await anext(reads, None)
+            except TimeoutError:
+                raise self._silence() from None
+            if events is None:
+                return
+            for event in reader.read(events):
+                await emit(event)
+            if reader.finish:  # A connection is reused only if its reply was read to the end.
+                patience = min(patience, _SECONDS_TO_CLOSE if reader.ended else _SECONDS_FOR_USAGE)
+            deadline = now() + patience if reader.size > size else min(deadline, now() + patience)
+        reader.finish = "length"
+
+    def _silence(self) -> Fault:
+        url, seconds = self.settings.endpoint.base_url, self.settings.request.timeout
+        message = f"{url} sent nothing for {seconds:g} s."
+        return Fault(Kind.SILENCE, message, "Raise --timeout if the model is slow.")
+
+    def _completed(self, reply: Reply, request: Request) -> Reply:
+        parts = reply.message.parts
+        if self.settings.quirks.placeholder_parameter:
+            parts = tuple(without_placeholder(part, request.tools) for part in parts)
+        usage = priced(reply.message.usage, self.settings.facts)
+        return replace(reply, message=replace(reply.message, parts=parts, usage=usage))
+
+    async def _tell_once(self, messages: list[str], emit: Emit) -> None:
+        for message in messages:
+            if message not in self._told:
+                self._told.add(message)
+                await emit(Notice(message=message))
+
+    async def _back_off(self, fault: Fault, failures: int, emit: Emit) -> None:
+        if (wait := fault.retry_after) is None:
+            wait = _FIRST_BACKOFF * 2 ** (failures - 1) * random.uniform(1, 1.5)
+        if fault.kind is Kind.RATE_LIMIT:
+            self._paused_until = max(self._paused_until, time.monotonic() + wait)
+        await emit(Retry(message=f"{fault.message} Trying again in {wait:.1f} s."))
+        await asyncio.sleep(wait)
+
+    async def _explained(self, fault: Fault) -> Fault:
+        endpoint = self.settings.endpoint
+        if fault.kind is Kind.NO_MODEL or (fault.kind is Kind.RETIRED and not endpoint.successors):
+            with suppress(Fault):
+                live, model = [info.id for info in await self.models()], endpoint.plain_model
+                if live and not endpoint.is_among(live):
+                    fault.advice = f"It does not list {model}. {suggest(model, live)}"
+        return fault
 
 
 class Client:
     """After a switch it stays with the fallback, which keeps that one's cache and signatures."""
 
     def __init__(
-        self, endpoint: Connection, fallback: Callable[[], Awaitable[Connection]] | None = None
+        self, route: Route, fallback: Callable[[], Awaitable[Route]] | None = None
     ) -> None:
-        self._first = self._current = endpoint
+        self._first = self._current = route
         self._fallback = fallback
         self._switching = asyncio.Lock()
 
@@ -35,8 +179,8 @@ class Client:
         return self._current.settings
 
     async def aclose(self) -> None:
-        for endpoint in {self._first, self._current}:
-            await endpoint.close()
+        for route in {self._first, self._current}:
+            await route.sender.aclose()
 
     async def models(self) -> list[ModelInfo]:
         try:
@@ -47,15 +191,15 @@ class Client:
     async def reply(self, request: Request, emit: Emit) -> Reply:
         """Emits Text, Reasoning, Retry and Notice on the way. Raises AgentError."""
         while True:
-            endpoint = self._current
+            route = self._current
             try:
-                return await endpoint.reply(request, emit)
+                return await route.reply(request, emit)
             except Fault as fault:
-                await self._switch_from(endpoint, fault)
+                await self._switch_from(route, fault)
                 model = self.settings.endpoint.model
                 await emit(Retry(message=f"{fault.message} Switching to {model}."))
 
-    async def _switch_from(self, failed: Connection, fault: Fault) -> None:
+    async def _switch_from(self, failed: Route, fault: Fault) -> None:
         if fault.kind is Kind.OVERFLOW:
             raise ContextOverflowError(str(fault)) from None
         if not self._fallback or failed is not self._first or fault.kind in _NOT_FOR_A_FALLBACK:

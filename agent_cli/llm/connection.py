@@ -1,171 +1,212 @@
-"""One model at one endpoint: a request in, a whole reply out, with the one retry policy."""
+"""The HTTP sender, on the openai SDK. Every failure leaves here as a Fault."""
 
 import asyncio
 import json
-import random
-import time
-from contextlib import aclosing, suppress
-from dataclasses import replace
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
+from typing import Any
+from urllib.parse import parse_qsl
 
-from agent_cli.config import cache
-from agent_cli.config.cache import ModelInfo
+import httpx2
+import openai
+
+from agent_cli import __version__, network, secrets
+from agent_cli.config.keys import find_headers
 from agent_cli.config.settings import LlmSettings
-from agent_cli.events import Emit, Notice, Reasoning, Retry, Text
-from agent_cli.llm import refusals
-from agent_cli.llm.catalog import read_models
-from agent_cli.llm.faults import Fault, Kind
-from agent_cli.llm.reply import ReplyBuilder
-from agent_cli.llm.request import Reply, Request, Speller, without_placeholder
-from agent_cli.llm.silence import Silence
-from agent_cli.llm.transport import DONE, Transport
-from agent_cli.messages import Call, Json
-from agent_cli.text import suggest
+from agent_cli.llm import errors
+from agent_cli.llm.errors import Fault, Kind
+from agent_cli.text import one_line
 
-_RETRIES = {Kind.PASSING: 3, Kind.RATE_LIMIT: 3, Kind.SILENCE: 1}
-_FIRST_BACKOFF = 0.4
-_LONGEST_REPLY = 2_000_000
-_SECONDS_FOR_USAGE = 5
-_SECONDS_FOR_MODELS = 10
+_LARGEST_EVENT = 32 * 2**20
+_LONGEST_ERROR = 2**20
+_CONNECT_SECONDS = 15
+_MOST_WAITING_CHUNKS = 1024
+_LEADING = b"\xef\xbb\xbf \t\r\n"
+# The first letters of `data`, `event`, `id`, `retry` and a comment.
+_STREAM_STARTS = b"deir:"
+_log = logging.getLogger("agent_cli.wire")
 
 
-class Connection:
-    """Concurrent runs share its connections, its pause after a rate limit and what it learnt."""
+class _Sdk(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """The SDK's own would carry OPENAI_* variables to any host."""
+        return {
+            "Accept": "application/json",
+            "Content-Type": "application/json",
+            "User-Agent": f"agent-cli/{__version__}",
+        }
 
+
+class HttpSender:
     def __init__(self, settings: LlmSettings, key: str | None) -> None:
-        self.settings = settings
-        self._transport = Transport(settings, key)
-        self._speller = Speller(settings)
-        self._refused = frozenset[str]()
-        self._told = set[str]()
-        self._paused_until = 0.0
+        self._settings, self._key, self._url = settings, key, settings.endpoint.base_url
+        url, _, query = self._url.partition("?")
+        self._sdk = _Sdk(
+            base_url=url,
+            default_query=dict(parse_qsl(query)),
+            api_key=key or "unused",
+            max_retries=0,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            http_client=network.http_client(
+                url, limits=httpx2.Limits(), event_hooks={"response": [self._refuse_failure]}
+            ),
+        )
+        own = {"Authorization": key and f"Bearer {key}", **find_headers(settings.endpoint, key)}
+        self._headers = {name: value or openai.omit for name, value in own.items()}
 
-    async def close(self) -> None:
-        await self._transport.close()
+    async def aclose(self) -> None:
+        await self._sdk.close()
 
-    async def models(self) -> list[ModelInfo]:
-        url = self.settings.endpoint.base_url
-        try:
-            models = read_models(await self._transport.get("/models", _SECONDS_FOR_MODELS))
-        except (ValueError, TypeError):
-            raise Fault(Kind.REFUSED, f"{url} gave no list of models.", "Check base_url.") from None
-        if not self.settings.endpoint.starts_server:
-            cache.remember_models(url, models)
-        return models
+    async def get(self, path: str, query: Mapping[str, str], headers: Mapping[str, str]) -> Any:
+        options: openai.RequestOptions = {"params": query, "headers": {**headers, **self._headers}}
+        with self._as_faults():
+            response = await self._sdk.get(path, cast_to=httpx2.Response, options=options)
+        _log.debug("%s", response.text)
+        return self._parse(response.text)
 
-    async def reply(self, request: Request, emit: Emit) -> Reply:
-        """Raises a Fault."""
-        refused, failures = self._refused, 0
-        while True:
-            draft = self._speller.spell(request, refused)
-            for notice in self._untold(draft.compromises):
-                await emit(notice)
-            await self._wait_out_pause()
-            builder = ReplyBuilder(self.settings)
-            try:
-                reply = await self._attempt(builder, draft.body, emit)
-            except Fault as fault:
-                spoke = builder.size > 0
-                if part := self._refused_part(fault, draft.body, refused):
-                    refused |= {part}
-                    if spoke or refusals.is_worth_a_word(part):
-                        await emit(Retry(message=f"{fault.message} Trying without {part}."))
-                elif (failures := failures + 1) <= _RETRIES.get(fault.kind, 0):
-                    wait = self._backoff(fault, failures)
-                    await emit(Retry(message=f"{fault.message} Trying again in {wait:.1f} s."))
-                    await asyncio.sleep(wait)
-                else:
-                    if spoke and fault.kind is Kind.OVERFLOW:  # The loop will ask again.
-                        await emit(Retry(message=fault.message))
-                    raise await self._explained(fault) from None
-            else:
-                # Kept only now: a part that was dropped in vain was not the cause.
-                self._refused |= refused
-                return self._tidied(reply, request)
-
-    async def _attempt(self, builder: ReplyBuilder, body: Json, emit: Emit) -> Reply:
-        silence = Silence(self.settings.request.timeout)
-        size = 0
-        try:
-            async with aclosing(self._transport.complete(body, silence)) as chunks:
-                async for chunk in chunks:
-                    for event in self._read(builder, chunk):
-                        await emit(event)
-                    if builder.finish:
-                        silence.shorten(_SECONDS_FOR_USAGE)
-                    if builder.size > _LONGEST_REPLY:
-                        builder.finish = "length"
-                        break
-                    if builder.size > size:
-                        size = builder.size
-                        silence.restart()
-        except Fault as fault:
-            # After its end, a reply is whole even if the connection then breaks or hangs.
-            if not builder.finish or fault.detail:
-                raise
-        if not builder.finish:
-            message = f"The reply from {self.settings.endpoint.base_url} stopped before its end."
-            raise Fault(Kind.PASSING, message, "Try again, or with --no-stream.")
-        for event in builder.flush():
-            await emit(event)
-        return builder.reply()
-
-    def _read(self, builder: ReplyBuilder, chunk: Json) -> list[Text | Reasoning]:
-        if chunk is DONE:
-            builder.finish = builder.finish or "stop"
-            return []
-        try:
-            return builder.add(chunk)
-        except (AttributeError, LookupError, TypeError, ValueError):
-            message = f"{self.settings.endpoint.base_url} sent JSON that is no chat completion."
-            advice = "Check base_url, or add --debug to see the reply."
-            raise Fault(Kind.UNREACHABLE, message, advice, detail="malformed") from None
-
-    def _tidied(self, reply: Reply, request: Request) -> Reply:
-        if not self.settings.quirks.placeholder_parameter:
-            return reply
-        specs = {spec.name: spec for spec in request.tools}
-
-        def tidy(call: Call) -> Call:
-            if not call.parsed or call.name not in specs:
-                return call
-            arguments = without_placeholder(call.parsed, specs[call.name])
-            return (
-                call if arguments == call.parsed else replace(call, arguments=json.dumps(arguments))
+    async def post(
+        self, path: str, body: bytes, headers: Mapping[str, str]
+    ) -> AsyncGenerator[list[Any]]:
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug("POST %s%s %s", self._url, path, body.decode())
+        with self._as_faults():
+            # With this `cast_to`, the SDK hands back the unread response and builds no models.
+            response: Any = await self._sdk.post(
+                path,
+                cast_to=httpx2.Response,
+                content=body,
+                options={"headers": {**headers, **self._headers}},
+                stream=True,
+                stream_cls=openai.AsyncStream[Any],
             )
+            _log.debug("%s %s", response.status_code, response.headers.get("content-type"))
+            async with aclosing(response), aclosing(_network_reads(response)) as reads:
+                async for texts in _json_texts(reads):
+                    for events in self._parse_all(texts):
+                        yield events
 
-        parts = tuple(tidy(p) if isinstance(p, Call) else p for p in reply.message.parts)
-        return replace(reply, message=replace(reply.message, parts=parts))
+    def _parse_all(self, texts: list[str]) -> Iterator[list[Any]]:
+        """As one array where nothing is amiss, since that is much faster."""
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug("%s", "\n".join(texts))
+        array, events = f"[{','.join(texts)}]", []
+        if '"error' not in array:
+            with suppress(ValueError, RecursionError):
+                events = json.loads(array)
+        yield from [events] if len(events) == len(texts) else ([self._parse(t)] for t in texts)
 
-    def _untold(self, messages: list[str]) -> list[Notice]:
-        notices = [Notice(message=message) for message in messages if message not in self._told]
-        self._told.update(messages)
-        return notices
+    def _parse(self, text: str) -> Any:
+        try:
+            payload = json.loads(text)
+        except (ValueError, RecursionError):
+            if text.lstrip().startswith("<"):
+                raise errors.not_an_api(self._settings, "a web page, not an API's reply") from None
+            sample = one_line(self._masked(text), 80)
+            message = f"{self._url} sent text that is not JSON: '{sample}'."
+            raise Fault(Kind.PASSING, message, "Check base_url.") from None
+        if errors.is_error(payload):
+            raise errors.from_payload(self._settings, json.loads(self._masked(json.dumps(payload))))
+        return payload
 
-    def _refused_part(self, fault: Fault, body: Json, refused: frozenset[str]) -> str | None:
-        if fault.kind not in (Kind.REFUSED, Kind.NO_MODEL):
-            return None
-        return refusals.refused_part(body, fault.detail, refused)
+    async def _refuse_failure(self, response: httpx2.Response) -> None:
+        """Runs ahead of the SDK, which would read an error's body however long it is."""
+        if response.is_success:
+            return
+        if location := response.is_redirect and response.headers.get("location"):
+            message = f"{self._url} redirects to {location}, where no key follows."
+            raise Fault(Kind.UNREACHABLE, message, "Set base_url to match.")
+        body = b""
+        async for packet in response.aiter_bytes():
+            if len(body := body + packet) > _LONGEST_ERROR:
+                break
+        status, text = response.status_code, self._masked(body.decode(errors="replace"))
+        _log.debug("%s %s", status, text)
+        raise errors.from_response(
+            self._settings, status, text, response.headers.get("retry-after")
+        )
 
-    async def _wait_out_pause(self) -> None:
-        while (pause := self._paused_until - time.monotonic()) > 0:
-            await asyncio.sleep(pause)
+    def _masked(self, text: str) -> str:
+        """Errors quote the key, and this one may be too short for `redact`."""
+        if self._key and len(self._key) >= 6:
+            text = text.replace(self._key, secrets.MASK)
+        return secrets.redact(text)
 
-    def _backoff(self, fault: Fault, failures: int) -> float:
-        if (wait := fault.retry_after) is None:
-            wait = _FIRST_BACKOFF * 2 ** (failures - 1) * random.uniform(1, 1.5)
-        if fault.kind is Kind.RATE_LIMIT:
-            self._paused_until = max(self._paused_until, time.monotonic() + wait)
-        return wait
+    @contextmanager
+    def _as_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except openai.APIConnectionError as error:
+            proxied = bool(network.proxy_for(self._url))
+            raise errors.from_connection(self._url, error, proxied=proxied) from None
+        except (httpx2.HTTPError, OSError) as error:
+            cause = str(error).rstrip(".") or type(error).__name__
+            message = f"The reply from {self._url} broke off: {cause}."
+            raise Fault(Kind.PASSING, message, "Try again.") from None
 
-    async def _explained(self, fault: Fault) -> Fault:
-        if fault.kind is Kind.NO_MODEL or (
-            fault.kind is Kind.RETIRED and not self.settings.endpoint.successors
-        ):
-            with suppress(Fault):
-                live, model = (
-                    [info.id for info in await self.models()],
-                    self.settings.endpoint.plain_model,
-                )
-                if live and not self.settings.endpoint.is_among(live):
-                    fault.advice = f"It does not list {model}. {suggest(model, live)}"
-        return fault
+
+async def _network_reads(response: httpx2.Response) -> AsyncGenerator[bytes]:
+    """HTTPX gives one HTTP chunk at a time. A task that reads ahead joins all that have come."""
+    arrived = asyncio.Queue[bytes](_MOST_WAITING_CHUNKS)
+
+    async def read_ahead() -> Exception | None:
+        failure = None
+        try:
+            async for chunk in response.aiter_bytes():
+                await arrived.put(chunk)
+        except Exception as error:
+            failure = error
+        await arrived.put(b"")
+        return failure
+
+    task = asyncio.create_task(read_ahead())
+    try:
+        while not (task.done() and arrived.empty()):
+            first = await arrived.get()
+            yield b"".join([first, *(arrived.get_nowait() for _ in range(arrived.qsize()))])
+        if failure := task.result():
+            raise failure
+    finally:
+        if task.cancel():
+            await asyncio.wait([task])
+
+
+async def _json_texts(reads: AsyncIterator[bytes]) -> AsyncIterator[list[str]]:
+    """Those of a stream's events, or one whole reply. The body decides: gateways mislabel it."""
+    held, is_stream, after_return = bytearray(), False, False
+    async for read in reads:
+        if not (held or is_stream):
+            read = read.lstrip(_LEADING)
+            is_stream = bool(read) and read[0] in _STREAM_STARTS
+        if after_return or b"\r" in read:
+            read, after_return = read.removeprefix(b"\n" * after_return), read.endswith(b"\r")
+            read = read.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        searched = max(0, len(held) - 1)
+        held += read
+        if is_stream and (end := held.rfind(b"\n\n", searched)) >= 0:
+            yield _event_data(held[:end].decode(errors="replace"))
+            del held[: end + 2]
+        if len(held) > _LARGEST_EVENT:
+            raise httpx2.DecodingError(f"it is over the limit of {_LARGEST_EVENT // 2**20} MB")
+    rest = held.decode(errors="replace")
+    yield _event_data(rest) if is_stream else [rest]  # Some servers leave their last event open.
+
+
+def _event_data(stream: str) -> list[str]:
+    """HTTPX's own parser takes longer over an event than all else that is done with it."""
+    texts = []
+    for event in stream.split("\n\n"):
+        if event.startswith("data: {") and "\n" not in event:
+            texts.append(event[6:])
+            continue
+        fields = [line.partition(":") for line in event.split("\n")]
+        name = next((value.strip() for field, _, value in fields if field == "event"), "")
+        data = "\n".join(value for field, _, value in fields if field == "data").strip()
+        if data == "[DONE]":
+            texts.append('{"type": "done"}')
+        elif name == "error":
+            texts.append(f'{{"error": {data if data.startswith("{") else json.dumps(data)}}}')
+        elif data and name not in ("ping", "keepalive"):
+            texts.append(data)
+    return texts

@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 
+from agent_cli.llm.errors import Fault, Kind
+from agent_cli.llm.wires.wire import Body
 from agent_cli.messages import Json
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
@@ -16,9 +18,12 @@ _ABOUT_THE_VALUE = re.compile(
 )
 
 
-def refused_part(body: Json, complaint: str, refused: frozenset[str]) -> str | None:
-    """A name for `Speller.spell` to leave out, if the complaint is about a part not yet tried."""
-    return next((part for part in _suspects(body, complaint.lower()) if part not in refused), None)
+def refused_part(fault: Fault, body: Body, refused: frozenset[str]) -> str | None:
+    """A name for the wire to leave out, if the complaint is about a part not yet tried."""
+    if fault.kind not in (Kind.REFUSED, Kind.NO_MODEL):
+        return None
+    suspects = _suspects(body.fields, body.history.decode(), fault.detail.lower())
+    return next((part for part in suspects if part not in refused), None)
 
 
 def is_worth_a_word(part: str) -> bool:
@@ -26,7 +31,7 @@ def is_worth_a_word(part: str) -> bool:
     return part in _WORTH_A_WORD
 
 
-def _suspects(body: Json, complaint: str) -> Iterator[str]:
+def _suspects(body: Json, history: str, complaint: str) -> Iterator[str]:
     def names(*words: str) -> bool:
         return any(re.search(rf"(?<!\w){word}(?!\w)", complaint) for word in words)
 
@@ -44,7 +49,6 @@ def _suspects(body: Json, complaint: str) -> Iterator[str]:
         yield "$ref"
     if "reasoning_effort" in body and names("support thinking", "(reasoning|think) value"):
         yield "reasoning_effort"
-    history = json.dumps([m for m in body["messages"] if m["role"] == "assistant"])
     echoes = [e for e in (*_ECHOES, "reasoning", "thinking") if f'"{e}":' in history and names(e)]
     switches = [name for name in _WORTH_A_WORD if name in body and names(name.replace("_", ".?"))]
     # `reasoning` and `thinking` name both a switch and a message's field.

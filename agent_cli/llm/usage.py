@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from agent_cli.config.settings import LlmSettings
+from agent_cli.config.settings import ModelFacts, Quirks
 from agent_cli.events import Usage
 from agent_cli.messages import Json
 
@@ -15,38 +15,33 @@ _CACHED = (
 )
 
 
-def read_usage(reported: Json, settings: LlmSettings) -> Usage:
+def read_usage(reported: Json, quirks: Quirks) -> Usage:
     output = _count(reported, "completion_tokens")
     reasoning = _count(reported, "completion_tokens_details.reasoning_tokens", "reasoning_tokens")
-    if settings.quirks.output_excludes_reasoning and output is not None:
+    if quirks.output_excludes_reasoning and output is not None:
         output += reasoning or 0
-    usage = Usage(
+    return Usage(
         input_tokens=_count(reported, "prompt_tokens"),
         cached_tokens=_count(reported, *_CACHED),
         output_tokens=output,
         reasoning_tokens=reasoning,
+        cost=_number(reported, "cost"),
     )
-    cost = _number(reported, "cost")
-    return replace(usage, cost=_price(usage, settings) if cost is None else cost)
 
 
-def _price(usage: Usage, settings: LlmSettings) -> float | None:
-    if settings.facts.price_input is None or settings.facts.price_output is None:
-        return None
+def priced(usage: Usage, facts: ModelFacts) -> Usage:
+    """With a cost, if the provider named none and the prices are known."""
+    if usage.cost is not None or facts.price_input is None or facts.price_output is None:
+        return usage
     if usage.input_tokens is None or usage.output_tokens is None:
-        return None
+        return usage
     cached = usage.cached_tokens or 0
-    price_cached = (
-        settings.facts.price_input
-        if settings.facts.price_cached is None
-        else settings.facts.price_cached
-    )
     per_million = (
-        (usage.input_tokens - cached) * settings.facts.price_input
-        + cached * price_cached
-        + usage.output_tokens * settings.facts.price_output
+        (usage.input_tokens - cached) * facts.price_input
+        + cached * (facts.price_input if facts.price_cached is None else facts.price_cached)
+        + usage.output_tokens * facts.price_output
     )
-    return per_million / 1e6
+    return replace(usage, cost=per_million / 1e6)
 
 
 def _count(reported: Json, *paths: str) -> int | None:

@@ -102,6 +102,20 @@ def from_connection(url: str, error: BaseException, *, proxied: bool) -> Fault:
     return Fault(Kind.PASSING, f"Cannot reach {url}: {reason.rstrip('.')}.", advice)
 
 
+def not_an_api(settings: LlmSettings, what: str) -> Fault:
+    message = f"{settings.endpoint.base_url} answered with {what}."
+    advice = "Check base_url, which usually ends in /v1, or add --debug to see the reply."
+    return Fault(Kind.UNREACHABLE, message, advice, detail="malformed")
+
+
+def is_error(payload: Any) -> bool:
+    if isinstance(payload, list):
+        return bool(payload) and is_error(payload[0])
+    return isinstance(payload, dict) and bool(
+        payload.get("error") or payload.get("errors") or payload.get("object") == "error"
+    )
+
+
 def _kind(status: int | None, detail: str, retry_after: float | None) -> Kind:
     waits_long = (retry_after or 0) > LONGEST_WAIT
     rules = [

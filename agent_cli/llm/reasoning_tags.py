@@ -5,7 +5,13 @@ from typing import Literal
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
-class ThinkTags:
+def split_reasoning(text: str) -> tuple[str, str]:
+    tags = TagFilter()
+    (reasoning, answer), rest = tags.feed(text), tags.finish()
+    return reasoning + rest[0], answer + rest[1]
+
+
+class TagFilter:
     """Only a tag that opens the reply counts: a later one is the answer talking about tags."""
 
     def __init__(self) -> None:
