@@ -9,14 +9,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from agent_cli.config.paths import config_dir
 from agent_cli.errors import ToolError, UsageError
 from agent_cli.messages import Json
 from agent_cli.text import suggest
 from agent_cli.tooling import threads
 from agent_cli.tooling.context import current_call
+from agent_cli.tooling.mounts import PROTECTED
 from agent_cli.tooling.rules import SHELL, Globs, Rule
 from agent_cli.tooling.rules import parse_rule as parse_rule
-from agent_cli.tooling.sandbox import PROTECTED, Sandbox
+from agent_cli.tooling.sandbox import Sandbox
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolset import BUNDLED, toolbox_names
 
@@ -190,7 +192,8 @@ class Permissions:
     def _is_protected(self, path: Path) -> bool:
         """Whether a change here could make git or this program run something."""
         steps = Path(os.path.relpath(path, self._root)).parts
-        return any(step.casefold() in PROTECTED for step in steps)
+        is_ours = path.is_relative_to(config_dir().resolve())
+        return is_ours or any(step.casefold() in PROTECTED for step in steps)
 
     def _restrict(self, tool: AnyTool) -> None:
         context = current_call.get()

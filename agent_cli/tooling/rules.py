@@ -88,38 +88,44 @@ class Globs:
     def __init__(self, patterns: Iterable[str], root: Path, *, wide: bool) -> None:
         from pathspec import PathSpec
 
+        self._root, self._wide = root, wide
         self._spell = _folded if wide else str
         self.places: list[Path] = []
         """The paths that the patterns spell out before their first wildcard."""
-        lines = []
+        outside, lines = [], []
         for pattern in patterns:
-            for base, glob in _readings(pattern, root, wide):
-                parts = [part for part in glob.split("/") if part not in ("", ".")]
-                fixed = list(takewhile(lambda part: not _WILDCARD.search(part), parts))
-                place, rest = base.joinpath(*fixed), parts[len(fixed) :]
-                self.places.append(place)
-                follows_links = wide or not place.is_relative_to(root)
-                for start in {str(place), os.path.realpath(place) if follows_links else str(place)}:
-                    escaped = _WILDCARD.sub(r"\\\g<0>", self._spell(start)).rstrip("/")
-                    line = "/".join([escaped, *map(self._spell, rest)])
-                    lines += [f"{line}/**"] if glob.endswith("/") else [line, f"{line}/**"]
-        self._spec = PathSpec.from_lines("gitignore", lines)
+            if pattern.startswith("~/"):
+                lines += self._lines(Path.home(), pattern[1:])
+            elif pattern.startswith("/"):
+                lines += self._lines(root, pattern) + self._lines(Path("/"), pattern)
+            elif "/" in pattern.rstrip("/") and not pattern.startswith("**/"):
+                lines += self._lines(root, pattern)
+            else:
+                lines += self._lines(root, f"**/{pattern}")
+                if wide:
+                    lines += self._lines(root, pattern)
+                    outside += self._lines(Path("/"), f"**/{pattern}")
+        # The last line that matches counts. A name above the root must not cover all of it.
+        outside += [f"!{line}" for line in self._lines(root, "")] if outside else []
+        self._spec = PathSpec.from_lines("gitignore", outside + lines)
 
-    def cover(self, path: Path) -> bool:
+    def cover(self, path: str | Path) -> bool:
         return self._spec.match_file(self._spell(str(path)))
 
-
-def _readings(pattern: str, root: Path, wide: bool) -> list[tuple[Path, str]]:
-    """Each directory that the pattern may start from, with the glob from there."""
-    if pattern.startswith("~/"):
-        return [(Path.home(), pattern[1:])]
-    if pattern.startswith("/"):
-        return [(root, pattern), (Path("/"), pattern)]
-    if "/" in pattern.rstrip("/") and not pattern.startswith("**/"):
-        return [(root, pattern)]
-    if wide:
-        return [(root, pattern), (Path("/"), f"**/{pattern}")]
-    return [(root, f"**/{pattern}")]
+    def _lines(self, base: Path, glob: str) -> list[str]:
+        """The glob from this directory, as lines of a .gitignore in /."""
+        parts = [part for part in glob.split("/") if part not in ("", ".")]
+        fixed = list(takewhile(lambda part: not _WILDCARD.search(part), parts))
+        place, rest = base.joinpath(*fixed), parts[len(fixed) :]
+        if glob:
+            self.places.append(place)
+        follows_links = self._wide or not place.is_relative_to(self._root)
+        lines = []
+        for start in {str(place), os.path.realpath(place) if follows_links else str(place)}:
+            escaped = _WILDCARD.sub(r"\\\g<0>", self._spell(start)).rstrip("/")
+            line = "/".join([escaped, *map(self._spell, rest)])
+            lines += [f"{line}/**"] if glob.endswith("/") else [line, f"{line}/**"]
+        return lines
 
 
 def _folded(text: str) -> str:

@@ -15,6 +15,7 @@ from tree_sitter import Language, Node, Parser
 Words = list[str]
 
 _LONGEST_LINE = 131_072  # Linux passes no longer argument to a program.
+_MOST_NODES = 5_000
 _MOST_COMMANDS = 1_000
 
 _SHELLS = {"sh", "ash", "bash", "dash", "fish", "ksh", "zsh", "su", "script"}
@@ -80,6 +81,7 @@ class ShellLine:
         self.doubt = ""
         """Why the line may run a command that is not among them."""
         self._plain = True
+        self._room = _MOST_NODES
         self._read(line, self.commands)
         self.reached += self.commands
         for words in self.reached:  # It grows meanwhile.
@@ -95,10 +97,14 @@ class ShellLine:
 
     def _read(self, line: str, commands: list[Words]) -> None:
         source = line.encode(errors="replace")
-        if len(source) > _LONGEST_LINE or "\0" in line:
+        if len(source) > _LONGEST_LINE or "\0" in line or self._room < 0:
             self.doubt = "it is too long, or holds a null character"
             return
         root = Parser(_BASH).parse(source).root_node
+        self._room -= root.descendant_count
+        if self._room < 0:
+            self.doubt = "it is too long"
+            return
         first, last = (root.children or [root])[0], (root.children or [root])[-1]
         margins = source[: first.start_byte], source[last.end_byte :]
         if root.has_error or not all(map(_BLANK_LINES.fullmatch, margins)):
@@ -173,7 +179,7 @@ def _program(words: Words) -> str:
 
 def _operands(arguments: Words, skipped: int = 0) -> Iterator[Words]:
     """The arguments from each word on that may be the first operand after the skipped ones."""
-    for at, word in enumerate(arguments[:_MOST_COMMANDS]):
+    for at, word in enumerate(arguments):
         if not word.startswith(("-", "+")) and not _ASSIGNMENT.match(word):
             yield arguments[at:]
             may_be_a_value = at and arguments[at - 1].startswith(("-", "+"))
@@ -237,10 +243,18 @@ def _is_ambiguous(node: Node, source: bytes) -> bool:
             return not _is_quoted_heredoc(node) and _hides_a_command(node, source)
         case "heredoc_redirect":
             return bool(node.child_by_field_name("argument"))
-        case "file_redirect" if node.children[0].type in ("&>", "&>>", ">&-", "<&-"):
-            # To dash, `a &>file b` is two commands.
-            return node.named_child_count > 1
+        case "redirected_statement":
+            # To dash, `a &>file b` is two commands. And `a >&- b` has no target before its word.
+            redirections = node.children_by_field_name("redirect")
+            is_odd = any(re.match(r"&>|\d*[<>]&-", _text(each)) for each in redirections)
+            if is_odd and any(map(_has_words_after_it, redirections)):
+                return True
     return not all(_is_sound_gap(node, *pair, source) for pair in pairwise(node.children))
+
+
+def _has_words_after_it(redirection: Node) -> bool:
+    targets = 0 if re.match(r"\d*[<>]&-", _text(redirection)) else 1
+    return len(redirection.children_by_field_name("destination")) > targets
 
 
 def _is_sound_gap(parent: Node, left: Node, right: Node, source: bytes) -> bool:

@@ -196,3 +196,12 @@ def test_a_rule_for_an_unknown_tool_is_a_mistake():
     user = User(allow=["run_shel(ls *)"], deny=["fetch_page"])
     (mistake,) = user.permissions.mistakes(list(user.tools))
     assert "run_shel(ls *) names no tool. Did you mean run_shell?" in mistake
+
+
+def test_a_denied_name_counts_outside_the_project_but_not_above_it(tmp_path):
+    lay(tmp_path, {"other/a.md": ""})
+    context = CallContext(directories=(tmp_path / "other",))
+    user = User(deny=["read_file(*.md)", f"read_file({tmp_path.name})"], context=context)
+    assert user.call("read_file", path="main.py").status == "ok"
+    user = User(deny=["read_file(*.md)"], context=context)
+    assert user.call("read_file", path="../other/a.md").status == "denied"

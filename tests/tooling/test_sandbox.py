@@ -161,3 +161,18 @@ def test_a_sandbox_that_cannot_start_says_why(project, monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(UsageError, match="macOS"), Sandbox(project):
         pass
+
+
+def test_a_hidden_file_that_git_tracks_does_not_seem_changed(project):
+    lay(project, {"a.pem": "PRIVATE\n", "private/a": "PRIVATE\n"})
+    outside(f"git init -q && git add . && {GIT} commit -qm one")
+    index = (project / ".git/index").read_bytes()
+    (said,) = confined("echo egret > a.txt; git status -s; git diff", deny=["read_file(private/)"])
+    assert said.startswith(" M a.txt\ndiff") and "PRIVATE" not in said
+    assert (project / ".git/index").read_bytes() == index
+
+
+def test_odd_links_with_secret_names_do_no_harm(project):
+    for name, target in (("../.bash_history", "/dev/null"), (".env", "gone"), ("a.key", "a.key")):
+        (project / name).symlink_to(target)
+    assert confined("echo a > /dev/null; cat /dev/null a.txt") == ["heron\n"]
