@@ -92,10 +92,10 @@ def report(err: TextIO, event: Event, indent: str = "") -> None:
             tell(err, f"{indent}call {wording.call_text(event.name, event.arguments, 200)}")
         case events.ToolResult():
             result = one_line(wording.result_text(event.result), 200)
-            took = wording.duration(event.seconds)
+            status, took = wording.status_text(event), wording.duration(event.seconds)
             tell(
                 err,
-                f"{indent}{wording.status_text(event)} {one_line(event.name, 80)} in {took}: {result}",
+                f"{indent}{status} {one_line(event.name, 80)} in {took}: {result}",
             )
         case events.Notice() | events.Retry():
             tell(err, f"{indent}agent: {event.message}")

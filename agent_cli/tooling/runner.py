@@ -1,6 +1,7 @@
 """Runs one call: validation, consent, the time limit, and a result whatever happens."""
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -61,6 +62,9 @@ class Runner:
         return tool, keywords
 
     async def _invoke(self, tool: AnyTool, keywords: Json) -> results.Encoded:
+        seconds, context = tool.timeout or self.timeout, current_call.get()
+        deadline = time.monotonic() + seconds
+
         async def work() -> results.Encoded | BaseException:
             try:
                 value = await threads.call(tool.function, keywords)
@@ -71,10 +75,22 @@ class Runner:
             except BaseException as error:  # From a task, SystemExit would end the event loop.
                 return error
 
+        async def ask_off_the_clock(question: str) -> str:
+            nonlocal deadline
+            assert context.ask_user
+            deadline = math.inf
+            try:
+                return await context.ask_user(question)
+            finally:
+                deadline = time.monotonic() + seconds
+
+        if context.ask_user:
+            current_call.set(replace(context, ask_user=ask_off_the_clock))
         # A task of its own can be left behind, if the tool swallows its cancellation.
-        task, seconds = asyncio.create_task(work()), tool.timeout or self.timeout
+        task = asyncio.create_task(work())
         try:
-            in_time, _ = await asyncio.wait([task], timeout=seconds)
+            while not (in_time := task.done()) and (left := deadline - time.monotonic()) > 0:
+                await asyncio.wait([task], timeout=min(left, seconds))
         finally:
             if task.cancel():
                 await asyncio.wait([task], timeout=threads.SECONDS_TO_STOP)
@@ -87,8 +103,8 @@ class Runner:
 
 def _real_path(keywords: Json) -> Path | None:
     if isinstance(path := keywords.get("path"), str | Path):
-        with suppress(ValueError, RuntimeError):  # No file has such a name.
-            return Path(os.path.realpath(Path(path).expanduser()))
+        with suppress(ValueError):  # No file has such a name.
+            return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
     return None
 
 

@@ -15,19 +15,20 @@ _MARKUP = re.compile(
     r"|(<\|start\|>assistant)? ?(<\|channel\|>)?(commentary|analysis)? ?to=functions\.",
     re.IGNORECASE,
 )
+_SENTENCE = re.compile(r",?( [a-z]+){3}\b")
 _CODE = re.compile(r"^ *(```|~~~).*?(^ *\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
 _ONE_FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
 _TOKEN = re.compile(r"<[^<>\s]*>|\[/?[A-Z_]+\]|```\w*")
 _FILLER = {"assistant", "commentary", "analysis", "function", "json"}
 _XML_CALL = re.compile(
     r"<function=([^>]+)>(?!\s*\{)(.*?)</function>"
-    r'|<\S*invoke name="([^"]+)">(.*?)</\S*invoke>'
+    r'|<[^<>\s]*invoke name="([^"]+)">(.*?)</[^<>\s]*invoke>'
     r"|<tool_call>\s*([\w.-]+)\s*((?:<arg_key>.*?)?)</tool_call>",
     re.DOTALL,
 )
 _XML_ARGUMENT = re.compile(
     r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>"
-    r'|<\S*parameter name="([^"]+)"[^>]*>(.*?)</\S*parameter>'
+    r'|<[^<>\s]*parameter name="([^"]+)"[^>]*>(.*?)</[^<>\s]*parameter>'
     r"|<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>",
     re.DOTALL,
 )
@@ -40,7 +41,7 @@ def calls_in_text(
 ) -> tuple[Call, ...] | None:
     """None for an answer, which may talk about calls. Empty for a call that cannot be run."""
     text = text.strip()
-    if _MARKUP.match(text):
+    if (opening := _MARKUP.match(text)) and not _SENTENCE.match(text, opening.end()):
         return _runnable(_read_markup(text), tools)
     fenced = _ONE_FENCE.fullmatch(text)
     if not wants_json and (calls := _runnable(_read_json(fenced[1] if fenced else text), tools)):

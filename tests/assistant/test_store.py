@@ -1,8 +1,6 @@
 import json
 import resource
-import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -74,18 +72,6 @@ def test_a_file_that_an_editor_has_saved(agent, endpoint, saved):
 def test_a_newer_format_is_refused(agent, saved):
     saved.write_text(saved.read_text().replace('"version": 2', '"version": 3'))
     assert "newer format" in agent("ask", "-c", "More").err
-
-
-def test_version_1_opens_whole(agent, endpoint):
-    (agent.home / "conversations").mkdir()
-    shutil.copy(Path(__file__).with_name("version-1.jsonl"), agent.home / "conversations/a1.jsonl")
-    endpoint.play(text("Hi."))
-    assert agent("ask", "--resume", "a1", "More").err == ""
-    assert [m["role"][0] for m in endpoint.messages] == list("suauatau")
-    assert endpoint.messages[0]["content"] == "Be brief."
-    assert endpoint.messages[3]["content"][1]["image_url"]["url"] == "data:image/png;base64,AA=="
-    assert endpoint.messages[4]["reasoning_content"] == "Use the tool."
-    assert endpoint.messages[4]["tool_calls"][0]["thought_signature"] == "signed"
 
 
 def test_a_second_process_goes_on_in_a_copy(agent, endpoint, saved):

@@ -50,3 +50,27 @@ def test_only_the_code(agent, endpoint):
     endpoint.play(text("Like so:\n\n````sh\nls\n```\n````\nEnjoy."), text("No code."))
     assert agent("ask", "--code", "go").out == "ls\n```\n"
     assert agent("ask", "--code", "go").code == 5
+
+
+CITY = '{"type": "object", "required": ["city"]}'
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        f'{{"name": "place", "strict": true, "schema": {CITY}}}',
+        f'{{"type": "json_schema", "json_schema": {{"name": "place", "schema": {CITY}}}}}',
+        f'{{"type": "function", "function": {{"name": "place", "parameters": {CITY}}}}}',
+    ],
+)
+def test_a_wrapped_schema_is_enforced(agent, endpoint, wrapper):
+    endpoint.play(text('{"town": "Oslo"}'))
+    assert agent("ask", "--schema", wrapper, "go").code == 5
+
+
+@pytest.mark.parametrize(
+    "sample", ['{"city": "Oslo"}', '{"title": "A"}', '{"type": "object", "propertis": {}}']
+)
+def test_a_schema_that_any_answer_would_pass_is_refused(agent, sample):
+    outcome = agent("ask", "--schema", sample, "go")
+    assert (outcome.code, "any answer pass" in outcome.err) == (2, True)

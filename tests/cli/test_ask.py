@@ -184,3 +184,11 @@ def test_a_non_blocking_stdout_gets_all_of_a_long_answer(agent, endpoint):
         wait_until(lambda: not select.select([], [sink], [], 0)[1])
         os.close(sink)
         assert len(pipe.read()) == 1_000_001
+
+
+@pytest.mark.parametrize("flags", [[], ["--attach", "w.txt"], ["--system-file", "w.txt"]])
+def test_input_that_is_not_utf8_gets_a_warning(agent, endpoint, flags):
+    (agent.cwd / "w.txt").write_bytes(data := "Müller".encode("cp1252"))
+    endpoint.play(text("Hi."))
+    assert "is not UTF-8" in agent("ask", *flags, "go", stdin=b"" if flags else data).err
+    assert agent("ask", "go", stdin="A real \ufffd".encode()).err == ""

@@ -131,7 +131,7 @@ def test_keys_typed_earlier_never_answer(agent, endpoint):
     chat.type("y")
     endpoint.released.set()
     chat.wait("Allow?")
-    chat.send("", until="Answer y, n or a")
+    chat.send("", until="and press Enter")
     chat.send("no", until="tok/s")
     assert not (agent.cwd / "made").exists()
 

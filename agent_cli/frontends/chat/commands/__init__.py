@@ -6,6 +6,7 @@ from agent_cli.frontends.chat.commands.table import COMMANDS, Command, command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.frontends.wording import columns
 from agent_cli.text import one_line, suggest
+from agent_cli.tooling.context import CallContext, current_call
 from agent_cli.tooling.sources import Prompt
 
 __all__ = ["COMMANDS", "all_commands", "conversation", "dispatch", "files", "settings", "tools"]
@@ -31,6 +32,7 @@ def all_commands(chat: Chat) -> dict[str, Command]:
 
 def _sending(prompt: Prompt) -> Command:
     async def run(chat: Chat, argument: str) -> None:
+        current_call.set(CallContext(ask_user=chat.assistant.workspace.ask_user))
         await chat.send(await prompt.fill(argument), typed=False)
 
     return Command(run, prompt.usage, one_line(prompt.description, 50))

@@ -1,0 +1,84 @@
+"""Forks, names, the picker, search, and what a resumed conversation keeps."""
+
+import pytest
+
+from tests.support.replies import calls, text
+
+
+@pytest.fixture(autouse=True)
+def answering(endpoint):
+    endpoint.play(text("Hi."))
+
+
+def test_a_fork_leaves_the_original_alone(agent, endpoint):
+    agent("ask", "--name", "Main Line", "trunk")
+    before = (original := agent.saved()[0]).read_bytes()
+    copy = agent("ask", "--json", "--resume", "main line", "--fork", "left").json["conversation"]
+    assert (endpoint.contents("user"), original.read_bytes()) == (["trunk", "left"], before)
+    assert copy != original.stem
+    assert agent("ask", "--fork", "go").code == 2
+
+
+def test_names_are_unique_and_go_with_their_conversation(agent):
+    agent("ask", "--name", "plans", "one")
+    assert "Choose another name" in agent("ask", "--name", "PLANS", "two").err
+    agent("conversations", "rename", "plans", "ideas")
+    assert [row["name"] for row in agent("conversations", "--json").json] == ["ideas"]
+    agent("conversations", "delete", "ideas")
+    assert list((agent.home / "conversations").iterdir()) == []
+
+
+def test_search_looks_in_calls_and_results_and_shows_the_line(agent, endpoint):
+    (agent.cwd / "birds.txt").write_text('crow\nthe "grey" heron\nowl\n')
+    endpoint.play(calls(("read_file", {"path": "birds.txt"})), text("Three."))
+    agent("ask", "Count them")
+    assert 'the "grey" heron' in agent("conversations", "search", '"GREY" heron').out
+    (row,) = agent("conversations", "search", "--json", "birds.txt").json
+    assert row["match"] == "read_file path: birds.txt"
+
+
+def test_the_picker_forks_and_a_resumed_model(agent, endpoint):
+    agent("ask", "--model", "big", "about herons")
+    agent("ask", "about owls")
+    chat = agent.chat()
+    chat.send("/resume", until="A number")
+    chat.send("herons", until="about herons")
+    chat.send("1", until="Resumed, with big")
+    chat.send("/fork spare", until="This is the copy")
+    chat.send("more", until="tok/s")
+    assert (endpoint.bodies[-1]["model"], len(agent.saved())) == ("big", 3)
+    assert "more" in agent("conversations", "show", "spare").out
+
+
+def test_a_changed_config_changes_no_old_conversation(agent, endpoint):
+    agent.configure('system = "First."')
+    agent("ask", "one")
+    config = agent.home / "config.toml"
+    config.write_text(config.read_text().replace("First.", "Second.").replace('"m"', '"other"'))
+    agent("ask", "-c", "two")
+    assert (endpoint.bodies[-1]["model"], endpoint.contents("system")) == ("m", ["First."])
+    agent("ask", "-c", "--system", "Third.", "three")
+    agent("ask", "-c", "four")
+    assert endpoint.contents("system") == ["Third."]
+
+
+def test_continuing_elsewhere_tells_the_user_and_the_model(agent, endpoint):
+    agent("ask", "one")
+    prompt, top = endpoint.contents("system"), agent.cwd
+    agent.cwd = top / "elsewhere"
+    agent.cwd.mkdir()
+    assert agent("ask", "-c", "--here", "two").code == 2
+    assert f"another directory, {top}" in agent("ask", "-c", "two").err
+    assert endpoint.contents("system") == prompt
+    assert str(agent.cwd) in endpoint.contents("user")[-1]
+
+
+def test_a_refused_switch_changes_nothing(agent, endpoint):
+    wrong = 'model = "b"\ntoolbox = ["run_shell"]\ntool_choice = "absent"'
+    agent.configure(f'[profiles.b]\nbase_url = "{endpoint.url}"\n{wrong}')
+    chat = agent.chat()
+    chat.send("one", until="tok/s")
+    chat.send("/profile b", until="cannot be the tool choice")
+    chat.send("two", until="tok/s")
+    first, second = ({**body, "messages": None} for body in endpoint.bodies)
+    assert first == second
