@@ -30,6 +30,8 @@ _KEYS_AT_HOME = (
 )
 # Other people's code, where a cacert.pem or a secrets/ is no secret, and is needed.
 _DEPENDENCIES = {"node_modules", "site-packages"}
+# Unlike is_dir(), it does not raise at a loop of links or where we may not look.
+_is_directory = os.path.isdir
 
 
 class Access(IntEnum):
@@ -66,7 +68,9 @@ def surroundings(writable: Sequence[Path], network: bool) -> Iterator[Wish]:
     yield from ((path, Access.SHOWN) for path in needed if {TMP, *emptied} & {*path.parents})
     home = Path.home()
     yield from _hide(config_dir(), data_dir(), *_sockets(), *map(home.joinpath, _KEYS_AT_HOME))
-    yield from _hide(*(path for path in home.glob("*") if _is_secret(path.name, path.is_dir())))
+    yield from _hide(
+        *(path for path in home.glob("*") if _is_secret(path.name, _is_directory(path)))
+    )
 
 
 def survey(writable: Sequence[Path], denied: Globs | None) -> Iterator[Wish]:
@@ -100,8 +104,7 @@ def survey(writable: Sequence[Path], denied: Globs | None) -> Iterator[Wish]:
 
 
 def _guard(entry: os.DirEntry[str], is_ours: bool, denied: Globs | None) -> list[Wish]:
-    # Unlike the entry's own method, isdir does not raise at a loop of links.
-    is_directory = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+    is_directory = _is_directory(entry) if entry.is_symlink() else entry.is_dir()
     is_secret = is_ours and _is_secret(entry.name, is_directory)
     if is_secret or _is_denied(entry.path, is_directory, denied):
         return _hide(Path(entry))
@@ -167,7 +170,7 @@ def _installations() -> list[Path]:
         for path in path_list("PATH")
     ]
     pythons = [Path(sys.prefix), Path(sys.base_prefix), *path_list("VIRTUAL_ENV")]
-    return [path for path in (*programs, *pythons, *path_list("PYTHONPATH")) if path.is_dir()]
+    return list(filter(_is_directory, [*programs, *pythons, *path_list("PYTHONPATH")]))
 
 
 def _sockets() -> list[Path]:
