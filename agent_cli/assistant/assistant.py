@@ -152,7 +152,7 @@ class Assistant:
         """Fix the system prompt: the one that the conversation had, or else a new one."""
         workspace, warn, journal = self.workspace, self.consent.warn, self.journal
         root = workspace.root if workspace.project else None
-        self.prompt = system_prompt(self.settings.prompt, root, self.toolset, warn)
+        self.prompt = system_prompt(self.settings, root, self.toolset, warn)
         if not anew and journal.settings.system is not None:
             self.prompt.text = journal.settings.system
         self._moved = journal.began_in not in (None, str(Path.cwd()))

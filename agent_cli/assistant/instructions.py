@@ -1,7 +1,6 @@
 """Tells the model where it is, and what the AGENTS.md files there ask of it."""
 
 import os
-import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,12 +15,6 @@ LONGEST_FILE = 32_000
 LONGEST_TOTAL = 64_000
 
 _NAMES = ("agents.md", "claude.md")
-_SURROUNDINGS = re.compile(r"^Working directory: .*\nSystem: .*\nDate: .*$", re.MULTILINE)
-
-
-def without_date_and_directory(prompt: str) -> str:
-    """A system prompt without what differs from one day or machine to the next."""
-    return _SURROUNDINGS.sub("Working directory:\nSystem:\nDate:", prompt)
 
 
 class Instructions:

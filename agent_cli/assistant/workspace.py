@@ -116,7 +116,7 @@ class Workspace:
             if not Path(directory).is_dir():
                 raise UsageError(f"There is no directory {directory} to add. Check the path.")
         sandbox = self._sandbox(wanted) if wanted.sandbox else None
-        return Permissions(self.consent, self.root, [*wanted.allow, *saved], wanted.deny, sandbox)
+        return Permissions(self.consent, self.root, wanted.allow, wanted.deny, sandbox, saved)
 
     def save_rules(self, rules: Sequence[str]) -> Path:
         """Allow these in this project from now on."""

@@ -91,11 +91,13 @@ def report(err: TextIO, event: Event, indent: str = "") -> None:
         case events.ToolCall():
             tell(err, f"{indent}call {wording.call_text(event.name, event.arguments, 200)}")
         case events.ToolResult():
-            result = one_line(wording.result_text(event.result), 200)
+            result = wording.result_text(event.result)
+            if wording.is_command(event.result):  # Its last line says how it went.
+                result = result.rpartition("\n")[2]
             status, took = wording.status_text(event), wording.duration(event.seconds)
             tell(
                 err,
-                f"{indent}{status} {one_line(event.name, 80)} in {took}: {result}",
+                f"{indent}{status} {one_line(event.name, 80)} in {took}: {one_line(result, 200)}",
             )
         case events.Notice() | events.Retry():
             tell(err, f"{indent}agent: {event.message}")

@@ -76,7 +76,10 @@ class Permissions:
         allow: Sequence[str] = (),
         deny: Sequence[str] = (),
         sandbox: Sandbox | None = None,
+        saved: Sequence[str] = (),
     ) -> None:
+        """`saved` are earlier answers of "always", which reach no further than they did then."""
+        self._saved = saved
         self._consent, self._root, self._sandbox = consent, root.resolve(), sandbox
         try:
             self._allow, self._deny = list(map(parse_rule, allow)), list(map(parse_rule, deny))
@@ -117,7 +120,10 @@ class Permissions:
         groups: dict[str, Sequence[object]] = {
             "Denied": self._deny,
             "Allowed": ["everything else (--yes)"] if self._consent.allow_all else self._allow,
-            "Allowed in this conversation": self._consent.granted,
+            "Allowed in this project": self._saved,
+            "Allowed in this conversation": [
+                r for r in self._consent.granted if r not in self._saved
+            ],
         }
         lines = [
             "\n  ".join([f"{title}:", *dict.fromkeys(map(str, rules))])
@@ -152,7 +158,7 @@ class Permissions:
         name, subject = tool.name, _subject(tool)
         value = _argument(tool, subject, keywords)
         deny = [rule for rule in self._deny if rule.tool == name]
-        granted = map(parse_rule, self._consent.granted)
+        granted = map(parse_rule, [*self._saved, *self._consent.granted])
         allow = [rule for rule in (*self._allow, *granted) if rule.tool == name]
         if whole := next((rule for rule in deny if not rule.pattern or value is None), None):
             return _denied_by(whole)

@@ -7,7 +7,6 @@ from agent_cli.assistant.instructions import (
     LONGEST_FILE,
     LONGEST_TOTAL,
     Instructions,
-    without_date_and_directory,
 )
 
 
@@ -71,12 +70,3 @@ def test_a_cut_is_said_to_the_model_and_the_user(root, home):
     prompt = instructions.prompt()
     assert LONGEST_FILE < prompt.count("é") <= LONGEST_TOTAL
     assert prompt.count("was cut") == len(instructions.warnings) == 3
-
-
-def test_a_moved_project_gives_the_same_prompt_for_replay(root, monkeypatch):
-    (root / "AGENTS.md").write_text("Date: keep this")
-    before = Instructions(root).prompt()
-    after = Instructions(root.rename(root.with_name("moved"))).prompt()
-    assert before != after
-    assert without_date_and_directory(before) == without_date_and_directory(after)
-    assert "keep this" in without_date_and_directory(after)
