@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from agent_cli import __version__
-from agent_cli.cli import ask, commands, completions, conversations, local, mcp, tools
+from agent_cli.cli import ask, commands, completions, conversations, evals, local, mcp, tools
 from agent_cli.cli.flags import CommandWithHeadings, with_flag_groups
 from agent_cli.errors import AgentError, UsageError
 
@@ -32,6 +32,7 @@ for command in (
     commands.usage,
 ):
     app.command(cls=CommandWithHeadings)(with_flag_groups(command))
+app.command("eval", cls=CommandWithHeadings)(with_flag_groups(evals.evaluate))
 app.add_typer(tools.app, name="tools")
 app.add_typer(conversations.app, name="conversations")
 app.add_typer(mcp.app, name="mcp")

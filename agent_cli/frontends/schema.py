@@ -1,7 +1,12 @@
-"""The value of --schema: a file, JSON, or a short list of fields."""
+"""An answer's schema as users give it: a file, JSON, a short list of fields, or a Python type."""
 
+import json
 import os
 import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 
 from agent_cli.assistant.attachments import as_text, read_bytes
 from agent_cli.core.answer_format import AnswerFormat, CodeAnswer, JsonAnswer
@@ -14,27 +19,52 @@ _TYPES = {name: name for name in ("string", "integer", "number", "boolean")}
 _TYPES |= {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 
 
+class TypedAnswer(JsonAnswer):
+    """Its value is an instance of a Python type, whose own validators can refuse an answer too."""
+
+    def __init__(self, kind: Any) -> None:
+        try:
+            self._adapter = TypeAdapter[Any](kind)
+            super().__init__(self._adapter.json_schema())
+        except (PydanticUserError, PydanticUndefinedAnnotation) as error:
+            raise ValueError(error.message.partition(". ")[0]) from None
+
+    def read(self, answer: str) -> tuple[Any, list[str]]:
+        value, problems = super().read(answer)
+        try:
+            return (None if problems else self._adapter.validate_json(json.dumps(value))), problems
+        except ValidationError as error:
+            return None, [
+                f"{'.'.join(map(str, each['loc'])) or 'top level'}: {each['msg']}"
+                for each in error.errors()
+            ]
+
+
 def answer_format(
     schema: str | None, warn: Warn, *, any_json: bool, code: bool
 ) -> AnswerFormat | None:
-    if schema is not None:
-        return read_schema(schema, warn)
-    return JsonAnswer({}) if any_json else CodeAnswer() if code else None
-
-
-def read_schema(value: str, warn: Warn) -> JsonAnswer:
+    if schema is None:
+        return JsonAnswer({}) if any_json else CodeAnswer() if code else None
     try:
-        if value.lstrip().startswith("{"):
-            schema = parse_json(value)
-        elif os.path.exists(value) or not re.search("[:,]", value):  # noqa: PTH110  It never raises.
-            schema = parse_json(as_text(read_bytes(value), value, warn))
-        else:
-            schema = _from_fields(value)
-        if not isinstance(schema, dict):
-            raise ValueError("it must be a JSON object")
-        return JsonAnswer(schema)
+        return read_schema(schema, warn)
     except ValueError as error:
-        raise UsageError(f"--schema {value} is not a valid JSON Schema: {error}") from None
+        raise UsageError(f"--schema {schema} is not a valid JSON Schema: {error}") from None
+
+
+def read_schema(value: str | Json, warn: Warn, base: Path = Path()) -> JsonAnswer:
+    """Raises ValueError for an invalid one. A file's path starts from `base`."""
+    if isinstance(value, dict):
+        return JsonAnswer(value)
+    path = str(base / os.path.expanduser(value))  # noqa: PTH111  Unlike Path's, these never raise.
+    if value.lstrip().startswith("{"):
+        schema = parse_json(value)
+    elif os.path.exists(path) or not re.search("[:,]", value):  # noqa: PTH110
+        schema = parse_json(as_text(read_bytes(path), path, warn))
+    else:
+        schema = _from_fields(value)
+    if not isinstance(schema, dict):
+        raise ValueError("it must be a JSON object")
+    return JsonAnswer(schema)
 
 
 def _from_fields(text: str) -> Json:

@@ -1,0 +1,88 @@
+"""`agent eval`"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from agent_cli.cli.completions import models, profiles
+from agent_cli.cli.flags import EndpointFlags, Text, Texts, ToolFlags, TurnFlags, flag
+from agent_cli.errors import UsageError
+
+_MOST_JOBS = 256
+_MOST_REPEATS = 1000
+_runs, _output = partial(flag, "Runs"), partial(flag, "Output")
+_PROFILES = flag("Model", "--profile -p NAME", "Use this profile; several are compared.", profiles)
+_MODELS = flag("Model", "--model -m ID", "Use this model; several are compared.", models)
+
+
+@dataclass(frozen=True)
+class ComparedFlags(EndpointFlags):
+    profile: Annotated[Texts, _PROFILES] = None  # type: ignore[assignment]
+    model: Annotated[Texts, _MODELS] = None  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class EvalFlags:
+    schema: Annotated[
+        Text, flag("Prompt", "--schema FILE|FIELDS", "Ask for answers in JSON that fits a schema.")
+    ] = None
+    repeat: Annotated[int, _runs("--repeat N", "Run each case this often, for a pass rate.")] = 1
+    jobs: Annotated[int, _runs("--jobs -j N", "Run this many cases at a time; 4 by default.")] = 4
+    json: Annotated[bool, _output("--json", "Print a list with a row for each case.")] = False
+    junit: Annotated[Text, _output("--junit FILE", "Write a JUnit XML report too.")] = None
+    quiet: Annotated[bool, _output("--quiet -q", "Show nothing on stderr but errors.")] = False
+
+
+def evaluate(
+    endpoints: ComparedFlags,
+    turn: TurnFlags,
+    tools: ToolFlags,
+    flags: EvalFlags,
+    file: Annotated[str, Argument(metavar="FILE", help="The suite, in TOML.")],
+) -> None:
+    """Run a suite of cases, and check what the assistant does."""
+    from agent_cli.cli.options import options_from
+    from agent_cli.frontends.ask import Pipe
+    from agent_cli.frontends.evals.reports import Report
+    from agent_cli.frontends.evals.runs import Evaluation
+    from agent_cli.frontends.evals.suite import Suite
+    from agent_cli.frontends.schema import answer_format
+    from agent_cli.tooling.permissions import Consent
+
+    with Pipe("answer", quiet=flags.quiet, yes=tools.yes) as pipe:
+        _check(flags)
+        evaluation = Evaluation(
+            suite=Suite(file, pipe.warn),
+            report=Report(pipe.streams, file, as_json=flags.json, junit=flags.junit),
+            consent=Consent(warn=pipe.warn, allow_all=tools.yes),
+            attach=turn.attach or [],
+            repeat=flags.repeat,
+            jobs=flags.jobs,
+        )
+        form = answer_format(flags.schema, pipe.warn, any_json=False, code=False)
+        candidates = [
+            options_from(endpoint, tools, replace(turn, debug=turn.debug and not n), warn=pipe.warn)
+            for n, endpoint in enumerate(_compared(endpoints))
+        ]
+        pipe.exit_code = evaluation.run([replace(each, answer_format=form) for each in candidates])
+    raise Exit(pipe.exit_code)
+
+
+def _compared(flags: ComparedFlags) -> list[EndpointFlags]:
+    named = {key: list(dict.fromkeys(vars(flags)[key] or [None])) for key in ("profile", "model")}
+    if named["profile"][1:] and named["model"][1:]:
+        raise UsageError("Compare several profiles or several models, not both at once.")
+    return [
+        EndpointFlags(**vars(flags) | {"profile": profile, "model": model})
+        for profile in named["profile"]
+        for model in named["model"]
+    ]
+
+
+def _check(flags: EvalFlags) -> None:
+    if not 1 <= flags.jobs <= _MOST_JOBS:
+        raise UsageError(f"--jobs takes a number from 1 to {_MOST_JOBS}.")
+    if not 1 <= flags.repeat <= _MOST_REPEATS:
+        raise UsageError(f"--repeat takes a number from 1 to {_MOST_REPEATS:,}.")

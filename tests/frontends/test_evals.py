@@ -1,0 +1,286 @@
+import json
+import signal
+import sqlite3
+from contextlib import closing
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support.command import wait_until
+from tests.support.replies import Raw, calls, failure, text
+
+CASE = '[[case]]\nname = "one"\nprompt = "Go."\n'
+PRICES = "price_input = 1000\nprice_output = 0\n"  # A reply of the fake endpoint costs $0.05.
+
+
+@pytest.fixture
+def evaluate(agent):
+    def run(suite, *flags):
+        (agent.cwd / "suite.toml").write_bytes(suite.encode() if isinstance(suite, str) else suite)
+        return agent("eval", "suite.toml", *flags)
+
+    return run
+
+
+def calling(*wanted, answer="Done."):
+    """A model that makes these calls and then answers, however many conversations it is in."""
+    return lambda body: text(answer) if body["messages"][-1]["role"] == "tool" else calls(*wanted)
+
+
+def verdicts(evaluate, expected, *flags):
+    """Runs a case for each check."""
+    cases = (
+        f'[[case]]\nname = "{n}"\nprompt = "Go."\n{check}\n' for n, check in enumerate(expected)
+    )
+    rows = evaluate("".join(cases), "--json", *flags).json
+    return {check: row["passed"] for check, row in zip(expected, rows, strict=True)}
+
+
+def test_checks_of_calls(evaluate, endpoint):
+    nested = {"to": {"city": "Oslo", "zip": 1}, "tags": ["a", "b"], "day": "2026-01-02", "n": 1}
+    endpoint.play(calling(("double", {"number": 1}), ("echo", nested), ("double", {"number": 2})))
+    expected = {
+        'calls = ["echo", "double", "double"]': True,
+        'calls = ["echo", "echo"]': False,
+        'calls = ["double", { name = "double", arguments = { number = 1 } }]': True,
+        'calls = [{ name = "double", arguments = { number = 3 } }]': False,
+        'calls = [{ name = "echo", arguments = { to.city = "Oslo", day = 2026-01-02 } }]': True,
+        'calls = [{ name = "echo", arguments = { tags = ["a"] } }]': False,
+        'calls = [{ name = "echo", arguments = { n = 1.0 } }]': True,
+        'calls = [{ name = "echo", arguments = { n = true } }]': False,
+        'calls_in_order = ["echo", "double"]': True,
+        'calls_in_order = [{ name = "double", arguments = { number = 2 } }, "echo"]': False,
+        'never_calls = ["touch", { name = "double", arguments = { number = 3 } }]': True,
+        'never_calls = ["echo"]': False,
+    }
+    assert verdicts(evaluate, expected) == expected
+
+
+def test_checks_of_the_answer_and_its_size(agent, evaluate, endpoint):
+    agent.configure(PRICES)
+    (agent.cwd / "city.json").write_text('{"required": ["city"]}')
+    endpoint.play(calling(("double", {"number": 1}), answer='{"city": "Malmo\u0308"}'))
+    expected = {
+        'answer_contains = ["Malmö", "city"]': True,
+        'answer_contains = ["Malmö", "Oslo"]': False,
+        "answer_matches = '(?i)MALM\\w\"'": True,
+        "answer_matches = '^(?!.*city)'": False,
+        'answer_schema = "city.json"': True,
+        'answer_schema = "city: integer"': False,
+        'answer_schema = { required = ["age"] }': False,
+        "max_steps = 2": True,
+        "max_steps = 1": False,
+        "max_cost = 0.1": True,
+        "max_cost = 0": False,
+    }
+    assert verdicts(evaluate, expected) == expected
+
+
+def test_a_cost_that_is_known_only_in_part_fails_its_bound(agent, evaluate, endpoint):
+    agent.configure(PRICES)
+    endpoint.play(calls(("double", {"number": 1})), text("2", usage=None))
+    run = evaluate(CASE + "max_cost = 100")
+    assert (run.code, "the cost is not known" in run.out) == (1, True)
+
+
+def test_a_failure_shows_what_was_expected_and_what_happened(agent, evaluate, endpoint):
+    endpoint.play(calling(("touch", {"file": "made"}), answer="No\x1b[2J."))
+    run = evaluate(CASE + 'never_calls = ["touch"]\nanswer_contains = ["Yes"]')
+    assert run.code == 1
+    assert run.out.splitlines() == [
+        "FAIL  one",
+        "      expected: no call of touch",
+        '      happened: it called touch(file="made")',
+        '      expected: an answer that contains "Yes"',
+        "      happened: it answered: No\\x1b[2J.",
+        "",
+        "0 of 1 case passed · 100 in · 10 out",
+    ]
+    assert not (agent.cwd / "made").exists()
+
+
+def test_a_case_without_an_answer_fails_whatever_it_checks(evaluate, endpoint):
+    endpoint.play(failure(400, "No such model."))
+    run = evaluate(CASE + 'never_calls = ["touch"]')
+    assert (run.code, "No such model." in run.out) == (1, True)
+
+
+def test_nobody_is_asked_on_a_terminal(agent, endpoint):
+    (agent.cwd / "suite.toml").write_text(CASE + 'calls = ["touch"]')
+    endpoint.play(calling(("touch", {"file": "made"})))
+    agent.on_terminal("eval", "suite.toml").wait("1 of 1 case passed")
+    assert not (agent.cwd / "made").exists()
+
+
+def test_cases_are_fresh_and_unsaved_but_their_requests_are_counted(agent, evaluate, endpoint):
+    endpoint.play(text("Hi."))
+    assert evaluate(CASE + "max_steps = 1", "--repeat", "3").code == 0
+    assert [len(body["messages"]) for body in endpoint.bodies] == [2, 2, 2]
+    assert (agent.saved(), agent("usage", "--json").json[0]["requests"]) == ([], 3)
+
+
+def test_jobs_run_side_by_side_and_an_interruption_passes_nothing(agent, endpoint):
+    (agent.cwd / "suite.toml").write_text(CASE + "max_steps = 1")
+    endpoint.play(Raw([endpoint.hold]))
+    process = agent.start("eval", "suite.toml", "--repeat=5", "-j3", "--json", "--junit=out.xml")
+    wait_until(lambda: len(endpoint.bodies) == 3)
+    process.send_signal(signal.SIGINT)
+    (row,) = json.loads(process.communicate(timeout=30)[0])
+    assert (process.returncode, row["passed"], len(endpoint.bodies)) == (130, False, 3)
+    assert ElementTree.parse(agent.cwd / "out.xml").getroot().get("errors") == "1"
+
+
+TURNS = """
+[[case]]
+name = "talk"
+max_steps = 3
+[[case.turn]]
+prompt = "First."
+calls = ["double"]
+[[case.turn]]
+prompt = "Second."
+never_calls = ["double"]
+answer_contains = ["two"]
+"""
+
+
+def test_each_turn_has_its_checks_and_the_case_has_the_whole(evaluate, endpoint):
+    replies = calls(("double", {"number": 1})), text("one"), text("two")
+    endpoint.play(*replies)
+    assert evaluate(TURNS).code == 0
+    assert endpoint.contents("user") == ["First.", "Second."]
+    endpoint.play(*replies)
+    assert "it took 3 steps" in evaluate(TURNS.replace("= 3", "= 2")).out
+    endpoint.play(text("one"))
+    assert "in turn 1, a call of double" in evaluate(TURNS).out
+    assert len(endpoint.bodies) == 1
+
+
+def test_a_canned_result_needs_no_consent_and_keeps_the_schema(agent, evaluate, endpoint):
+    endpoint.play(calling(("touch", {"file": "made"}), ("touch", {}), ("double", {"number": 1})))
+    suite = f'[results]\ntouch = "all"\ndouble = 7\n{CASE}calls = ["touch"]\nresults.touch = [1]'
+    assert evaluate(suite).code == 0
+    first, invalid, doubled = endpoint.results
+    assert (first, "file" in invalid["error"], doubled) == ([1], True, 7)
+    assert endpoint.tools["touch"]["parameters"]["required"] == ["file"]
+    assert not (agent.cwd / "made").exists()
+
+
+def test_a_subagent_gets_canned_results_and_its_calls_count(agent, evaluate, endpoint):
+    endpoint.play(
+        calls(("spawn_subagent", {"task": "Touch it."})),
+        calls(("touch", {"file": "made"})),
+        lambda body: text(body["messages"][-1]["content"]),
+        text("Done."),
+    )
+    checks = 'calls = ["spawn_subagent"]\nnever_calls = ["touch"]\nresults.touch = "canned"'
+    (row,) = evaluate(CASE + checks, "--subagents", "--yes", "--json").json
+    assert [each["expected"] for each in row["runs"][0]["failures"]] == ["no call of touch"]
+    assert (endpoint.results, (agent.cwd / "made").exists()) == (['"canned"'], False)
+
+
+def test_a_tool_found_by_search_can_be_canned(agent, evaluate, endpoint):
+    with closing(sqlite3.connect(agent.cwd / "shop.db")) as database:
+        database.execute("create table orders (id)")
+    endpoint.play(calling(("call_tool", {"name": "shop_query", "arguments": {"sql": "select 1"}})))
+    checks = 'calls = ["shop_query"]\nnever_calls = ["find_tools"]\nresults.shop_query = "canned"'
+    assert evaluate(CASE + checks, "--sqlite", "shop.db", "--tool-search").code == 0
+    assert (endpoint.results, "shop_query" in endpoint.tools) == (["canned"], False)
+
+
+def test_repeats_give_a_pass_rate(evaluate, endpoint):
+    endpoint.play(text("no"), text("yes"))
+    run = evaluate(CASE + 'answer_contains = ["yes"]', "--repeat", "4")
+    assert (run.code, run.out.splitlines()[0]) == (1, "FAIL  one: 3 of 4 (75%)")
+
+
+def test_models_are_compared_in_a_table(agent, evaluate, endpoint):
+    agent.configure(PRICES)
+    endpoint.play(lambda body: text("yes") if body["model"] == "big" else text("no", usage=None))
+    run = evaluate(CASE + 'answer_contains = ["yes"]', "-m", "big", "-m", "small", "--repeat", "2")
+    assert run.code == 1
+    assert [line.split()[:-2] for line in run.out.splitlines()[-2:]] == [
+        ["big", "2", "of", "2", "(100%)", "100", "10", "$0.1000"],
+        ["small", "0", "of", "2", "(0%)", "?", "?", "?"],
+    ]
+
+
+def test_every_profile_is_checked_before_the_first_request(agent, evaluate, endpoint):
+    agent.configure(f'[profiles.bare]\nbase_url = "{endpoint.url}"\nmodel = "b"\ntoolbox = []')
+    endpoint.play(text("Hi."))
+    run = evaluate(CASE + 'never_calls = ["calculate"]', "-p", "test", "-p", "bare")
+    assert (run.code, endpoint.bodies) == (2, [])
+    rows = evaluate(CASE + "max_steps = 1", "-p", "test", "-p", "bare", "--json").json
+    assert [(row["profile"], row["model"]) for row in rows] == [("test", "m"), ("bare", "b")]
+
+
+def test_junit_is_valid_whatever_the_model_said(agent, evaluate, endpoint):
+    endpoint.play(text("]]></failure>&\x00\x1b\ud800\uffff 😀"))
+    suite = (
+        CASE + 'answer_contains = ["x"]\n[[case]]\nname = "<\\u0000>"\nprompt = "a"\nmax_steps = 1'
+    )
+    for _ in range(2):
+        assert evaluate(suite, "--junit", "reports/out.xml").code == 1
+    group = ElementTree.parse(agent.cwd / "reports/out.xml").find("testsuite")
+    assert [group.get(count) for count in ("tests", "failures", "errors")] == ["2", "1", "0"]
+    assert "]]></failure>&\\x00\\x1b\ufffd\ufffd 😀" in group.findtext("testcase/failure")
+
+
+def test_a_suite_as_windows_saves_it(evaluate, endpoint):
+    suite = '\ufeff[[case]]\nname = "a"\nprompt = """\nTwo\nlines"""\nmax_steps = 1\n'
+    endpoint.play(text("Hi."))
+    assert evaluate(suite.replace("\n", "\r\n")).code == 0
+    assert endpoint.contents("user") == ["Two\nlines"]
+
+
+LONG_PROMPT = '[[case]]\nname = "a"\nprompt = """\n[[case]]\nmax_step = 1\n"""\n'
+
+
+@pytest.mark.parametrize(
+    ("suite", "message"),
+    [
+        ("# Nothing.", "has no case"),
+        (CASE + "max_steps = ", "not valid TOML"),
+        (CASE.encode("utf-16"), "UTF-16"),
+        (CASE.encode() + b'answer_contains = ["\xe9"]', "is not UTF-8"),
+        (LONG_PROMPT + "max_step = 1", "line 7: Unknown key 'max_step'. Did you mean max_steps?"),
+        (CASE.replace("prompt", "promt"), "line 3: Unknown key 'promt'"),
+        (CASE.replace("[[case]]", "[case]"), "line 1: Begin each case with [[case]]"),
+        (CASE + 'calls = [\n{ name = "echo", args = {} },\n]', "line 4: Unknown key 'args'"),
+        (CASE + "calls = [1]", "line 4: Write each of 'calls' as"),
+        (CASE + 'answer_contains = "21"', "line 4: Fix 'answer_contains'"),
+        (CASE + "answer_matches = '('", "line 4: Fix 'answer_matches': it is no regular"),
+        (CASE + "answer_matches = 'yes|'", "could never fail"),
+        (CASE + "answer_schema = { age = 3 }", "would let any answer pass"),
+        (CASE + "answer_schema = 'gone.json'", "line 4: Fix 'answer_schema': Cannot read"),
+        (CASE + "max_cost = inf", "line 4: Fix 'max_cost'"),
+        (CASE + 'never_calls = []\nanswer_contains = [""]\nanswer_matches = ""', "has no check"),
+        (2 * (CASE + "max_steps = 1\n"), "line 5: The case 'one' has the name of an earlier"),
+        ('\n[[case]]\nprompt = "a"', "line 2: Add 'name'"),
+        (CASE + '[[case.turn]]\nprompt = "a"\nmax_steps = 1', "either a prompt or"),
+        (TURNS.replace('"Second."', '" "'), "line 9: Fix 'prompt': it is empty"),
+        (TURNS.replace('r_calls = ["double', 'r_calls = ["duble'), "line 10: There is no tool"),
+        (CASE + 'never_calls = [{ name = "touch", arguments.fil = "a" }]', "Did you mean file?"),
+        (CASE + 'never_calls = ["spawn_subagent"]', "no tool named 'spawn_subagent'"),
+        (CASE + "max_steps = 1\nresults.tuch = 1", "line 5: There is no tool named 'tuch'"),
+    ],
+)
+def test_a_faulty_suite_is_refused_before_any_request(evaluate, endpoint, suite, message):
+    run = evaluate(suite, "--json")
+    assert (run.code, run.out, endpoint.bodies) == (2, "", [])
+    assert message in run.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--repeat 0", "--repeat takes"),
+        ("--jobs 0", "--jobs takes"),
+        ("-m a -m b -p c -p d", "not both"),
+        ("--junit suite.toml", "is no JUnit report"),
+        ("--junit . --quiet", "Cannot write"),
+    ],
+)
+def test_wrong_flags_are_refused_before_any_request(evaluate, endpoint, flags, message):
+    run = evaluate(CASE + "max_steps = 1", *flags.split())
+    assert (run.code, endpoint.bodies, message in run.err) == (2, [], True)
