@@ -32,6 +32,12 @@ class PipeFlags:
     quiet: Annotated[bool, _output("--quiet -q", "Show nothing on stderr but errors.")] = False
     no_stdin: Annotated[bool, flag("Prompt", "--no-stdin", "Do not wait for piped text.")] = False
     each: Annotated[bool, _batch("--each", "Ask once for each line of stdin.")] = False
+    input: Annotated[
+        Text, _batch("--input csv|jsonl", "Read records, and fill in each {column} of the prompt.")
+    ] = None
+    output: Annotated[
+        Text, _batch("--output FILE", "Write rows to this JSON Lines or .csv file, and resume it.")
+    ] = None
     jobs: Annotated[
         int | None, _batch("--jobs -j N", "Work on this many at a time; 4 by default.")
     ] = None
@@ -64,7 +70,14 @@ def ask(
         if flags.each:
             from agent_cli.frontends import batch
 
-            batch.run(pipe, options, text, attach, flags.jobs or 4)
+            job = batch.Job(
+                prompt=text,
+                attach=attach,
+                workers=flags.jobs or 4,
+                input_format=flags.input and flags.input.lower(),
+                output=flags.output,
+            )
+            batch.run(pipe, options, job)
         else:
             pipe.ask(options, text, attach, piped=not flags.no_stdin)
     raise Exit(pipe.exit_code)
@@ -91,5 +104,11 @@ def _check(flags: PipeFlags, start: ConversationFlags) -> None:
     refuse(each=flags.each, continue_=start.continue_, resume=start.resume)
     refuse(each=flags.each, name=start.name)
     refuse(each=flags.each, no_stdin=flags.no_stdin)
+    if flags.output is not None and not (flags.each and flags.output):
+        raise UsageError("--output goes with --each, and takes the name of a file.")
+    if flags.input is not None and not (flags.each and flags.input.lower() in ("csv", "jsonl")):
+        raise UsageError(
+            "--input goes with --each, and takes csv or jsonl. Give the file on stdin."
+        )
     if flags.jobs is not None and not (flags.each and 1 <= flags.jobs <= _MOST_JOBS):
         raise UsageError(f"--jobs goes with --each, and takes a number from 1 to {_MOST_JOBS}.")

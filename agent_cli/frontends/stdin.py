@@ -1,12 +1,16 @@
 """Reads standard input, whole or line by line, within the limits."""
 
+import io
 import os
 import select
-from collections.abc import AsyncGenerator
-from functools import cache
+import stat
+from collections.abc import AsyncGenerator, Iterator
+from functools import cache, partial
+from typing import Any
 
 from agent_cli.assistant.attachments import LARGEST_INPUT, as_text, refuse_binary
 from agent_cli.errors import UsageError, Warn
+from agent_cli.text import well_formed
 from agent_cli.tooling.threads import in_thread
 
 LONGEST_LINE = 1_000_000
@@ -49,10 +53,47 @@ async def read_lines(stdin: int, warn: Warn) -> AsyncGenerator[str]:
             return
 
 
-def _read(stdin: int) -> bytes:
+def checked_lines(stdin: int) -> Iterator[str]:
+    """Every line, with LF for its end. What is not UTF-8 is refused."""
+    for number, line in enumerate(_lines(stdin), 1):
+        if len(line) > LONGEST_LINE:
+            limit = LONGEST_LINE // 10**6
+            raise UsageError(f"Line {number} of stdin is over {limit} MB. Split it.")
+        if "\0" in line or well_formed(line) != line:
+            raise UsageError(
+                f"Line {number} of stdin is not UTF-8 text. Save the file as UTF-8 "
+                '("CSV UTF-8" in a spreadsheet), or convert it, as iconv does.'
+            )
+        yield line
+
+
+def count_lines(stdin: int) -> int | None:
+    """Those that are not blank, if stdin is a file and so can be read again."""
+    if not stat.S_ISREG(os.fstat(stdin).st_mode):
+        return None
+    start = os.lseek(stdin, 0, os.SEEK_CUR)
+    total = sum(bool(line.removeprefix("\ufeff").strip()) for line in _lines(stdin))
+    os.lseek(stdin, start, os.SEEK_SET)
+    return total
+
+
+def _lines(stdin: int) -> Iterator[str]:
+    class Source(io.FileIO):
+        def readinto(self, buffer: Any) -> int:
+            block = _read(stdin, len(buffer))
+            buffer[: len(block)] = block
+            return len(block)
+
+    text = io.TextIOWrapper(
+        io.BufferedReader(Source(stdin, closefd=False)), "utf-8", "surrogateescape"
+    )
+    return iter(partial(text.readline, LONGEST_LINE + 1), "")
+
+
+def _read(stdin: int, size: int = _BLOCK) -> bytes:
     select.select([stdin], [], [])  # The parent may have made it non-blocking.
     try:
-        return os.read(stdin, _BLOCK)
+        return os.read(stdin, size)
     except OSError as error:
         raise UsageError(f"Cannot read stdin: {error.strerror}. Add --no-stdin.") from None
 

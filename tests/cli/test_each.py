@@ -1,9 +1,7 @@
-import asyncio
 import json
 import subprocess
 import threading
 
-from agent_cli.frontends.batch import in_order
 from tests.support.command import wait_until
 from tests.support.replies import Raw, failure, text
 
@@ -53,23 +51,16 @@ def test_the_budget_is_for_all_rows(agent, endpoint):
     assert len(endpoint.bodies) == 2
 
 
-def test_a_slow_line_bounds_how_much_input_is_read():
-    read = []
-
-    async def lines():
-        while True:
-            read.append("line")
-            yield "slow" if len(read) == 1 else "quick"
-
-    async def work(line):
-        for _ in range(5000 if line == "slow" else 0):
-            await asyncio.sleep(0)
-        return len(read)
-
-    async def first():
-        return await anext(in_order(lines(), work, jobs=2))
-
-    assert 2 < asyncio.run(first()) < 40
+def test_a_slow_line_bounds_how_many_rows_wait_behind_it(agent, endpoint):
+    held = Raw([endpoint.hold, *text("Hi.").parts])
+    endpoint.play(lambda body: held if line_of(body) == "slow" else text("Hi."))
+    process = agent.start("ask", "--each", "-j", "2", stdin=subprocess.PIPE)
+    process.stdin.write(b"slow\n" + b"quick\n" * 49)
+    process.stdin.close()
+    wait_until(lambda: len(endpoint.bodies) >= 32)
+    assert not endpoint.released.wait(0.3) and len(endpoint.bodies) == 32
+    endpoint.released.set()
+    assert len(list(process.stdout)) == 50
 
 
 def test_progress_on_a_terminal(agent, endpoint):

@@ -1,0 +1,81 @@
+"""`--each --input`: records as people save them, and the prompts that they fill in."""
+
+import json
+
+import pytest
+
+from tests.support.replies import text
+
+
+@pytest.fixture
+def ask(agent, endpoint):
+    endpoint.play(lambda body: text(body["messages"][-1]["content"]))
+
+    def run(form, data, prompt):
+        data = data.encode() if isinstance(data, str) else data
+        return agent("ask", "--each", "--input", form, prompt, stdin=data)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("form", "data"),
+    [
+        ("csv", 'id,text\n1,"é, b;\nc"\n2,\n'),
+        ("csv", '\ufeff\r\nid;text\r\n1;"é, b;\r\nc"\r\n;\r\n\r\n2'),
+        ("csv", 'id\ttext\t\r1\t"é, b;\rc"\t\t\r2\t\t\r'),
+        ("csv", '\ufeffsep=|\n id |text\n1|"é, b;\nc"\n2|\n'),
+        ("csv", 'id, text\n1, "é, b;\nc"\n\ufeffid, text\n2,\n'),
+        ("JSONL", '\ufeff{"id": "1", "text": "é, b;\\nc"}\r\n\r\n{"text": "", "id": "2"}'),
+    ],
+)
+def test_the_same_records_however_they_are_saved(ask, form, data):
+    assert [(row["input"], row["answer"]) for row in ask(form, data, "{ID}: <{text}>").rows] == [
+        ({"id": "1", "text": "é, b;\nc"}, "1: <é, b;\nc>"),
+        ({"id": "2", "text": ""}, "2: <>"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "record"),
+    [
+        (",a,a,,\n1,2,3,,5\n", {"column_1": "1", "a": "2", "a_2": "3", "column_5": "5"}),
+        ("Last, first, title;n\nA, B;1\n", {"Last, first, title": "A, B", "n": "1"}),
+        ("text\na; b\n", {"text": "a; b"}),
+    ],
+)
+def test_a_prompt_with_no_column_gets_the_whole_record(ask, data, record):
+    (row,) = ask("csv", data, "Look:").rows
+    assert (row["input"], row["answer"]) == (record, f"Look:\n\n{json.dumps(record)}")
+
+
+def test_columns_are_filled_in_once_and_other_braces_stay(ask):
+    record = {"a": "{b} {{b}} \\1", "b": [1, None], "c": None, "price, net": 2}
+    prompt = '{a}|{c}|{price, net}|{{a}} {} {3} {x, y} {"k": {"v": {b}}}'
+    (row,) = ask("jsonl", json.dumps(record), prompt).rows
+    assert row["answer"] == '{b} {{b}} \\1||2|{a} {} {3} {x, y} {"k": {"v": [1, null]}}'
+
+
+@pytest.mark.parametrize(
+    ("form", "data", "words"),
+    [
+        ("csv", "id,txet\n", "Line 1 of stdin has no column 'text'. Did you mean txet?"),
+        ("csv", 'id,text\n1,"a\nb"\n2,a,b\n', "Line 4 of stdin has more cells"),
+        ("csv", 'id,text\n1,a\n2,"b\n3,c\n', "Line 3 of stdin is not CSV"),
+        ("csv", "text,,\nid,text,n\n1,a,2\n", "title"),
+        ("csv", "a,b;text\n1,5;c\n", "sep=,"),
+        ("csv", "text\nid;text\n1;a\n", "title"),
+        ("csv", "id,text\n1,a\n2,\n", "Line 3 of stdin gives an empty prompt"),
+        ("csv", "id,text\n1,a\n2,é\n".encode("cp1252"), "Line 3 of stdin is not UTF-8"),
+        ("csv", "id,text\n".encode("utf-16"), "Line 1 of stdin is not UTF-8"),
+        pytest.param("csv", "text\n" + "x" * 1_100_000, "Line 2 of stdin is over 1 MB", id="long"),
+        ("jsonl", '{"text": "a"}\n\n{"id": 2}\n', "Line 3 of stdin has no column 'text'"),
+        ("jsonl", '{"text": "a"}\n{"text": \n', "Line 2 of stdin is not JSON"),
+        ("jsonl", '[{"text": "a"}]\n', "Line 1 of stdin is not an object"),
+        ("reviews.csv", "", "takes csv or jsonl"),
+    ],
+)
+def test_faulty_records_are_refused_before_any_request(ask, endpoint, form, data, words):
+    outcome = ask(form, data, "{text}")
+    assert (outcome.code, outcome.out, endpoint.bodies) == (2, "", [])
+    assert words in outcome.err
