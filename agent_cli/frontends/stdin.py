@@ -59,10 +59,15 @@ def checked_lines(stdin: int) -> Iterator[str]:
         if len(line) > LONGEST_LINE:
             limit = LONGEST_LINE // 10**6
             raise UsageError(f"Line {number} of stdin is over {limit} MB. Split it.")
-        if "\0" in line or well_formed(line) != line:
+        if well_formed(line) != line:
             raise UsageError(
                 f"Line {number} of stdin is not UTF-8 text. Save the file as UTF-8 "
                 '("CSV UTF-8" in a spreadsheet), or convert it, as iconv does.'
+            )
+        if "\0" in line:
+            raise UsageError(
+                f"Line {number} of stdin has a NUL byte, as binary or UTF-16 files do. "
+                "Remove it, or save the file as UTF-8."
             )
         yield line
 

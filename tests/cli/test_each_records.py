@@ -68,6 +68,8 @@ def test_columns_are_filled_in_once_and_other_braces_stay(ask):
         ("csv", "id,text\n1,a\n2,\n", "Line 3 of stdin gives an empty prompt"),
         ("csv", "id,text\n1,a\n2,é\n".encode("cp1252"), "Line 3 of stdin is not UTF-8"),
         ("csv", "id,text\n".encode("utf-16"), "Line 1 of stdin is not UTF-8"),
+        ("csv", "text\na\0\n", "Line 2 of stdin has a NUL byte"),
+        ("csv", "Report\n\nid,text\n1,a\n", "title"),
         pytest.param("csv", "text\n" + "x" * 1_100_000, "Line 2 of stdin is over 1 MB", id="long"),
         ("jsonl", '{"text": "a"}\n\n{"id": 2}\n', "Line 3 of stdin has no column 'text'"),
         ("jsonl", '{"text": "a"}\n{"text": \n', "Line 2 of stdin is not JSON"),

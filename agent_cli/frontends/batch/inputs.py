@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count, dropwhile, islice
@@ -98,7 +99,10 @@ class Records(Inputs):
         header = [" ".join(cell.split()) for cell in header]
         names = distinct(name or f"column_{n}" for n, name in enumerate(header, 1))
         nameless = {name for name, cell in zip(names, header, strict=True) if not cell}
-        _filled(self._prompt, dict.fromkeys(names, ""), top)
+        try:
+            _filled(self._prompt, dict.fromkeys(names, ""), top)
+        except UsageError as error:
+            raise UsageError(f"{error} If that line is a title, remove it.") from None
         self._columns = {name: None for name in names if name not in nameless}
         # A title above the table looks like a header that has only its first name.
         width = len(names) if any(header[1:]) else 1
@@ -204,9 +208,13 @@ def as_words(value: object) -> str:
 def distinct(names: Iterable[str]) -> list[str]:
     """A second `name` becomes `name_2`."""
     taken: dict[str, None] = {}
+    repeats = Counter[str]()
     for name in names:
-        candidates = chain([name], (f"{name}_{number}" for number in count(2)))
-        taken[next(candidate for candidate in candidates if candidate not in taken)] = None
+        free = name
+        while free in taken:
+            repeats[name] += 1
+            free = f"{name}_{repeats[name] + 1}"
+        taken[free] = None
     return list(taken)
 
 
