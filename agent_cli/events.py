@@ -37,6 +37,7 @@ class Usage:
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost: float | None = None
+    cache_write_tokens: int | None = None
 
     def __add__(self, other: Usage) -> Usage:
         sums = dict(vars(self))

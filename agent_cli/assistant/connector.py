@@ -1,6 +1,7 @@
 """From a choice of profile to a model that can be asked: its key, its server and its fallback."""
 
 import zlib
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, aclosing, nullcontext, suppress
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from agent_cli.config.resolve import Choice, model_rules, resolve
 from agent_cli.config.settings import Settings
 from agent_cli.errors import UsageError, Warn
 from agent_cli.llm.client import Client, Route
+from agent_cli.llm.prices import base_facts
 from agent_cli.messages import Json
 from agent_cli.tooling.threads import in_thread
 
@@ -30,6 +32,8 @@ class Target:
     choice: Choice
     settings: Settings
     key: str | None
+    explain_outage: Callable[[], str] = str
+    """Empty, unless it is known why the endpoint cannot be reached."""
 
 
 class _NoDownloads:
@@ -48,7 +52,7 @@ class _NoDownloads:
 
 
 class Connector:
-    """Closing it stops the local servers that it started."""
+    """Closing it lets go of the local servers that it used."""
 
     def __init__(self, config: Config, warn: Warn) -> None:
         self.config = config
@@ -62,12 +66,14 @@ class Connector:
     def prepare(self, choice: Choice, reporter: Reporting | None = None) -> Target:
         """Blocks while a key command runs or a local server starts."""
         settings = resolve(self.config, choice)
+        explain_outage: Callable[[], str] = str
         if settings.llm.endpoint.starts_server and not settings.llm.endpoint.base_url:
             served = self._serve(settings, reporter or nullcontext(_NoDownloads()))
             settings = resolve(self.config, choice.changed(model=served.model))
             endpoint = replace(settings.llm.endpoint, base_url=served.base_url)
             settings = replace(settings, llm=replace(settings.llm, endpoint=endpoint))
-        target = Target(choice, settings, find_key(settings.llm.endpoint))
+            explain_outage = served.explain_failure
+        target = Target(choice, settings, find_key(settings.llm.endpoint), explain_outage)
         if notice := settings.llm.endpoint.notice:
             self._tell_once(notice)
         return target
@@ -79,11 +85,15 @@ class Connector:
         return Client(_route(target), fallback if target.settings.fallback else None)
 
     async def models(self, target: Target) -> list[ModelInfo]:
-        """Those that the endpoint serves, with what the preset knows besides."""
+        """Those that the endpoint serves, with what the preset and the price list know besides."""
         async with aclosing(self.client(target)) as client:
             listed = await client.models()
-        preset = self.config.presets.get(target.settings.llm.endpoint.provider or "", {})
-        return [_filled(info, model_rules(preset, info.id)) for info in listed]
+        llm = target.settings.llm
+        preset = self.config.preset(llm.endpoint.provider or "", llm.endpoint.wire)
+        return [
+            _filled(info, base_facts(llm.quirks.price_list, info.id) | model_rules(preset, info.id))
+            for info in listed
+        ]
 
     def _fallback_of(self, target: Target) -> Choice:
         name = str(target.settings.fallback)
@@ -94,7 +104,8 @@ class Connector:
     def _serve(self, settings: Settings, reporting: Reporting) -> local.LocalModel:
         if (model := settings.llm.endpoint.model) not in self._served:
             with reporting as reporter:
-                served = self._servers.enter_context(local.serve(model or None, reporter))
+                serving = local.serve(model or None, reporter, settings.local_idle_minutes)
+                served = self._servers.enter_context(serving)
             self._served[model] = self._served[served.model] = served
             if served.is_starter:
                 self._warn(_STARTER_NOTICE)
@@ -119,4 +130,5 @@ def _filled(info: ModelInfo, known: Json) -> ModelInfo:
 def _route(target: Target) -> Route:
     from agent_cli.llm.connection import HttpSender  # It imports openai.
 
-    return Route(target.settings.llm, HttpSender(target.settings.llm, target.key))
+    llm = target.settings.llm
+    return Route(llm, HttpSender(llm, target.key), target.explain_outage)

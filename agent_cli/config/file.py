@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from agent_cli.config import paths
-from agent_cli.config.settings import ChatSettings
+from agent_cli.config.settings import CHAT_KEYS, ChatSettings
 from agent_cli.config.validation import parse_settings, parse_table
 from agent_cli.errors import UsageError
 from agent_cli.messages import Json
@@ -34,11 +34,18 @@ class Config:
     @property
     def presets(self) -> dict[str, Json]:
         """The bundled providers, with the user's changes and additions."""
-        merged = dict(_bundled_presets())
-        for name, own in self.providers.items():
-            bundled = merged.get(name, {})
-            merged[name] = bundled | own | {"models": _merged_rules(bundled, own)}
-        return merged
+        bundled = _bundled_presets()
+        return {
+            name: _merged(bundled.get(name, {}), self.providers.get(name, {}))
+            for name in bundled | self.providers
+        }
+
+    def preset(self, name: str, wire: str) -> Json:
+        """One of them, as it is on this wire."""
+        shared = dict(_bundled_presets().get(name, {}))
+        particular = shared.pop("wires", {}).get(wire, {})
+        shared = shared if wire == "chat" else _without_chat_fields(shared)
+        return _merged(_merged(shared, particular), self.providers.get(name, {}))
 
 
 def load() -> Config:
@@ -119,11 +126,18 @@ def _check_provider(provider: Json, where: str) -> None:
         parse_settings(rule, f"the model '{pattern}' in {where}")
 
 
-def _merged_rules(bundled: Json, own: Json) -> Json:
-    rules = dict(bundled.get("models", {}))
-    for pattern, rule in own.get("models", {}).items():
+def _merged(below: Json, above: Json) -> Json:
+    rules = dict(below.get("models", {}))
+    for pattern, rule in above.get("models", {}).items():
         rules[pattern] = rules.pop(pattern, {}) | rule
-    return rules
+    return below | above | {"models": rules}
+
+
+def _without_chat_fields(table: Json) -> Json:
+    """An empty table stays: it says that there is no such switch on any wire."""
+    rules = {model: _without_chat_fields(rule) for model, rule in table.get("models", {}).items()}
+    kept = {key: value for key, value in table.items() if key not in CHAT_KEYS or value == {}}
+    return kept | {"models": rules} if rules else kept
 
 
 @cache

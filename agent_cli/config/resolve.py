@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from agent_cli import secrets
 from agent_cli.config import cache, paths
 from agent_cli.config.file import Config
-from agent_cli.config.settings import DEFAULT_TOOLBOX, ENDPOINT_KEYS, Settings
+from agent_cli.config.settings import CHAT_KEYS, DEFAULT_TOOLBOX, ENDPOINT_KEYS, Endpoint, Settings
 from agent_cli.config.validation import parse_settings
 from agent_cli.errors import UsageError
 from agent_cli.messages import Json
@@ -20,6 +20,10 @@ _ADDING_UP = ("toolbox", "tools", "allow", "deny", "add_dir")
 _DEFAULT_PROVIDER = "local"
 _BARE_PRESET = {"api_key_env": "AGENT_CLI_API_KEY", "api_key_optional": True}
 _KEY_NEEDED = {"api_key_optional": False}
+_NOT_FOR_EXTRA_BODY = (
+    *("model", "messages", "input", "system", "instructions", "tools", "tool_choice", "stream"),
+    *("functions", "function_call", "previous_response_id", "conversation"),
+)
 
 
 @dataclass(frozen=True)
@@ -58,13 +62,15 @@ def resolve(config: Config, choice: Choice) -> Settings:
     _protect_keys(*config.presets.values(), *config.profiles.values(), _BARE_PRESET)
     parse_settings(choice.overrides, "the options")
     own = _profile(config, choice) | choice.above_profile
-    preset = _preset(config, own)
-    own.pop("provider", None)
-    general = {key: value for key, value in preset.items() if key != "models"}
-    endpoint = parse_settings(general | own, "the settings").llm.endpoint
-    listed = cache.listed_facts(endpoint.base_url, endpoint.plain_model)
-    table = general | model_rules(preset, endpoint.plain_model) | listed | own
+    usual, keys = _preset(config, own), {k: v for k, v in own.items() if k != "provider"}
+    endpoint = parse_settings(_general(usual) | keys, "the settings").llm.endpoint
+    wire = _wire(config, endpoint, own)
+    preset, model = _preset(config, own, wire), endpoint.plain_model
+    listed = cache.listed_facts(endpoint.base_url, model)
+    table = _general(preset) | model_rules(preset, model) | listed | keys | {"wire": wire}
     _protect_keys(table)
+    if name := next((n for n in _NOT_FOR_EXTRA_BODY if n in table.get("extra_body", {})), None):
+        raise UsageError(f"extra_body cannot set '{name}', which agent fills in itself. Remove it.")
     if endpoint.base_url or not endpoint.starts_server:
         table["base_url"] = checked_url(endpoint.base_url)
     return parse_settings(_added_up(table, choice.project, choice.overrides), "the settings")
@@ -91,6 +97,18 @@ def as_profile(config: Config, choice: Choice) -> Json:
     table = _added_up(_profile(config, choice) | choice.above_profile, choice.overrides)
     table["provider"] = resolve(config, choice).llm.endpoint.provider
     return {key: value for key, value in table.items() if value is not None}
+
+
+def _general(preset: Json) -> Json:
+    return {key: value for key, value in preset.items() if key not in ("models", "wires")}
+
+
+def _wire(config: Config, endpoint: Endpoint, own: Json) -> str:
+    """The preset's, unless the user names one, or has set what suits only Chat Completions."""
+    table = config.providers.get(endpoint.provider or "", {})
+    written = table | model_rules(table, endpoint.plain_model) | own
+    usual = "chat" if written.keys() & {"base_url", *CHAT_KEYS} else endpoint.wire
+    return str(written.get("wire", usual))
 
 
 def _added_up(table: Json, *layers: Json) -> Json:
@@ -135,14 +153,18 @@ def _points_elsewhere(config: Config, profile: Json, choice: Choice) -> bool:
     return own_url is None or _origin(url) != _origin(own_url)
 
 
-def _preset(config: Config, own: Json) -> Json:
+def _preset(config: Config, own: Json, wire: str = "chat") -> Json:
     if own.get("base_url") and not own.get("provider"):
         return {} if "api_key_env" in own else _BARE_PRESET
     name, presets = own.get("provider") or _DEFAULT_PROVIDER, config.presets
     if name not in presets and (name := name.lower()) not in presets:
         raise UsageError(f"There is no provider named '{name}'. {suggest(name, presets)}")
     # A variable that the user names is one that they mean to be set.
-    return presets[name] | {"provider": name} | (_KEY_NEEDED if "api_key_env" in own else {})
+    return (
+        config.preset(name, wire)
+        | {"provider": name}
+        | (_KEY_NEEDED if "api_key_env" in own else {})
+    )
 
 
 def _protect_keys(*tables: Json) -> None:
@@ -165,5 +187,5 @@ def checked_url(url: str) -> str:
         raise UsageError("base_url holds a password or key. Remove it, and use api_key_env.")
     if not usable or not url.isprintable() or " " in url:
         raise UsageError(f"base_url '{url}' is not an HTTP URL. Write it as https://HOST/v1.")
-    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    path = re.sub("/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
     return parts._replace(path=path, fragment="").geturl()

@@ -19,7 +19,7 @@ ReasoningLevel = Literal["on", "off", "first", "minimal", "low", "medium", "high
 REASONING_LEVELS: tuple[str, ...] = get_args(ReasoningLevel)
 ChoiceKind = Literal["none", "required", "named"]
 ResponseFormat = Literal["json_schema", "json_object"]
-WireName = Literal["chat"]
+WireName = Literal["chat", "responses", "messages"]
 
 DEFAULT_TOOLBOX = ("calculate", "current_time", "list_files", "read_file", "search_files")
 
@@ -73,6 +73,7 @@ class ModelFacts:
     price_input: NotNegative | None = None
     price_output: NotNegative | None = None
     price_cached: NotNegative | None = None
+    price_cache_write: NotNegative | None = None
 
 
 @dataclass(kw_only=True, frozen=True)
@@ -83,10 +84,15 @@ class Quirks:
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     takes_temperature: bool = True
     output_excludes_reasoning: bool = False
+    price_list: str = ""
+    cache_marks: bool | None = None
+    cache_key_field: str = ""
+    cache_key_header: str = ""
 
-    reasoning_on: Json = field(default_factory=lambda: {"reasoning_effort": "medium"})
-    reasoning_off: Json = field(default_factory=lambda: {"reasoning_effort": "none"})
-    reasoning_level: Json = field(default_factory=lambda: {"reasoning_effort": "{level}"})
+    reasoning_on: Json | None = None
+    reasoning_off: Json | None = None
+    reasoning_level: Json | None = None
+    thinking_budget: bool = False
     reasoning_by_default: bool = False
     reasoning_with_tools: bool = True
     never_echo: list[str] = field(default_factory=list)
@@ -95,6 +101,7 @@ class Quirks:
 
     tool_choices: list[ChoiceKind] = field(default_factory=lambda: list(get_args(ChoiceKind)))
     tool_choices_while_reasoning: list[ChoiceKind] | None = None
+    max_tools: Count | None = None
     placeholder_parameter: bool = False
     response_formats: list[ResponseFormat] = field(
         default_factory=lambda: list(get_args(ResponseFormat))
@@ -189,3 +196,8 @@ def _owners(shape: Any) -> Iterator[tuple[str, Any]]:
 OWNER_OF_KEY = dict(_owners(Settings))
 ENDPOINT_KEYS = {k for k, owner in OWNER_OF_KEY.items() if owner in (Endpoint, ModelFacts, Quirks)}
 """None of these carries over to another provider."""
+CHAT_KEYS = {
+    *("extra_body", "max_tokens_field", "reasoning_on", "reasoning_off", "reasoning_level"),
+    *("reasoning_with_tools", "never_echo", "foreign_call_fields", "foreign_message_fields"),
+}
+"""Where no wire is named, these were written with Chat Completions in mind."""

@@ -3,22 +3,31 @@
 import random
 from collections.abc import Iterator
 from contextlib import aclosing, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
 
+from agent_cli import network
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.workspace import Workspace
 from agent_cli.config import paths
 from agent_cli.config.keys import key_source
+from agent_cli.config.project import Project
 from agent_cli.config.resolve import resolve
+from agent_cli.config.settings import PermissionSettings
 from agent_cli.errors import AgentError
+from agent_cli.events import Event, ReplyEnd, Usage
 from agent_cli.frontends import running
 from agent_cli.frontends.setup_reporter import SetupReporter
 from agent_cli.frontends.streams import Streams, tell
 from agent_cli.text import counted, suggest
 from agent_cli.tooling.permissions import Consent
+from agent_cli.tooling.sandbox import Sandbox
 from agent_cli.tooling.tool import tool
 
 _PLAIN_RUN = {"fallback": None, "system": None, "tool_choice": "auto", "subagents": False}
+# A hosted cache takes no prompt under its minimum, which is up to 4,096 tokens.
+_FILLER = "This line only fills the prompt. " * 750
 
 
 class Doctor:
@@ -35,12 +44,17 @@ class Doctor:
             self._say("ok", "config", f"{paths.config_file()}{exists}, profile {profile or 'none'}")
         if self._failed:
             return 1
+        workspace = assistant.workspace
+        self._project(workspace.project)
+        chosen = replace(self._options.choice, project=workspace.choice.project)
+        self._sandbox(workspace.root, resolve(workspace.config, chosen).permissions)
         with self._check("plugins"):
             running.run(self._plugins())
         endpoint = assistant.settings.llm.endpoint
         with closing(assistant), self._check("server" if endpoint.starts_server else "key"):
             key = assistant.connect(SetupReporter(self._streams, yes=self._yes)).key
             self._say("ok", "key", f"found in {key_source(endpoint)}" if key else "none is sent")
+            self._say("ok", "wire", endpoint.wire)
             running.run(self._endpoint(assistant))
         return 1 if self._failed else 0
 
@@ -50,13 +64,32 @@ class Doctor:
             """Get the number of visitors in a city today."""
             return {"city": city, "visitors": self._visitors}
 
-        choice = self._options.choice.changed(**_PLAIN_RUN, max_steps=4, toolbox=[], tools=[])
+        choice = self._options.choice.changed(
+            **_PLAIN_RUN, sandbox=False, max_steps=4, toolbox=[], tools=[]
+        )
         options = Options(choice=choice, functions=[count_visitors], configured_tools=False)
         return Assistant(options, Consent(warn=lambda note: self._say("note", "", note)))
 
+    def _project(self, project: Project | None) -> None:
+        if not (project and project.has_setup):
+            self._say("ok", "project", "has no config, tools or skills of its own")
+        elif project.is_trusted:
+            self._say("ok", "project", f"{project.root} is trusted")
+        else:
+            self._say("note", "project", f"{project.root} is not trusted. Run `agent trust`.")
+
+    def _sandbox(self, root: Path, wanted: PermissionSettings) -> None:
+        try:
+            with Sandbox(root, list(map(Path, wanted.add_dir)), wanted.sandbox_network) as sandbox:
+                state = str(sandbox) if wanted.sandbox else "works; --sandbox turns it on"
+            self._say("ok", "sandbox", state)
+        except AgentError as error:
+            self._say("FAIL" if wanted.sandbox else "note", "sandbox", str(error))
+
     async def _plugins(self) -> None:
         consent = Consent(warn=lambda why: self._say("FAIL", "plugins", why))
-        async with aclosing(Workspace(self._options, consent)) as workspace:
+        options = replace(self._options, fresh_sources=True)
+        async with aclosing(Workspace(options, consent)) as workspace:
             choice = workspace.choice
             toolset = await workspace.load(resolve(workspace.config, choice), choice)
         if "plugins" not in self._failed:
@@ -80,13 +113,25 @@ class Doctor:
                 )
         except AgentError as error:
             doubt = "endpoint", str(error)
+        usages: list[Usage] = []
         try:
-            outcome, works = await _round_trip(assistant, self._visitors), True
+            outcome, works = await _round_trip(assistant, self._visitors, usages), True
         except AgentError as error:
             outcome, works = str(error), False
         if doubt:
             self._say("note" if works else "FAIL", *doubt)
         self._say("ok" if works else "FAIL", "round trip", outcome)
+        if works:
+            self._cache(usages[-1])
+
+    def _cache(self, usage: Usage) -> None:
+        if usage.cached_tokens:
+            share = f"{usage.cached_tokens:,} of its {usage.input_tokens or 0:,} tokens"
+            self._say("ok", "cache", f"the second request hit the cache with {share}")
+        elif usage.cached_tokens is None:
+            self._say("note", "cache", "the endpoint does not say whether a request hit its cache")
+        else:
+            self._say("note", "cache", "the second request missed the cache")
 
     @contextmanager
     def _check(self, name: str) -> Iterator[None]:
@@ -101,10 +146,20 @@ class Doctor:
         tell(self._streams.out, f"{verdict:<5}{name:<12}{message}", hang=" " * 17)
 
 
-async def _round_trip(assistant: Assistant, visitors: int) -> str:
+async def _round_trip(assistant: Assistant, visitors: int, usages: list[Usage]) -> str:
+    async def note_usage(event: Event) -> None:
+        if isinstance(event, ReplyEnd):
+            usages.append(event.usage)
+
     async with assistant:
-        question = assistant.message("How many visitors are in Oslo today? Use the tool.")
-        result = await assistant.side_by_side().send(question)
+        llm, question = (
+            assistant.client.settings,
+            "How many visitors are in Oslo today? Use the tool.",
+        )
+        is_hosted = llm.quirks.price_list or not network.is_loopback(llm.endpoint.base_url)
+        if is_hosted and (llm.facts.context_window or len(_FILLER)) >= len(_FILLER):
+            question = f"{_FILLER}\n\n{question}"
+        result = await assistant.side_by_side().send(assistant.message(question), note_usage)
     if result.error:
         raise AgentError(result.error["message"])
     if not any(call["status"] == "ok" for call in result.tool_calls):

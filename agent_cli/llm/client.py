@@ -15,7 +15,8 @@ from agent_cli.errors import AgentError, ContextOverflowError
 from agent_cli.events import Emit, Notice, Retry
 from agent_cli.llm import refusals
 from agent_cli.llm.errors import Fault, Kind
-from agent_cli.llm.model_list import read_models
+from agent_cli.llm.model_list import next_page, read_models
+from agent_cli.llm.prices import PriceList
 from agent_cli.llm.request import Reply, Request
 from agent_cli.llm.tool_schemas import without_placeholder
 from agent_cli.llm.usage import priced
@@ -31,7 +32,8 @@ _FIRST_BACKOFF = 0.4
 _LONGEST_REPLY = 2_000_000
 _SECONDS_FOR_USAGE = 5
 _SECONDS_TO_CLOSE = 0.5
-_SECONDS_FOR_MODELS = 10
+_SECONDS_FOR_A_PAGE = 10
+_MOST_PAGES = 100
 
 
 class Sender(Protocol):
@@ -48,30 +50,43 @@ class Sender(Protocol):
 class Route:
     """One model at one endpoint. Concurrent runs share its pauses and what it has learnt."""
 
-    def __init__(self, settings: LlmSettings, sender: Sender) -> None:
-        self.settings, self.sender = settings, sender
-        self._wire = wire_for(settings)
+    def __init__(
+        self, settings: LlmSettings, sender: Sender, explain_outage: Callable[[], str] = str
+    ) -> None:
+        self.sender, self._explain_outage = sender, explain_outage
+        self._prices = PriceList(settings)
+        self.settings = replace(settings, facts=self._prices.facts())
+        self._wire, self._stand_ins = wire_for(settings), refusals.StandIns()
         self._told = set[str]()
         self._paused_until = 0.0
 
     async def models(self) -> list[ModelInfo]:
-        url = self.settings.endpoint.base_url
+        url, found = self.settings.endpoint.base_url, dict[str, ModelInfo]()
+        queries: list[dict[str, str]] = [{}]
         try:
-            async with asyncio.timeout(_SECONDS_FOR_MODELS):
-                models = read_models(await self.sender.get("/models", {}, {}))
+            for query in queries:
+                async with asyncio.timeout(_SECONDS_FOR_A_PAGE):
+                    page = await self.sender.get("/models", query, self._wire.headers())
+                found |= {info.id: info for info in read_models(page)}
+                if (more := next_page(page)) and more not in queries and len(queries) < _MOST_PAGES:
+                    queries.append(more)
         except TimeoutError:
-            raise self._silence() from None
+            message = f"{url} gave no list of models within {_SECONDS_FOR_A_PAGE} s."
+            raise Fault(Kind.SILENCE, message, "Check base_url, or try again.") from None
         except (ValueError, TypeError):
             raise Fault(Kind.REFUSED, f"{url} gave no list of models.", "Check base_url.") from None
+        models = [found[name] for name in sorted(found)]
         if not self.settings.endpoint.starts_server:
             cache.remember_models(url, models)
         return models
 
     async def reply(self, request: Request, emit: Emit) -> Reply:
         """Raises a Fault."""
+        self._prices.refresh()
         wire, failures = self._wire, 0
+        sent = first_try = self._stand_ins.put_into(request)
         while True:
-            body, reader = wire.body(request), wire.reader()
+            body, reader = wire.body(sent), wire.reader()
             await self._tell_once(body.compromises, emit)
             while (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
@@ -79,20 +94,24 @@ class Route:
                 reply = await self._attempt(body, reader, emit)
                 break
             except Fault as fault:
-                if part := refusals.refused_part(fault, body, wire.refused):
-                    wire = wire_for(self.settings, wire.refused | {part})
-                    if reader.size or refusals.is_worth_a_word(part):
-                        await emit(Retry(message=f"{fault.message} Trying without {part}."))
+                # Whatever is sent next, here or by the loop, makes what was said so far void.
+                void = Retry(message=fault.message) if reader.size else None
+                if step := refusals.concede(fault, body, sent, wire.refused):
+                    sent, wire = step.request, wire_for(self.settings, step.refused)
+                    await _emit_each(
+                        emit, None if isinstance(step.told, Retry) else void, step.told
+                    )
                 elif (failures := failures + 1) <= _RETRIES.get(fault.kind, 0):
                     await self._back_off(fault, failures, emit)
                 else:
-                    if reader.size and fault.kind is Kind.OVERFLOW:  # The loop will ask again.
-                        await emit(Retry(message=fault.message))
+                    await _emit_each(emit, void if fault.kind is Kind.OVERFLOW else None)
                     raise await self._explained(fault) from None
-        # Kept only now: a part that was dropped in vain was not the cause.
+        # Kept only now: what was given up in vain was not the cause.
         if not wire.refused <= self._wire.refused:
             self._wire = wire_for(self.settings, wire.refused | self._wire.refused)
-        return self._completed(reply, request)
+        if sent is not first_try:
+            self._stand_ins.keep(request.messages, sent.messages)
+        return await self._completed(reply, request)
 
     async def _attempt(self, body: Body, reader: ReplyReader, emit: Emit) -> Reply:
         try:
@@ -118,7 +137,10 @@ class Route:
                 async with asyncio.timeout_at(deadline):
                     events = await anext(reads, None)
             except TimeoutError:
-                raise self._silence() from None
+                message = f"{self.settings.endpoint.base_url} sent nothing for {patience:g} s."
+                raise Fault(
+                    Kind.SILENCE, message, "Raise --timeout if the model is slow."
+                ) from None
             if events is None:
                 return
             for event in reader.read(events):
@@ -128,16 +150,16 @@ class Route:
             deadline = now() + patience if reader.size > size else min(deadline, now() + patience)
         reader.finish = "length"
 
-    def _silence(self) -> Fault:
-        url, seconds = self.settings.endpoint.base_url, self.settings.request.timeout
-        message = f"{url} sent nothing for {seconds:g} s."
-        return Fault(Kind.SILENCE, message, "Raise --timeout if the model is slow.")
-
-    def _completed(self, reply: Reply, request: Request) -> Reply:
+    async def _completed(self, reply: Reply, request: Request) -> Reply:
         parts = reply.message.parts
         if self.settings.quirks.placeholder_parameter:
             parts = tuple(without_placeholder(part, request.tools) for part in parts)
-        usage = priced(reply.message.usage, self.settings.facts)
+        await self._prices.wait()
+        self.settings, usage = (
+            replace(self.settings, facts=self._prices.facts()),
+            reply.message.usage,
+        )
+        usage = priced(usage, self._prices.facts(usage.input_tokens or 0))
         return replace(reply, message=replace(reply.message, parts=parts, usage=usage))
 
     async def _tell_once(self, messages: list[str], emit: Emit) -> None:
@@ -161,7 +183,14 @@ class Route:
                 live, model = [info.id for info in await self.models()], endpoint.plain_model
                 if live and not endpoint.is_among(live):
                     fault.advice = f"It does not list {model}. {suggest(model, live)}"
+        elif fault.kind is Kind.PASSING and not fault.detail:
+            fault.advice = self._explain_outage() or fault.advice
         return fault
+
+
+async def _emit_each(emit: Emit, *events: Retry | Notice | None) -> None:
+    for event in filter(None, events):
+        await emit(event)
 
 
 class Client:

@@ -6,23 +6,40 @@ import ssl
 import time
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, get_args
 
 from agent_cli.config.keys import key_source
-from agent_cli.config.settings import LlmSettings
+from agent_cli.config.settings import LlmSettings, WireName
 from agent_cli.text import one_line
 
 LONGEST_WAIT = 60
 
-_OVERFLOW = re.compile(
-    r"context.length.exceeded|exceeds? the (available )?context|maximum (context|prompt) length"
-    r"|input token count|prompt is too long|exceeded model token limit|reduce the length"
-    r"|greater than the context length|context.window.exceeded|exceed_context_size"
-    r"|exceed context limit|longer than the model.s context|exceed the configured limit",
-    re.IGNORECASE,
+# An overflow names the context, or says that some input is too much.
+_CONTEXT = re.compile(
+    r"context.?(length|window|size|limit|overflow)|(available|model.s) context"
+    r"|\bn_ctx|max_model_len|input token count|reduce the length"
 )
+_INPUT = re.compile(r"input|prompt|messages?\b|conversation|history|context")
+_VAGUER_INPUT = re.compile(r"tokens?\b|\b(request|payload|body|content|text|sequence)\b")
+_TOO_MUCH = re.compile(
+    r"too.?(long|large|big|many|much)|exceed|(longer|larger|greater|more) than|maximum.{0,25}length"
+    r"|(over|above|beyond) the.{0,20}(limit|max)|range of.{0,20}length|(must|should) be (<|less)"
+    r"|(not|n't) fit|at most \d+ (tok|char)|overflow|must have less than"
+)
+_OUTPUT_LIMIT = re.compile(r"max_\w*tokens|maxtokens|(output|completion) tokens")
+_NOT_THE_TEXT = re.compile(
+    r"\btools\W{1,3}(\d|array|max)|(many|of|\d) (tools|functions)|schema|[._](id|name)\b"
+    r"|temperature|top_[pk]|\bstop\b|timeout|timed out|deadline|too many requests|quota|rate.limit"
+)
+_NAMED_WAIT = re.compile(
+    r"(?:retry|try again|wait|resets?)\D{0,24}?((?:\d+(?:\.\d+)? ?(?:ms|[hms])[a-z]* ?)+)"
+    r"|retry.?after(?:.?seconds)?\W+(\d+(?:\.\d+)?)"
+)
+_SECONDS_IN = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
 _NO_CREDIT = re.compile(
-    r"insufficient.(quota|credit|balance|funds)|exceeded_current_quota|balance is too low", re.I
+    r"insufficient.(quota|credit|balance|funds)|exceeded_current_quota|balance is too low"
+    r"|spend.limit",
+    re.I,
 )
 _NO_TOOLS = re.compile(
     r"support[a-z]* (for )?(tool|function)|tool.*not supported|--jinja|auto-tool", re.I
@@ -74,15 +91,21 @@ def from_payload(
     error = _unwrap(payload)
     fields = error if isinstance(error, dict) else {}
     words = one_line(_words(error), 600) or "no reason given"
-    detail = " ".join([words, *(str(fields.get(key, "")) for key in ("type", "code", "param"))])
+    detail = " ".join(
+        [words, *(str(fields.get(key, "")) for key in ("details", "type", "code", "param"))]
+    )
     codes = (str(fields.get(key)) for key in ("status_code", "code", "status"))
     status = status or next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
+    if retry_after is None and (status == 429 or "rate_limit" in detail):
+        retry_after = _named_wait(json.dumps(payload).lower())
     kind = _kind(status, detail, retry_after)
     said = f"answered {status}" if status else "reported an error"
     message = f"{settings.endpoint.base_url} {said}: {words}{'' if words[-1] in '.!?…' else '.'}"
     advice = _advice(settings, kind, status, retry_after)
     if kind in (Kind.REFUSED, Kind.NO_MODEL) and _NO_TOOLS.search(detail):
         advice = "Add --no-tools, or use a model that calls tools."
+    if wire_advice := _wire_advice(settings.endpoint.wire, status, detail.lower()):
+        return Fault(kind, f"{message} {wire_advice}", advice, detail, retry_after)
     return Fault(kind, message, advice, detail, retry_after)
 
 
@@ -112,7 +135,9 @@ def is_error(payload: Any) -> bool:
     if isinstance(payload, list):
         return bool(payload) and is_error(payload[0])
     return isinstance(payload, dict) and bool(
-        payload.get("error") or payload.get("errors") or payload.get("object") == "error"
+        payload.get("error")
+        or payload.get("errors")
+        or "error" in (payload.get("object"), payload.get("type"))
     )
 
 
@@ -123,9 +148,10 @@ def _kind(status: int | None, detail: str, retry_after: float | None) -> Kind:
         (status == 402 or _NO_CREDIT.search(detail), Kind.QUOTA),
         (status == 429 and (waits_long or "daily" in detail.lower()), Kind.QUOTA),
         (status == 410 or "model_retired" in detail, Kind.RETIRED),
-        (status == 413, Kind.OVERFLOW),
+        # One request that is over the allowance for a minute stays so, however long it waits.
+        (status == 413 or (status == 429 and "request too large" in detail.lower()), Kind.OVERFLOW),
         (status == 429 or "rate_limit" in detail, Kind.RATE_LIMIT),
-        (_OVERFLOW.search(detail), Kind.OVERFLOW),
+        (_is_overflow(detail.lower()), Kind.OVERFLOW),
         (status == 404 or _NO_MODEL.search(detail), Kind.NO_MODEL),
         (status == 501 or waits_long, Kind.UNREACHABLE),
         # The model wrote a malformed call, and may not the next time.
@@ -134,6 +160,34 @@ def _kind(status: int | None, detail: str, retry_after: float | None) -> Kind:
         (status is None and "invalid_request" not in detail, Kind.PASSING),
     ]
     return next((kind for applies, kind in rules if applies), Kind.REFUSED)
+
+
+def _is_overflow(complaint: str) -> bool:
+    if _CONTEXT.search(complaint):
+        return True
+    said = re.sub(r"input (should|validation|tag)", "", complaint)  # A validator's own words.
+    if _NOT_THE_TEXT.search(said) or not _TOO_MUCH.search(said):
+        return False
+    return bool(
+        _INPUT.search(said) or (_VAGUER_INPUT.search(said) and not _OUTPUT_LIMIT.search(said))
+    )
+
+
+def _named_wait(body: str) -> float | None:
+    """As in `retryDelay: 8s`, `retry_after: 8` or "try again in 1m2.5s"."""
+    if not (found := _NAMED_WAIT.search(body)):
+        return None
+    spans = re.findall(r"([\d.]+) ?(ms|mil|[hms])", found[1] or f"{found[2]}s")
+    return min(sum(float(number) * _SECONDS_IN[unit] for number, unit in spans), 1e9)
+
+
+def _wire_advice(wire: str, status: int | None, complaint: str) -> str:
+    if wire != "responses" and re.search("v1/responses|responses api", complaint):
+        return "Try --wire responses."
+    if status not in (404, 405) or re.search("model|endpoints|item", complaint):
+        return ""
+    others = " or ".join(f"--wire {other}" for other in get_args(WireName) if other != wire)
+    return f"It may not speak the {wire} wire: try {others}."
 
 
 def _advice(

@@ -15,8 +15,15 @@ _CONTEXT_KEYS = (
 )
 
 
+def next_page(payload: Any) -> dict[str, str] | None:
+    """The query for the rest of the list, if there is more."""
+    if isinstance(payload, dict) and payload.get("has_more") and payload.get("last_id"):
+        return {"after_id": str(payload["last_id"])}
+    return None
+
+
 def read_models(payload: Any) -> list[ModelInfo]:
-    """The chat models, by id. ValueError if the payload is no list of models."""
+    """The chat models of one page. ValueError if the payload is no list of models."""
     rows = payload.get("data", ...) or [] if isinstance(payload, dict) else payload
     if not isinstance(rows, list):
         raise ValueError("no list of models")
@@ -28,24 +35,34 @@ def read_models(payload: Any) -> list[ModelInfo]:
         and _table(row, "capabilities").get("completion_chat", True)
         and "CHAT_COMPLETIONS" in (row.get("supported_operations") or ["CHAT_COMPLETIONS"])
     )
-    return sorted(map(_info, chat_rows), key=lambda info: info.id)
+    return list(map(_info, chat_rows))
 
 
 def _info(row: Json) -> ModelInfo:
     pricing = _table(row, "pricing")
-    can = {k: v for k, v in _table(row, "capabilities").items() if isinstance(v, bool)}
+    can = {
+        name: stated
+        for name, value in _table(row, "capabilities").items()
+        if isinstance(stated := value.get("supported") if isinstance(value, dict) else value, bool)
+    }
     modalities = row.get("input_modalities") or _table(row, "architecture").get("input_modalities")
     parameters = row.get("supported_parameters") or []
-    vision = "image" in modalities if isinstance(modalities, list) else can.get("vision")
+    vision = (
+        "image" in modalities
+        if isinstance(modalities, list)
+        else can.get("vision", can.get("image_input"))
+    )
     abilities = {
         "tools": "tools" in parameters or can.get("function_calling"),
-        "reasoning": "reasoning" in parameters or bool(row.get("reasoning")),
+        "reasoning": "reasoning" in parameters or row.get("reasoning") or can.get("thinking"),
         "vision": vision,
     }
+    # Elsewhere than beside Anthropic's `max_input_tokens`, this may mean the context.
+    output_cap = ["max_tokens"] if "max_input_tokens" in row else []
     return ModelInfo(
         id=row["id"].removeprefix("models/"),
         context_window=_count(row, *_CONTEXT_KEYS),
-        max_tokens_cap=_count(row, "max_output_tokens"),
+        max_tokens_cap=_count(row, "max_output_tokens", *output_cap),
         price_input=_per_million(pricing.get("prompt")),
         price_output=_per_million(pricing.get("completion")),
         price_cached=_per_million(pricing.get("input_cache_read")),

@@ -1,47 +1,114 @@
-"""Parts the reasoning that some models put in `<think>` tags from the answer."""
+"""Parts the reasoning that some models write in tags from the answer."""
 
-from typing import Literal
+import re
 
-_OPEN, _CLOSE = "<think>", "</think>"
+_HARMONY = "<|start|>assistant"
+_NAMES = ("think", "thinking", "thought", "thoughts", "reasoning", "scratchpad")
+_PREFIXED = ("seed:think", "mm:think", "longcat_think")
+_CLOSER_OF = {
+    **{f"<{name}>": f"</{name}>" for name in (*_NAMES, *map(str.upper, _NAMES), *_PREFIXED)},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|>",
+    f"{_HARMONY}<|channel|>analysis<|message|>": "<|end|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|inner_prefix|>": "<|inner_suffix|>",
+}
+# What some of these models put around the answer itself.
+_ANSWER_OPENERS = (
+    *("<|channel|>final<|message|>", f"{_HARMONY}<|channel|>final<|message|>"),
+    *("<|START_RESPONSE|>", "<|begin_of_solution|>"),
+)
+_ANSWER_END = re.compile(r"<\|(return|end|END_RESPONSE|end_of_solution)\|>\s*\Z")
+_OPENERS = (*_CLOSER_OF, *_ANSWER_OPENERS)
+# `<|end|>` alone is also how other models end an answer.
+_LONE_CLOSER = re.compile(
+    "|".join(re.escape(closer) for closer in _CLOSER_OF.values() if closer != "<|end|>")
+    + r"|<\|end\|>(?=<\|(start|channel)\|>)"
+)
+# Harmony, from a server that drops its special tokens.
+_BARE_HARMONY = re.compile(r"analysis(?=[A-Z])(.*?)assistantfinal(.+)", re.DOTALL)
+_SENTENCE_GOES_ON = re.compile(r" [a-z(]|[,.:;)…'\"`](\s|\.|\Z)")
+_LONGEST_LEAD = 100
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
-    tags = TagFilter()
-    (reasoning, answer), rest = tags.feed(text), tags.finish()
-    return reasoning + rest[0], answer + rest[1]
+    """The reasoning and the answer of a whole reply. One that talks about tags stays whole."""
+    if bare := _BARE_HARMONY.match(text):
+        return bare[1], bare[2]
+    thoughts, rest = [], text
+    if not _opener(text) and (closer := _lone_closer(text)):
+        thoughts, rest = [text[: closer.start()]], text[closer.end() :].lstrip()
+    while opener := _opener(rest):
+        inside = rest.lstrip().removeprefix(opener)
+        if opener in _ANSWER_OPENERS:
+            rest = _ANSWER_END.sub("", inside).strip()
+            break
+        thought, closed, after = inside.partition(_CLOSER_OF[opener])
+        named = _SENTENCE_GOES_ON.match(inside) or not thought
+        if named and (
+            _SENTENCE_GOES_ON.match(after) or (thought and not (closed and after.strip()))
+        ):
+            break
+        thoughts, rest = [*thoughts, thought], after.lstrip()
+    return "\n\n".join(filter(None, map(str.strip, thoughts))), rest
+
+
+def _opener(text: str) -> str | None:
+    start = text.lstrip()
+    return next((opener for opener in _OPENERS if start.startswith(opener)), None)
+
+
+def _lone_closer(text: str) -> re.Match[str] | None:
+    """Where a template has written the opening tag, the reply has only the closing one."""
+    if not (closer := _LONE_CLOSER.search(text)):
+        return None
+    before, after = text[: closer.start()], text[closer.end() :]
+    quoted = before.count("`") % 2 or before.count("~~~") % 2 or before.endswith(("'", "*", "("))
+    in_data = re.match(r'\s*(\{\s*"|\[\s*["{]|<)', before)
+    if quoted or in_data or _SENTENCE_GOES_ON.match(after):
+        return None
+    if any(opener in before for opener, its in _CLOSER_OF.items() if its == closer[0]):
+        return None
+    in_a_sentence = re.search(r"(:\s*|[\w,] +|\n {4,})\Z", before[-_LONGEST_LEAD:])
+    return None if in_a_sentence else closer
 
 
 class TagFilter:
-    """Only a tag that opens the reply counts: a later one is the answer talking about tags."""
+    """The same for a stream, as far as it can be known without its end. In doubt it is text."""
 
     def __init__(self) -> None:
-        self._state: Literal["start", "thinking", "closed", "answer"] = "start"
-        self._held = ""
+        self._held, self._closer = "", ""
+        self._has_thought = self._answering = False
 
     def feed(self, piece: str) -> tuple[str, str]:
         """The reasoning and the answer that are certain by now."""
-        if self._state == "answer":
-            return "", piece
         text, self._held, reasoning = self._held + piece, "", ""
-        if self._state == "start":
-            if text.lstrip().startswith(_OPEN):
-                self._state, text = "thinking", text.lstrip().removeprefix(_OPEN)
-            elif _OPEN.startswith(text.lstrip()) and len(text) < 100:
+        while text and not self._answering:
+            if self._closer:
+                thought, closed, text = text.partition(self._closer)
+                if not closed:
+                    sizes = reversed(range(len(self._closer)))
+                    cut = len(thought) - next(
+                        n for n in sizes if thought.endswith(self._closer[:n])
+                    )
+                    self._held = thought[cut:]
+                    return reasoning + thought[:cut], ""
+                reasoning, self._closer, self._has_thought = reasoning + thought, "", True
+            start, opener = text.lstrip(), _opener(text)
+            inside = start.removeprefix(opener or "")
+            unsure = len(inside) < 2 if opener else any(o.startswith(start) for o in _OPENERS)
+            if unsure and len(text) < _LONGEST_LEAD:
                 self._held = text
-                return "", ""
-        if self._state == "thinking":
-            reasoning, closed, text = text.partition(_CLOSE)
-            if not closed:
-                if (start := reasoning.rfind("<")) >= 0 and _CLOSE.startswith(reasoning[start:]):
-                    reasoning, self._held = reasoning[:start], reasoning[start:]
                 return reasoning, ""
-            self._state = "closed"
-        if self._state == "closed":
-            text = text.lstrip()
-        if text:
-            self._state = "answer"
+            if opener and not _SENTENCE_GOES_ON.match(inside):
+                text, self._closer = inside, _CLOSER_OF.get(opener, "")
+            elif self._has_thought:
+                text = start
+            self._answering = not self._closer
         return reasoning, text
 
     def finish(self) -> tuple[str, str]:
-        held, self._held = self._held, ""
-        return (held, "") if self._state == "thinking" else ("", held)
+        return (self._held, "") if self._closer else split_reasoning(self._held)

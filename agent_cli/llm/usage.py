@@ -8,24 +8,41 @@ from agent_cli.events import Usage
 from agent_cli.messages import Json
 
 _CACHED = (
-    "prompt_tokens_details.cached_tokens",
-    "prompt_cache_hit_tokens",
-    "cached_tokens",
-    "num_cached_tokens",
+    *("prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens"),
+    *("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens"),
 )
+_WRITTEN = (
+    *("prompt_tokens_details.cache_write_tokens", "input_tokens_details.cache_write_tokens"),
+    "cache_creation_input_tokens",
+)
+_REASONING = (
+    *("completion_tokens_details.reasoning_tokens", "output_tokens_details.reasoning_tokens"),
+    *("output_tokens_details.thinking_tokens", "reasoning_tokens"),
+)
+_TICKS_IN_A_DOLLAR = 1e10
+_PRICE_OF_A_WRITE = 1.25  # Times that of input, at Anthropic.
 
 
 def read_usage(reported: Json, quirks: Quirks) -> Usage:
-    output = _count(reported, "completion_tokens")
-    reasoning = _count(reported, "completion_tokens_details.reasoning_tokens", "reasoning_tokens")
-    if quirks.output_excludes_reasoning and output is not None:
+    """Input includes what the cache read and wrote, and output includes reasoning."""
+    tokens = _count(reported, "prompt_tokens")
+    if tokens is None and (tokens := _count(reported, "input_tokens")) is not None:
+        apart = ("cache_read_input_tokens", "cache_creation_input_tokens")
+        tokens += sum(_count(reported, name) or 0 for name in apart)
+    output = _count(reported, "completion_tokens", "output_tokens")
+    reasoning, total = _count(reported, *_REASONING), _count(reported, "total_tokens")
+    if total and tokens is not None and output is not None:
+        if (unseen := total - tokens - output) > 0:
+            output, reasoning = output + unseen, reasoning or unseen
+    elif quirks.output_excludes_reasoning and output is not None:
         output += reasoning or 0
     return Usage(
-        input_tokens=_count(reported, "prompt_tokens"),
+        input_tokens=tokens,
         cached_tokens=_count(reported, *_CACHED),
         output_tokens=output,
         reasoning_tokens=reasoning,
-        cost=_number(reported, "cost"),
+        cost=_reported_cost(reported),
+        cache_write_tokens=_count(reported, *_WRITTEN),
     )
 
 
@@ -35,13 +52,26 @@ def priced(usage: Usage, facts: ModelFacts) -> Usage:
         return usage
     if usage.input_tokens is None or usage.output_tokens is None:
         return usage
-    cached = usage.cached_tokens or 0
+    read, written = usage.cached_tokens or 0, usage.cache_write_tokens or 0
+    price, to_read, to_write = facts.price_input, facts.price_cached, facts.price_cache_write
     per_million = (
-        (usage.input_tokens - cached) * facts.price_input
-        + cached * (facts.price_input if facts.price_cached is None else facts.price_cached)
+        max(0, usage.input_tokens - read - written) * price
+        + read * (price if to_read is None else to_read)
+        + written * (price * _PRICE_OF_A_WRITE if to_write is None else to_write)
         + usage.output_tokens * facts.price_output
     )
     return replace(usage, cost=per_million / 1e6)
+
+
+def _reported_cost(reported: Json) -> float | None:
+    if (ticks := _number(reported, "cost_in_usd_ticks")) is not None:
+        return ticks / _TICKS_IN_A_DOLLAR
+    cost = _number(reported, "cost")
+    if not reported.get("is_byok"):
+        return cost
+    # With the user's own upstream key, `cost` is only the gateway's fee.
+    upstream = _number(reported, "cost_details.upstream_inference_cost")
+    return None if upstream is None else upstream + (cost or 0)
 
 
 def _count(reported: Json, *paths: str) -> int | None:

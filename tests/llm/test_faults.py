@@ -25,11 +25,11 @@ HTML = {"Content-Type": "text/html", "Retry-After": "0"}
         (json_reply({"error": "Plain words"}, 400), 1, "400: Plain words."),
         (json_reply({"error": {"code": 403, "metadata": {"raw": "Upstream"}}}), 1, "Upstream"),
         (json_reply({}, 307, Location="/elsewhere"), 1, "redirects to /elsewhere"),
-        (Raw([sse({"choices": ["what"]})]), 1, "no chat completion"),
+        (Raw([sse({"choices": ["what"]})]), 1, "no reply of the chat wire"),
         (failure(400, "m does not support tools"), 1, "--no-tools"),
         (Raw(['{"error": {"code": 400, "message": "Mislabelled."}}']), 1, "Mislabelled."),
-        (Raw([delta(reasoning_details=["x"])]), 1, "no chat completion"),
-        (json_reply({"status": "healthy"}), 1, "no chat completion"),
+        (Raw([delta(reasoning_details=["x"])]), 1, "no reply of the chat wire"),
+        (json_reply({"status": "healthy"}), 1, "no reply of the chat wire"),
     ],
 )
 def test_an_error_names_its_cause(run, endpoint, reply, requests, expected):

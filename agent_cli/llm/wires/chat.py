@@ -10,7 +10,7 @@ from agent_cli.events import Reasoning, Text
 from agent_cli.llm import errors
 from agent_cli.llm.request import Finish, Request
 from agent_cli.llm.wires.reader import WEIGHT_OF_A_CALL, ReplyReader, sendable
-from agent_cli.llm.wires.wire import Body, CallIds, Wire
+from agent_cli.llm.wires.wire import Body, CallIds, Wire, without_images
 from agent_cli.messages import (
     AssistantMessage,
     Call,
@@ -53,12 +53,16 @@ class ChatWire(Wire):
         names = (self._quirks.max_tokens_field, "max_tokens", "max_completion_tokens")
         if limit and (name := next((name for name in names if name not in self.refused), None)):
             body.fields[name] = limit
+            body.features.add("max_tokens_field")
         elif limit:
             body.compromises.append("The endpoint takes no token limit, so none is sent.")
 
     def _add_json_format(self, body: Body, schema: Json | None) -> None:
         named = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
         body.fields["response_format"] = named if schema else {"type": "json_object"}
+
+    def _reasoning(self, body: Body, level: str) -> Json:
+        return {"reasoning_effort": {"on": "medium", "off": "none"}.get(level, level)}
 
     def _tool(self, definition: Json, parameters: Json) -> Json:
         return {"type": "function", "function": definition | {"parameters": parameters}}
@@ -72,14 +76,21 @@ class ChatWire(Wire):
         return {"role": "user", "content": content}
 
     def _results(self, results: list[ToolMessage], ids: CallIds) -> list[Json]:
-        return [
+        """Only a user's message can hold an image, and only the assistant's can precede that."""
+        if not self.settings.facts.vision:
+            results = list(map(without_images, results))
+        items: list[Json] = [
             {"role": "tool", "tool_call_id": ids[result.call_id], "content": result.content}
             for result in results
         ]
+        if images := [image.url for result in results for image in result.images]:
+            items.append({"role": "assistant", "content": "Show me the images in these results."})
+            items.append(self._user("Here are the tools' images, in order. Go on.", images))
+        return items
 
     def _assistant(self, message: AssistantMessage, ids: CallIds, *, own: bool) -> list[Json]:
-        """Another model's calls get this endpoint's stand-ins for signatures and reasoning."""
-        text = message.text
+        """Calls without this model's signature or reasoning get the endpoint's stand-ins."""
+        text = "\n\n".join(part.text for part in message.parts if isinstance(part, TextPart))
         item: Json = {"role": "assistant", "content": text if text.strip() else None}
         if message.calls:
             item["tool_calls"] = [
@@ -91,8 +102,9 @@ class ChatWire(Wire):
                 }
                 for call in message.calls
             ]
+            item |= self._echoed(self._quirks.foreign_message_fields)
         if not own:
-            return [item | self._echoed(self._quirks.foreign_message_fields if ids else {})]
+            return [item]
         item |= self._echoed(message.sealed)
         thoughts = {p.sealed.get("field"): p.text for p in message.parts if p.type == "reasoning"}
         for name, thought in self._echoed({n: t for n, t in thoughts.items() if n}).items():

@@ -107,7 +107,8 @@ class ReplyReader(ABC):
         return Fault(Kind.PASSING, message, "Try again, or with --no-stream.")
 
     def _malformed(self) -> Fault:
-        return errors.not_an_api(self._settings, "JSON that is no chat completion")
+        wire = self._settings.endpoint.wire
+        return errors.not_an_api(self._settings, f"JSON that is no reply of the {wire} wire")
 
 
 def sendable(value: Any) -> Any:
@@ -133,10 +134,12 @@ def _tidied(parts: Iterable[ReplyPart]) -> Iterator[ReplyPart]:
 
 
 def _untagged(parts: Iterable[ReplyPart]) -> Iterator[ReplyPart]:
+    has_spoken = False
     for part in parts:
-        if isinstance(part, TextPart):
-            reasoning, text = split_reasoning(part.text)
-            yield from [ReasoningPart(reasoning)] if reasoning else []
-            yield from [replace(part, text=text)] if text else []
-        else:
+        if not isinstance(part, TextPart):
             yield part
+            continue
+        reasoning, text = ("", part.text) if has_spoken else split_reasoning(part.text)
+        has_spoken |= bool(text.strip()) and not part.commentary
+        yield from [ReasoningPart(reasoning)] if reasoning else []
+        yield from [replace(part, text=text)] if text else []

@@ -1,20 +1,32 @@
 """A request as a body: what every wire decides alike, and what each writes in its own way."""
 
 import json
+import re
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from agent_cli.config.settings import LlmSettings
 from agent_cli.llm.request import Request
 from agent_cli.llm.tool_schemas import parameters_for
 from agent_cli.llm.wires.reader import ReplyReader
-from agent_cli.messages import AssistantMessage, Json, Message, ToolMessage, ToolSpec, UserMessage
+from agent_cli.messages import (
+    AssistantMessage,
+    Json,
+    Message,
+    TextPart,
+    ToolMessage,
+    ToolSpec,
+    UserMessage,
+)
 from agent_cli.schemas import UnboundedSchemaError
+from agent_cli.text import counted, one_line
 
+AnyMessage = TypeVar("AnyMessage", bound=Message)
+CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 CallIds = dict[str, str]
 """The id that is sent for each call of one reply."""
 
@@ -27,8 +39,24 @@ class Body:
     """All of the body but its history."""
     history: bytes = b""
     content: bytes = b""
+    tools: list[str] = field(default_factory=list)
+    features: set[str] = field(default_factory=set)
+    """What it relies on and an endpoint may refuse, besides its fields."""
     compromises: list[str] = field(default_factory=list)
     """Sentences for the user: where the body is not quite what was asked for."""
+
+    def has(self, path: str) -> bool:
+        """Whether there is such a field as `stream` or `reasoning.summary`."""
+        outer, _, inner = path.partition(".")
+        value = self.fields.get(outer)
+        return isinstance(value, dict) and inner in value if inner else outer in self.fields
+
+    def drop(self, path: str) -> None:
+        outer, _, inner = path.partition(".")
+        if not (inner and (rest := {k: v for k, v in self.fields[outer].items() if k != inner})):
+            del self.fields[outer]
+        else:
+            self.fields[outer] = rest
 
 
 @dataclass
@@ -37,6 +65,7 @@ class _History:
 
     later: list[Message] = field(default_factory=list)
     items: list[bytes] = field(default_factory=list)
+    call_ids: set[str] = field(default_factory=set)
 
 
 class Wire(ABC):
@@ -47,6 +76,9 @@ class Wire(ABC):
 
     path: ClassVar[str]
     history_field: ClassVar[str]
+    call_id: ClassVar[re.Pattern[str] | None] = None
+    """If set, ids must have this form, and differ all through a conversation."""
+    marks_the_cache: ClassVar = False
 
     def __init__(self, settings: LlmSettings, refused: frozenset[str]) -> None:
         self.settings, self.refused = settings, refused
@@ -57,8 +89,11 @@ class Wire(ABC):
     @abstractmethod
     def reader(self) -> ReplyReader: ...
 
+    def headers(self) -> dict[str, str]:
+        return {}
+
     def body(self, request: Request) -> Body:
-        body = Body(self.path, {}, {"model": self._model})
+        body = Body(self.path, self.headers(), {"model": self._model})
         self._add_tools(body, request)
         self._add_token_limit(body, self._token_limit(body))
         self._add_reasoning(body, request)
@@ -66,9 +101,11 @@ class Wire(ABC):
         self._add_temperature(body)
         if self.settings.request.stream and "stream" not in self.refused:
             body.fields["stream"] = True
+        self._add_cache_hints(body, request.cache_key)
         opening = self._add_own_fields(body, request)
-        kept = {name: value for name, value in body.fields.items() if name not in self.refused}
-        body.fields = kept | self._quirks.extra_body
+        for path in filter(body.has, self.refused):
+            body.drop(path)
+        body.fields |= self._quirks.extra_body
         body.history = b",".join([*map(_encoded, opening), *self._history(request.messages)])
         name = self.history_field.encode()
         body.content = b'%b,"%b":[%b]}' % (_encoded(body.fields)[:-1], name, body.history)
@@ -84,6 +121,10 @@ class Wire(ABC):
     @abstractmethod
     def _add_json_format(self, body: Body, schema: Json | None) -> None:
         """Without a schema, for any object."""
+
+    @abstractmethod
+    def _reasoning(self, body: Body, level: str) -> Json:
+        """The fields for `on`, `off` or a level, where the endpoint has none of its own."""
 
     @abstractmethod
     def _tool(self, definition: Json, parameters: Json) -> Json:
@@ -114,11 +155,11 @@ class Wire(ABC):
             start = len(history.later) + 1
         else:
             history, start = _History(), 0
-        history.items += [_encoded(item) for item in self._items(messages, start)]
+        history.items += list(map(_encoded, self._items(messages, start, history.call_ids)))
         history.later, histories[key] = later, history
         return history.items
 
-    def _items(self, messages: Sequence[Message], start: int) -> Iterator[Json]:
+    def _items(self, messages: Sequence[Message], start: int, used: set[str]) -> Iterator[Json]:
         endpoint, ids = self.settings.endpoint, CallIds()
         for kind, run in groupby(enumerate(messages[start:], start), lambda pair: type(pair[1])):
             if kind is ToolMessage:
@@ -131,20 +172,30 @@ class Wire(ABC):
                     own = (message.author, message.wire) == (endpoint.author, endpoint.wire)
                     # Nine letters or digits is the one form of id that every provider takes.
                     ids = {
-                        call.id: call.id if own else f"c{position:05x}{number:03x}"
+                        call.id: call.id
+                        if own and self._takes_id(call.id, used)
+                        else f"c{position:05x}{number:03x}"
                         for number, call in enumerate(message.calls)
                     }
+                    used.update(ids.values())
                     yield from self._assistant(message, ids, own=own)
 
+    def _takes_id(self, call_id: str, used: set[str]) -> bool:
+        return not self.call_id or (call_id not in used and bool(self.call_id.fullmatch(call_id)))
+
+    def _visible(self, message: UserMessage | ToolMessage) -> tuple[str, list[str]]:
+        """Its text, and the images that the model may be able to see."""
+        if self.settings.facts.vision is False:
+            message = without_images(message)
+        text = message.text if isinstance(message, UserMessage) else message.content
+        return text, [image.url for image in message.images]
+
     def _prompt(self, message: UserMessage) -> Json:
-        text, kind = message.text, _kind_of(message.tool_choice)
+        (text, images), kind = self._visible(message), _kind_of(message.tool_choice)
         if kind in ("required", "named") and not self._takes_choice(kind):
             tool = f"the tool {message.tool_choice}" if kind == "named" else "one of your tools"
             text += f"\n\nBefore you answer, call {tool}."
-        if message.images and self.settings.facts.vision is False:
-            names = ", ".join(image.name for image in message.images)
-            return self._user(f"{text}\n\n(Images that you cannot see: {names})", [])
-        return self._user(text, [image.url for image in message.images])
+        return self._user(text, images)
 
     def _takes_choice(self, kind: str) -> bool:
         taken, narrower = self._quirks.tool_choices, self._quirks.tool_choices_while_reasoning
@@ -156,18 +207,38 @@ class Wire(ABC):
         choice, kind = request.tool_choice, _kind_of(request.tool_choice)
         if kind == "none" and not self._takes_choice(kind):
             return
-        if not (tools := [tool for spec in request.tools if (tool := self._offered(spec, body))]):
+        tools = {spec.name: tool for spec in request.tools if (tool := self._offered(spec, body))}
+        if not (tools := self._within_limit(tools, choice, body)):
             return
-        body.fields["tools"] = tools
+        body.tools, body.fields["tools"] = list(tools), list(tools.values())
+        if kind == "named" and choice not in tools:
+            return
         if self._takes_choice(kind):
             body.fields["tool_choice"] = self._tool_choice(kind, choice)
+            body.features.add(f"tool_choice:{kind}")
         elif kind != "auto":
             body.compromises.append(
                 f"{self._model} does not take the tool choice '{choice}', "
                 "so it is asked in words, which it may ignore."
             )
 
+    def _within_limit(self, tools: dict[str, Json], chosen: str, body: Body) -> dict[str, Json]:
+        learnt = (int(r.partition(":")[2]) for r in self.refused if r.startswith("max_tools:"))
+        most = min([self._quirks.max_tools or len(tools), *learnt])
+        if surplus := sorted(tools, key=lambda name: name != chosen)[most:]:
+            body.compromises.append(
+                f"{self._model} takes {counted(most, 'tool')}, so these are left out: "
+                f"{one_line(', '.join(surplus), 400)}. Offer fewer, or set tool_search = true."
+            )
+        return {name: tool for name, tool in tools.items() if name not in surplus}
+
     def _offered(self, spec: ToolSpec, body: Body) -> Json | None:
+        if f"tool:{spec.name}" in self.refused:
+            body.compromises.append(
+                f"The tool {spec.name} is left out: the endpoint refuses its definition. "
+                "Add --debug to see why."
+            )
+            return None
         known = self._parameters
         try:
             if spec.name not in known or known[spec.name][0] != spec:
@@ -207,7 +278,9 @@ class Wire(ABC):
         if wanted is None:
             return
         switches = {"on": quirks.reasoning_on, "off": quirks.reasoning_off}
-        if fields := switches.get(wanted, quirks.reasoning_level):
+        if (fields := switches.get(wanted, quirks.reasoning_level)) is None:
+            body.fields |= self._reasoning(body, wanted)
+        elif fields:
             body.fields |= json.loads(json.dumps(fields).replace("{level}", wanted))
         else:
             body.compromises.append(f"{self._model} has no switch for reasoning '{wanted}'.")
@@ -219,8 +292,20 @@ class Wire(ABC):
         formats = [f for f in quirks.response_formats if f"response_format:{f}" not in self.refused]
         if schema and "json_schema" in formats:
             self._add_json_format(body, schema)
+            body.features |= {"answer_format", "response_format:json_schema"}
         elif "json_object" in formats and schema.get("type", "object") == "object":
             self._add_json_format(body, None)
+            body.features |= {"answer_format", "response_format:json_object"}
+
+    def _add_cache_hints(self, body: Body, key: str) -> None:
+        quirks = self._quirks
+        marks = self.marks_the_cache if quirks.cache_marks is None else quirks.cache_marks
+        if marks and "cache_control" not in self.refused:
+            body.fields |= CACHE_MARK  # At the top it follows the end of the history.
+        if key and quirks.cache_key_field:
+            body.fields[quirks.cache_key_field] = key
+        if key and quirks.cache_key_header:
+            body.headers[quirks.cache_key_header] = key
 
     def _add_temperature(self, body: Body) -> None:
         if (temperature := self.settings.request.temperature) is None:
@@ -229,6 +314,18 @@ class Wire(ABC):
             body.fields["temperature"] = temperature
         else:
             body.compromises.append(f"{self._model} takes no temperature; none is sent.")
+
+
+def without_images(message: AnyMessage) -> AnyMessage:
+    """With their names in their place. A result stays JSON."""
+    if isinstance(message, AssistantMessage) or not message.images:
+        return message
+    names = ", ".join(image.name for image in message.images)
+    if isinstance(message, ToolMessage):
+        content = f'{{"result": {message.content}, "images_you_cannot_see": {json.dumps(names)}}}'
+        return replace(message, content=content, images=())
+    text = f"{message.text}\n\n(Images that you cannot see: {names})"
+    return replace(message, parts=(TextPart(text),))
 
 
 def _kind_of(tool_choice: str) -> str:
