@@ -46,11 +46,9 @@ def split_reasoning(text: str) -> tuple[str, str]:
         if opener in _ANSWER_OPENERS:
             rest = _ANSWER_END.sub("", inside).strip()
             break
-        thought, closed, after = inside.partition(_CLOSER_OF[opener])
-        named = _SENTENCE_GOES_ON.match(inside) or not thought
-        if named and (
-            _SENTENCE_GOES_ON.match(after) or (thought and not (closed and after.strip()))
-        ):
+        thought, _, after = inside.partition(_CLOSER_OF[opener])
+        is_no_pair = not after.strip() or _SENTENCE_GOES_ON.match(after)
+        if is_no_pair and _SENTENCE_GOES_ON.match(inside):
             break
         thoughts, rest = [*thoughts, thought], after.lstrip()
     return "\n\n".join(filter(None, map(str.strip, thoughts))), rest
@@ -68,9 +66,9 @@ def _lone_closer(text: str) -> re.Match[str] | None:
     before, after = text[: closer.start()], text[closer.end() :]
     quoted = before.count("`") % 2 or before.count("~~~") % 2 or before.endswith(("'", "*", "("))
     in_data = re.match(r'\s*(\{\s*"|\[\s*["{]|<)', before)
-    if quoted or in_data or _SENTENCE_GOES_ON.match(after):
+    if quoted or in_data or not after.strip() or _SENTENCE_GOES_ON.match(after):
         return None
-    if any(opener in before for opener, its in _CLOSER_OF.items() if its == closer[0]):
+    if any(opener[:-1] in before for opener, its in _CLOSER_OF.items() if its == closer[0]):
         return None
     in_a_sentence = re.search(r"(:\s*|[\w,] +|\n {4,})\Z", before[-_LONGEST_LEAD:])
     return None if in_a_sentence else closer

@@ -1,9 +1,12 @@
+import re
+
 import pytest
 from pydantic import BaseModel
 
 from agent_cli import tool
-from agent_cli.config.file import Config
-from agent_cli.config.resolve import Choice, resolve
+from agent_cli.config.file import Config, load
+from agent_cli.config.resolve import Choice, model_rules, resolve
+from agent_cli.config.validation import parse_settings
 from tests.support.replies import calls, failure, text
 
 PRESETS = Config().presets
@@ -21,16 +24,79 @@ def keys(home, monkeypatch):
             monkeypatch.setenv(preset["api_key_env"], f"key-of-{name}")
 
 
+def a_match(pattern):
+    return re.sub(r"\[(.).*?\]", r"\1", pattern).replace("*", "")
+
+
+@pytest.mark.parametrize("wire", ["chat", "responses", "messages"])
 @pytest.mark.parametrize("name", PRESETS)
-def test_every_preset_and_model_rule_is_valid(name):
-    rules = PRESETS[name].get("models", {})
-    for model in ["m", *(rule.split("|")[-1].replace("[6-9]", "6") for rule in rules)]:
-        assert (
-            resolve(
-                Config(), Choice(overrides={"provider": name, "model": model})
-            ).llm.endpoint.model
-            == model
-        )
+def test_every_pattern_of_every_model_rule_applies_and_is_valid(name, wire):
+    preset = Config().preset(name, wire)
+    for patterns, rule in [("m", {}), *preset["models"].items()]:
+        parse_settings(rule, patterns)
+        for model in map(a_match, patterns.split("|")):
+            assert model_rules({"models": {patterns: rule}}, model) == rule
+            choice = Choice(overrides={"provider": name, "model": model, "wire": wire})
+            llm = resolve(Config(), choice).llm
+            got = vars(llm.endpoint) | vars(llm.facts) | vars(llm.quirks) | vars(llm.request)
+            applied = model_rules(preset, model)
+            assert all(got[key] == applied[key] for key in rule.keys() & got.keys())
+
+
+@pytest.mark.parametrize(
+    ("config", "wire"),
+    [
+        ("", "responses"),
+        ("temperature = 1", "responses"),
+        ("extra_body = { seed = 1 }", "chat"),
+        ('base_url = "https://example.com/v1"', "chat"),
+        ('base_url = "https://example.com/v1"\nwire = "messages"', "messages"),
+        ('[providers.openai]\nmax_tokens_field = "max_tokens"', "chat"),
+        ('[providers.openai]\nbase_url = "https://example.com/v1"', "chat"),
+        ('[providers.openai.models."gpt*"]\nreasoning_off = { a = 1 }', "chat"),
+        ('[providers.openai]\nwire = "responses"\nextra_body = { a = 1 }', "responses"),
+    ],
+)
+def test_a_profile_written_for_chat_stays_on_it(home, config, wire):
+    profile = '[profiles.p]\nprovider = "openai"\nmodel = "gpt-5.5"\n'
+    (home / "config.toml").write_text(profile + config)
+    llm = resolve(load(), Choice("p")).llm
+    assert (llm.endpoint.wire, llm.quirks.reasoning_with_tools) == (wire, wire != "chat")
+
+
+@pytest.mark.parametrize(
+    ("model", "by_budget", "takes_temperature"),
+    [
+        ("claude-3-7-sonnet-latest", True, True),
+        ("claude-sonnet-4-20250514", True, True),
+        ("claude-haiku-4-5-20251001", True, True),
+        ("claude-sonnet-4-6", False, True),
+        ("claude-opus-4-8", False, False),
+        ("claude-opus-5-5", False, False),
+        ("claude-fable-5", False, False),
+    ],
+)
+def test_each_claude_gets_the_ways_of_its_generation(model, by_budget, takes_temperature):
+    llm = resolve(Config(), Choice(overrides={"provider": "anthropic", "model": model})).llm
+    assert llm.endpoint.wire == "messages"
+    assert (llm.quirks.thinking_budget, llm.quirks.takes_temperature) == (
+        by_budget,
+        takes_temperature,
+    )
+
+
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [
+        ('wire = "pigeon"', "'responses'"),
+        ("extra_body = { tools = [] }", "'tools'"),
+        ("extra_body = { messages = [] }", "'messages'"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused_by_name(agent, endpoint, config, named):
+    agent.configure(config)
+    outcome = agent("ask", "go")
+    assert (outcome.code, named in outcome.err, endpoint.bodies) == (2, True, [])
 
 
 @pytest.mark.parametrize(
@@ -58,11 +124,12 @@ def test_every_preset_and_model_rule_is_valid(name):
         ("xai", {"extra_body": {"seed": 1}}, {"seed": 1}),
     ],
 )
-def test_each_provider_gets_its_own_spelling(run, endpoint, provider, settings, expected):
+def test_each_provider_gets_its_own_fields(run, endpoint, provider, settings, expected):
     endpoint.play(text("Hi."))
     run(tools=[ping], provider=provider, **settings)
     assert {key: endpoint.bodies[0].get(key) for key in expected} == expected
-    assert endpoint.headers[0].get("authorization", f"Bearer key-of-{provider}").endswith(provider)
+    key = f"Bearer key-of-{provider}" if "api_key_env" in PRESETS[provider] else None
+    assert endpoint.headers[0].get("authorization") == key
 
 
 def test_a_choice_asked_for_in_words_is_announced_and_stays_in_the_prefix(run, endpoint):

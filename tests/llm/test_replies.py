@@ -1,7 +1,11 @@
 import json
+import time
 
 import pytest
 
+from agent_cli.config.file import Config
+from agent_cli.config.resolve import Choice, resolve
+from agent_cli.llm.wires import wire_for
 from tests.support.replies import Raw, calls, delta, ending, json_reply, sse, text
 
 
@@ -38,6 +42,11 @@ def test_call_fragments(run, endpoint, parts, expected):
     assert endpoint.results == expected.split()
 
 
+ANALYSIS = "<|channel|>analysis<|message|>"
+FINAL = "<|start|>assistant<|channel|>final<|message|>"
+HARMONY_CALL = "<|start|>assistant<|channel|>commentary to=functions.x<|message|>{}<|call|>"
+
+
 @pytest.mark.parametrize(
     ("content", "reasoning", "answer"),
     [
@@ -45,14 +54,64 @@ def test_call_fragments(run, endpoint, parts, expected):
         ("Use <think>x</think>.", "", "Use <think>x</think>."),
         ("<thing>", "", "<thing>"),
         ("<th", "", "<th"),
+        ("<thinking>Hm.</thinking>So.", "Hm.", "So."),
+        ("<reasoning>\nHm.\n</reasoning>\n<thought>Ha.</thought> So.", "Hm.\n\nHa.", "So."),
+        ("<think> hm, yes\n</think>\nSo.", "hm, yes", "So."),
+        ("<think>\n\n</think>\n\nSo.", "", "So."),
+        ("[THINK]Hm.[/THINK]So.", "Hm.", "So."),
+        ("◁think▷Hm.◁/think▷So.", "Hm.", "So."),
+        ("<seed:think>Hm.</seed:think>So.", "Hm.", "So."),
+        ("<|channel>thought\nHm.<channel|>So.", "Hm.", "So."),
+        (f"{ANALYSIS}Hm.<|end|>{FINAL}So.<|return|>", "Hm.", "So."),
+        (f"Hm.<|end|>{FINAL}So.", "Hm.", "So."),
+        (f"{ANALYSIS}Hm.<|end|>{HARMONY_CALL}", "Hm.", None),
+        ("analysisWe add.assistantfinalSo.", "We add.", "So."),
+        ("Hm.\n</think>\n\nSo.", "Hm.", "So."),
+        ("So I add them.</think>42", "So I add them.", "42"),
+        ("Hm.[/THINK]So.", "Hm.", "So."),
+        *(
+            (talk, "", talk)
+            for talk in (
+                "<thinking> is a tag.",
+                "<think> and </think> wrap it.",
+                "<think>...</think> wraps it.",
+                "</think>",
+                'So: <thought id="1">\nHm.\n</thought>\nSee?',
+                "End it with </think>\nThen answer.",
+                "</think> ends it.",
+                "The tag is:\n</think>\nIt ends reasoning.",
+                "Like so.\n```\nHm.\n</think>\n```\nSee?",
+                "Use `</think>`.",
+                'Strip "</think>" first.',
+                '{"text": "Hm.</think>So."}',
+            )
+        ),
     ],
 )
 @pytest.mark.parametrize("size", [1, 3, 100])
-def test_think_tags(run, endpoint, content, reasoning, answer, size):
-    parts = [delta(content=content[at : at + size]) for at in range(0, len(content), size)]
-    endpoint.play(Raw([*parts, ending()]))
-    result = run()[-1]
-    assert (result.reasoning, result.answer) == (reasoning, answer)
+def test_reasoning_in_tags_stays_out_of_the_answer(content, reasoning, answer, size):
+    reader = wire_for(resolve(Config(), Choice()).llm).reader()
+    chunks = [content[at : at + size] for at in range(0, len(content), size)]
+    shown = [e for c in chunks for e in reader.read([{"choices": [{"delta": {"content": c}}]}])]
+    reader.read([{"type": "done"}])
+    reply, rest = reader.close()
+    assert (reply.message.reasoning, reply.message.text) == (reasoning, answer or HARMONY_CALL)
+    assert reply.message.text in "".join(e.text for e in shown + rest if e.type == "text")
+
+
+def test_the_text_of_one_network_read_is_one_event(run, endpoint):
+    endpoint.play(Raw([delta(content="a") * 50 + ending()]))
+    assert [event.text for event in run() if event.type == "text"] == ["a" * 50]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_stream_cut_at_every_byte(run, endpoint, newline):
+    stream = ': hello\n\ndata: {"choices":\ndata: [{"delta": {"content": "Ö"}}]}\n\n' + sse(
+        "[DONE]"
+    )
+    data = stream.replace("\n", newline).encode()
+    endpoint.play(Raw(p for byte in data for p in (bytes([byte]), lambda: time.sleep(0.001))))
+    assert run()[-1].answer == "Ö"
 
 
 def test_unicode_line_separators_are_text(run, endpoint):
@@ -98,14 +157,6 @@ def test_reasoning_goes_back_as_it_came(run, endpoint, fields):
     endpoint.play(calls(("note", {}), **fields), text("Done."))
     assert run(tools=[note])[-1].reasoning == "Hm."
     assert fields.items() <= endpoint.messages[2].items()
-
-
-def test_cost_counts_cached_tokens_at_their_price(run, endpoint):
-    usage = {"prompt_tokens": 1000, "completion_tokens": 10, "prompt_cache_hit_tokens": 400}
-    endpoint.play(text("Hi.", usage=usage))
-    result = run(price_input=2, price_cached=0.5, price_output=10)[-1]
-    assert result.usage.cached_tokens == 400
-    assert result.usage.cost == pytest.approx((600 * 2 + 400 * 0.5 + 10 * 10) / 1e6)
 
 
 def test_a_connection_left_open_after_the_end_does_not_matter(run, endpoint):

@@ -1,4 +1,4 @@
-"""A chat-completions endpoint on loopback that plays a script and remembers what it was sent."""
+"""An endpoint on loopback that plays a script and remembers what it was sent."""
 
 import json
 import threading
@@ -19,6 +19,8 @@ class FakeEndpoint(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}/v1"
         self.models = {"data": [{"id": "m"}]}
+        self.checks = {"/v1/chat/completions": lambda body: objections(body["messages"])}
+        """For each path that it serves, a function from a body to what is wrong with it."""
         self.objections = []
         self.released = threading.Event()
         self._checking, self._lock = checking, threading.Lock()
@@ -53,14 +55,16 @@ class FakeEndpoint(ThreadingHTTPServer):
     def tools(self):
         return {t["function"]["name"]: t["function"] for t in self.bodies[-1].get("tools", [])}
 
-    def reply_to(self, data, headers):
+    def reply_to(self, path, data, headers):
+        if not (check := self.checks.get(path.partition("?")[0])):
+            return failure(404, "Not found.")
         body = json.loads(data) if self._checking else None
         with self._lock:
             reply = self._replies.pop(0) if len(self._replies) > 1 else self._replies[0]
             if self._checking:
                 self.bodies.append(body)
                 self.headers.append({name.lower(): value for name, value in headers.items()})
-        if self._checking and (found := objections(body["messages"])):
+        if self._checking and (found := check(body)):
             self.objections += found
             return failure(400, found[0])
         return reply(body) if callable(reply) else reply
@@ -78,12 +82,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self._give(json_reply(self.server.models))
+        models = self.server.models
+        self._give(json_reply(models(self.path) if callable(models) else models))
 
     def do_POST(self):
         data = self.rfile.read(size := int(self.headers["Content-Length"]))
         if len(data) == size:
-            self._give(self.server.reply_to(data, self.headers))
+            self._give(self.server.reply_to(self.path, data, self.headers))
 
     def _give(self, reply):
         self.send_response(reply.status)
