@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from collections.abc import Callable
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.measuring import Cost, alternating, report
 
@@ -49,21 +51,31 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     sys.path.append(str(Path(__file__).parents[1] / "tools"))
-    from _ripgrep import program
     from search_files import search_files
+
+    if not (rg := shutil.which("rg")):
+        raise SystemExit("Install ripgrep, which is the measure.")
+
+    def search(pattern: str, path: str) -> object:
+        with patch.dict(os.environ, PATH=path):
+            return search_files(pattern)["total"]
 
     with tempfile.TemporaryDirectory() as top, chdir(top):
         plant(Path(top))
         os.sync()
         for what, pattern in PATTERNS.items():
-            argv = [program(), "--no-config", "--ignore-case", "--line-number", pattern, "."]
+            argv = [rg, "--no-config", "--ignore-case", "--line-number", pattern, "."]
             ripgrep = partial(subprocess.run, argv, capture_output=True, check=True)
-            search = partial(search_files, pattern)
-            if search()["total"] != ripgrep().stdout.count(b"\n"):
+            ways = {
+                "with rg (goal: 2)": partial(search, pattern, os.environ["PATH"]),
+                "without rg": partial(search, pattern, ""),
+            }
+            if {way() for way in ways.values()} != {ripgrep().stdout.count(b"\n")}:
                 raise SystemExit(f"search_files and ripgrep disagree on {pattern}")
-            jobs = {"ours": partial(timed, search), "rg": partial(timed, ripgrep)}
-            ours, theirs = alternating(rounds, jobs).values()
-            report(f"{what}: search_files / rg", ours.seconds, theirs.seconds)
+            jobs = {name: partial(timed, job) for name, job in {**ways, "rg": ripgrep}.items()}
+            costs = alternating(rounds, jobs)
+            for way in ways:
+                report(f"{what}, {way}", costs[way].seconds, costs["rg"].seconds)
 
 
 main()

@@ -10,22 +10,16 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 
 from _paths import readable, shown, writable
-from _reading import first_bytes, refuse_binary
+from _reading import BOM, first_bytes, plain, refuse_binary
 
 from agent_cli import ToolError
 
 LARGEST_FILE = 5_000_000
 CONTEXT_LINES = 3
-BOM = "\ufeff"
 LINE_END = re.compile(r"\r\n?|\n")
 
 ONE_AT_A_TIME = threading.Lock()
 """Subagents run side by side, and two changes to a file must not undo each other."""
-
-
-def plain(text: str) -> str:
-    """The text as read_file shows it: no byte-order mark, and `\\n` as the only line end."""
-    return LINE_END.sub("\n", text.removeprefix(BOM))
 
 
 def stored_text(path: str) -> str:

@@ -32,6 +32,10 @@ def writable(path: str) -> Path:
     return real
 
 
+def roots() -> list[Path]:
+    return [Path.cwd(), *(directory.resolve() for directory in current_call.get().directories)]
+
+
 def may_read(real: Path) -> bool:
     return current_call.get().may_read(real)
 
@@ -63,11 +67,10 @@ def _permitted(path: str, real: Path, *, writing: bool) -> Path:
         if writing:
             raise ToolError(f"{path} is among the saved results, which can only be read.")
         return real
-    roots = [Path.cwd(), *(directory.resolve() for directory in call.directories)]
-    if not any(map(real.is_relative_to, roots)):
+    if not any(map(real.is_relative_to, roots())):
         raise ToolError(
             f"{path} leads outside the working directory. "
-            f"Use a path within {' or '.join(map(str, roots))}."
+            f"Use a path within {' or '.join(map(str, roots()))}."
         )
     return real
 

@@ -6,6 +6,7 @@ import re
 import time
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from _paths import shown
@@ -14,7 +15,9 @@ from agent_cli import Image, ToolError
 from agent_cli.documents import LARGEST_IMAGE, LARGEST_PDF, image_type, is_pdf, pdf_text
 
 SECONDS = 10
-BLOCK_LENGTH = 1 << 18
+BLOCK_LENGTH = 1 << 16
+LONGEST_LINE = 100_000_000
+BOM = "\ufeff"
 NOT_UTF8 = "is not UTF-8, and \ufffd stands for each byte that could not be read."
 
 _PIECE = re.compile(r"[^\n]{1,10000}\n?|\n")
@@ -62,6 +65,15 @@ def image_in(file: Path) -> Image | None:
     return Image(file.read_bytes(), shown(file))
 
 
+def small_text(name: str) -> str | None:
+    """What Text gives for a small, ordinary file, several times faster. None for any other."""
+    with suppress(OSError, UnicodeDecodeError), io.FileIO(name) as stream:
+        data = stream.read(BLOCK_LENGTH)
+        if not stream.read(1) and b"\0" not in data and not is_pdf(data):
+            return plain(data.decode())
+    return None
+
+
 class Text:
     """A file's text with plain line ends, which can be gone through more than once."""
 
@@ -86,6 +98,19 @@ class Text:
         except (gzip.BadGzipFile, EOFError, zlib.error):
             raise ToolError(f"{shown(self._file)} is a damaged or unfinished gzip file.") from None
 
+    def passages(self, least: int, deadline: Deadline) -> Iterator[str]:
+        """Blocks of whole lines. All but the last have at least so many."""
+        held, ends = [], 0
+        for block in self.blocks(deadline):
+            held.append(block)
+            if (ends := ends + block.count("\n")) >= least:
+                whole, end, rest = "".join(held).rpartition("\n")
+                yield whole + end
+                held, ends = [rest], 0
+            elif len(held) * BLOCK_LENGTH > LONGEST_LINE:
+                raise ToolError(f"{shown(self._file)} has lines that are too long to search.")
+        yield "".join(held)
+
     def line_count(self, deadline: Deadline) -> int:
         count, block = 0, "\n"
         for block in self.blocks(deadline):
@@ -105,6 +130,11 @@ class Text:
                 number += piece.endswith("\n")
 
 
+def plain(text: str) -> str:
+    """The text as read_file shows it: no byte-order mark, and `\\n` as the only line end."""
+    return text.removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")
+
+
 def marked(text: str) -> str:
     """The text with U+FFFD for each byte that is not UTF-8."""
-    return _STRAY_BYTE.sub("\ufffd", text)
+    return text if text.isascii() else _STRAY_BYTE.sub("\ufffd", text)

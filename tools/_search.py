@@ -1,103 +1,139 @@
 """Counts all the matches of a pattern, and keeps the first and the last."""
 
+import os
 import re
-from bisect import bisect_left, bisect_right
+import unicodedata
 from collections import deque
-from collections.abc import Iterator
-from itertools import accumulate
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import chain, compress, count, pairwise
 from pathlib import Path
 
 import _ripgrep
-from _paths import shown
-from _reading import Deadline, LimitError, Text
-from _tree import matching_files
+from _paths import may_read, readable, shown
+from _reading import Deadline, LimitError, Text, marked, small_text
+from _tree import glob_filter, regex_filter, walk
+from pydantic_core import SchemaError
 
 from agent_cli import ToolError
+from agent_cli.secret_files import looks_secret, secrets_among
 
 EXCERPT_LENGTH = 300
-
-_MATCH = re.compile(rb"\d+:(\d+):")
-_NUMBER = re.compile(rb"\d+")
 
 
 class Search:
     """What it has found stays valid when a step raises LimitError."""
 
     def __init__(self, pattern: str, context: int, each_end: int) -> None:
-        self.each_end = each_end
         self.total = 0
         self.skipped: list[str] = []
-        self.last_failure = ""
-        self._pattern, self._context = pattern, context
-        self._starts: list[tuple[int, Path]] = []
-        self._first: list[bytes] = []
-        self._last: deque[bytes] = deque(maxlen=each_end * (2 * context + 1))
-
-    def directory(self, top: Path, glob: str) -> None:
-        """Counts in every file, and reads only those that hold the first and last matches."""
-        deadline = Deadline()
-        counts, self.skipped = matching_files(self._pattern, top, glob, deadline)
-        in_time = deadline.left() > 0
-        files = [file for file, _ in counts]
-        sums = list(accumulate((count for _, count in counts), initial=0))
-        head = min(bisect_left(sums, self.each_end), len(files))
-        tail = max(head, bisect_right(sums, sums[-1] - self.each_end) - 1)
-        self.total = sums[tail] - sums[head]
-        self.read(files[:head] + files[tail:])
-        if not in_time:
-            deadline.check()
-
-    def read(self, files: list[Path]) -> None:
-        """Searches the text that read_file gives, so that the line numbers are the same."""
-        deadline, seen = Deadline(), 0
-        blocks = self._joined(files, deadline)
-        for row in _ripgrep.rows(self._pattern, self._context, blocks, deadline):
-            if _MATCH.match(row):
-                seen += 1
-                self.total += 1
-            (self._first if seen <= self.each_end else self._last).append(row)
-
-    def _joined(self, files: list[Path], deadline: Deadline) -> Iterator[str]:
-        """The files as one text, which spares a process for each."""
-        start = 1
-        for file in files:
-            self._starts.append((start, file))
-            block = "\n"
-            try:
-                for block in Text(file).blocks(deadline):
-                    start += block.count("\n")
-                    yield block
-            except LimitError:
-                raise
-            except (ToolError, OSError) as error:
-                self.last_failure = str(error)
-                self.skipped.append(shown(file))
-            if not block.endswith("\n"):
-                start += 1
-                yield "\n"
+        self._context, self._each_end = context, each_end
+        # Each match comes with the lines around it.
+        self._first: list[list[str]] = []
+        self._last: deque[list[str]] = deque(maxlen=each_end)
+        # An accent can be stored as a character of its own, which would change a class or a repeat.
+        if not re.search(r"[\[?*+{\\]", pattern):
+            forms = unicodedata.normalize("NFC", pattern), unicodedata.normalize("NFD", pattern)
+            pattern = "|".join(sorted({pattern, *forms}))
+        self._pattern = pattern
+        # These fit each line alone, but not the same line in the midst of a text.
+        self._line_by_line = bool(re.search(r"\\[Az]|\(\?\w*-\w*m", pattern))
+        try:
+            self._matches = regex_filter(f"(?im){marked(pattern)}")
+        except SchemaError as error:
+            cause = str(error).splitlines()[-1].strip().removeprefix("error: ").rstrip(".")
+            raise ToolError(
+                f"The pattern is no usable regular expression: {cause}. "
+                "Simplify it, or put a backslash before each special character."
+            ) from None
 
     def lines(self) -> list[str]:
         """`FILE:LINE: TEXT` for a match, and `FILE-LINE- TEXT` for a line near one."""
-        rows = {self._place(row): row for row in (*self._first, *self._last)}
-        matches = [place for place, row in rows.items() if _MATCH.match(row)]
-        kept = {*matches[: self.each_end], *matches[-self.each_end :]}
-        around = range(-self._context, self._context + 1)
-        wanted = {(file, number + step) for file, number in kept for step in around}
-        return [_line(*place, row) for place, row in rows.items() if place in wanted]
+        return list(dict.fromkeys(chain(*self._first, *self._last)))
 
-    def _place(self, row: bytes) -> tuple[Path, int]:
-        number = int(_NUMBER.findall(row, 0, 20)[0])
-        start, file = self._starts[bisect_right(self._starts, number, key=lambda s: s[0]) - 1]
-        return file, number - start + 1
+    def directory(self, top: Path, glob: str) -> None:
+        """Counts in every file, and then reads those that hold the first and last matches."""
+        counting, counts = Deadline(), []
+        with ThreadPoolExecutor(1) as pool:
+            rg = None if self._line_by_line else _ripgrep.program()
+            by_ripgrep = rg and pool.submit(_ripgrep.counts, rg, self._pattern, top, glob, counting)
+            names, walked_all = self._names(top, glob, counting), counting.left() > 0
+        known = by_ripgrep.result() if by_ripgrep else {}
+        for name in names:
+            number = known.get(name)
+            if number is None and counting.left() > 0 and (text := small_text(name)):
+                number = len(self._hits(text))
+            if number != 0 and may_read(Path(name)):
+                counts.append((name, number or 0))  # 0 now means that only reading will tell.
+        later, reading = sum(number for _, number in counts), Deadline()
+        for name, number in counts:
+            later -= number
+            if number and len(self._first) == self._each_end <= later:
+                self.total += number
+            else:
+                self.file(Path(name), reading)
+        if not walked_all:
+            counting.check()
+
+    def file(self, file: Path, deadline: Deadline) -> str:
+        """Searches the text that read_file gives. Returns why it could not, if so."""
+        deadline.check()
+        start, previous = 1, ""
+        try:
+            passages = Text(file).passages(self._context + 1, deadline)
+            for passage, following in pairwise(chain(passages, [""])):
+                if hits := self._hits(marked(passage)):
+                    before = _lines(previous)
+                    lines = before + _lines(passage + following)
+                    self._keep(shown(file), start - len(before), lines, [start + h for h in hits])
+                start, previous = start + passage.count("\n"), passage
+        except LimitError:
+            raise
+        except (ToolError, OSError) as error:
+            self.skipped.append(shown(file))
+            return str(error)
+        return ""
+
+    def _names(self, top: Path, glob: str, deadline: Deadline) -> list[str]:
+        """The files to search, and the links to files that read_file would follow."""
+        names, skipped = [], set()
+        with suppress(LimitError):
+            for entry in walk(top, deadline):
+                if entry.is_file(follow_symlinks=False):
+                    names.append(entry.path)
+                elif entry.is_symlink() and os.path.isfile(entry):  # noqa: PTH113
+                    with suppress(ToolError):
+                        if looks_secret(readable(entry.path)):
+                            skipped.add(entry.path)
+                        names.append(entry.path)
+        names = sorted(filter(glob_filter(glob, top), names))
+        # Every secret file is named, match or not. Otherwise a model could guess it bit by bit.
+        skipped |= secrets_among(names) | {name for name in names if name[-4:].lower() == ".pdf"}
+        self.skipped += map(shown, filter(may_read, (Path(n) for n in names if n in skipped)))
+        return [name for name in names if name not in skipped]
+
+    def _hits(self, text: str) -> list[int]:
+        """The indexes of the lines that match. Most texts have none, and are never split."""
+        worth_splitting = self._line_by_line or self._matches(text)
+        return list(compress(count(), map(self._matches, _lines(text)))) if worth_splitting else []
+
+    def _keep(self, name: str, start: int, lines: list[str], numbers: list[int]) -> None:
+        self.total += len(numbers)
+        room, around = self._each_end - len(self._first), self._context
+        for number in numbers[:room] + numbers[room:][-self._each_end :]:
+            near = range(max(start, number - around), min(start + len(lines), number + around + 1))
+            kept = self._first if len(self._first) < self._each_end else self._last
+            kept.append([self._row(name, n, lines[n - start]) for n in near])
+
+    def _row(self, name: str, number: int, line: str) -> str:
+        mark = ":" if self._matches(marked(line)) else "-"
+        if len(line) > EXCERPT_LENGTH:
+            starts = range(0, len(line), EXCERPT_LENGTH // 2)
+            parts = (line[start : start + EXCERPT_LENGTH] for start in starts)
+            fitting = (part for part in parts if mark == "-" or self._matches(marked(part)))
+            line = f"…{next(fitting, line[:EXCERPT_LENGTH])}…"
+        return f"{name}{mark}{number}{mark} {line}"
 
 
-def _line(file: Path, number: int, row: bytes) -> str:
-    if match := _MATCH.match(row):
-        mark, text, column = ":", row[match.end() :], int(match[1]) - 1
-    else:
-        mark, text, column = "-", row.partition(b"-")[2], 0
-    line = text.rstrip(b"\r\n").decode(errors="surrogateescape")
-    if len(line) > EXCERPT_LENGTH:
-        start = max(0, len(text[:column].decode(errors="surrogateescape")) - EXCERPT_LENGTH // 3)
-        line = f"…{line[start : start + EXCERPT_LENGTH]}…"
-    return f"{shown(file)}{mark}{number}{mark} {line}"
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []

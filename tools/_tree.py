@@ -1,21 +1,31 @@
-"""Chooses the files below a directory that a listing or a search may show."""
+"""Walks a directory, and leaves out what git ignores."""
 
 import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from fnmatch import translate
-from itertools import islice
+from itertools import groupby
 from pathlib import Path
 
-import _ripgrep
-from _paths import may_read, shown
-from _reading import Deadline
+from _reading import Deadline, first_bytes, marked, plain
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from agent_cli.secret_files import secrets_among
+from agent_cli import ToolError
+
+NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "venv", ".tox", "node_modules", "__pycache__"}
+NOT_ENTERED |= {".mypy_cache", ".pytest_cache", ".ruff_cache"}
 
 Filter = Callable[[str], bool]
+Rules = list[tuple[str, Filter, bool]]
+"""A directory, what fits below it, and whether that is ignored. The first that fits decides."""
+
+
+def regex_filter(regex: str) -> Filter:
+    # Python's `re` can backtrack for years. Pydantic has ripgrep's engine, which takes linear time.
+    schema = core_schema.str_schema(pattern=regex, regex_engine="rust-regex")
+    return SchemaValidator(schema).isinstance_python
 
 
 def glob_filter(glob: str, top: Path) -> Filter:
@@ -29,61 +39,93 @@ def glob_filter(glob: str, top: Path) -> Filter:
     return lambda path: any(map(fits, [path.rpartition("/")[2], *map(path.removeprefix, starts)]))
 
 
-def entries(top: Path, glob: str, wanted: int, deadline: Deadline) -> Iterator[Path]:
-    """What fits the glob, nearest first. It may end once it has given the wanted number."""
-    fits = glob_filter(glob, top)
-    if not top.is_dir():
-        yield from [top] if fits(str(top)) else []
-        return
-    # The nearest files of a huge tree should not have to wait for all the others.
-    files: set[str] = set()
-    for depth in 2, 5, _ripgrep.DEEPEST:
-        files.update(_ripgrep.files(top, deadline, depth))
-        showable = filter(may_read, map(Path, filter(fits, files)))
-        if deadline.left() <= 0 or len(list(islice(showable, wanted))) == wanted:
-            break
-    in_time = deadline.left() > 0
-    for entry in _walk(top, files):
-        if fits(entry) and may_read(Path(entry)):
-            yield Path(entry)
-    if not in_time:
-        deadline.check()
+def walk(top: Path, deadline: Deadline) -> Iterator[os.DirEntry[str]]:
+    """Nearest first. A link, or a directory that is ignored, is given but not entered."""
+    rules: Rules = _rules(Path("/"), _global_ignore_file())
+    for directory in reversed(top.parents):
+        rules = _rules_in(directory, rules)
+    kept = (entry for entry in _walk(top, rules, deadline) if entry.is_file(follow_symlinks=False))
+    # Whoever names a directory in which all is ignored, save a `.gitkeep`, means what is in it.
+    has_files = os.path.lexists(top / ".git") or any(entry.name[0] != "." for entry in kept)
+    return _walk(top, rules if has_files else None, deadline)
 
 
-def _walk(top: Path, files: set[str]) -> Iterator[str]:
-    """The files, and the directories, links and pipes beside them, which ripgrep does not list."""
-    entered = _directories_of(files)
-    waiting = deque([str(top)])
+def _walk(top: Path, inherited: Rules | None, deadline: Deadline) -> Iterator[os.DirEntry[str]]:
+    waiting = deque([(str(top), inherited)])
     while waiting:
-        with os.scandir(waiting.popleft()) as scan:
-            found = sorted(scan, key=lambda entry: entry.name)
-        for entry in found:
-            if entry.path in entered:
-                waiting.append(entry.path)
-            if entry.path in files or not entry.is_file(follow_symlinks=False):
-                yield entry.path
+        directory, rules = waiting.popleft()
+        try:
+            with os.scandir(directory) as scan:
+                entries = {entry.name: entry for entry in scan}
+        except OSError:
+            if directory == str(top):
+                raise
+            continue
+        if rules is not None and (".gitignore" in entries or ".git" in entries):
+            rules = _rules_in(Path(directory), rules)
+        for name, entry in sorted(entries.items()):
+            deadline.check()
+            is_directory = entry.is_dir(follow_symlinks=False)
+            ignored = rules and _is_ignored(entry.path, is_directory, rules)
+            if is_directory and not ignored and name not in NOT_ENTERED:
+                waiting.append((entry.path, rules))
+            if is_directory or not ignored:
+                yield entry
 
 
-def _directories_of(files: set[str]) -> set[str]:
-    parents = {file.rpartition("/")[0] for file in files} - {""}
-    return parents | _directories_of(parents) if parents else parents
+def _is_ignored(path: str, is_directory: bool, rules: Rules) -> bool:
+    path += "/\0d" if is_directory else "/\0f"
+    for base, fits, ignored in rules:
+        if fits(marked(path.removeprefix(base))):
+            return ignored
+    return False
 
 
-def matching_files(
-    pattern: str, top: Path, glob: str, deadline: Deadline
-) -> tuple[list[tuple[Path, int]], list[str]]:
-    """How many lines match in each file, in order of path; and the names that were skipped."""
-    suffix = re.search(r"\.\w+$", glob, re.ASCII)
-    with ThreadPoolExecutor(1) as pool:
-        # Every secret file is named, match or not. Otherwise a model could guess it bit by bit.
-        secrets = pool.submit(lambda: secrets_among(_ripgrep.files(top, deadline)))
-        counts, failed = _ripgrep.counts(pattern, top, suffix[0] if suffix else "", deadline)
-    skipped = {*secrets.result(), *secrets_among(counts), *failed}
-    fits = glob_filter(glob, top)
-    matching = (
-        (Path(name), counts[name]) for name in sorted(counts.keys() - skipped) if fits(name)
-    )
-    return (
-        [(file, count) for file, count in matching if may_read(file)],
-        [shown(Path(name)) for name in sorted(skipped) if fits(name) and may_read(Path(name))],
-    )
+def _rules_in(directory: Path, inherited: Rules) -> Rules:
+    if os.path.lexists(git := directory / ".git"):
+        if link := _text(git):  # A worktree or a submodule.
+            git = directory / link.removeprefix("gitdir:").strip()
+        exclude = git / _text(git / "commondir").strip() / "info/exclude"
+        inherited = _rules(directory, exclude) + _rules(directory, _global_ignore_file())
+    return _rules(directory, directory / ".gitignore") + inherited
+
+
+def _rules(directory: Path, file: Path) -> Rules:
+    base, rules = f"{directory}/", []
+    lines = [line for line in _text(file).split("\n") if line.strip() and line[0] != "#"]
+    # One expression for many lines is many times faster, but its size has a limit.
+    for (negated, _), run in groupby(enumerate(lines), lambda x: (x[1][0] == "!", x[0] // 200)):
+        if regex := "|".join(filter(None, (_regex(line.removeprefix("!")) for _, line in run))):
+            with suppress(SchemaError):
+                rules.append((base, regex_filter(f"(?s){regex}"), not negated))
+    return rules[::-1]
+
+
+def _regex(line: str) -> str | None:
+    """None for a malformed line, which git passes over too."""
+    from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
+
+    line = line.rstrip(" ") + " " * line.rstrip(" ").endswith("\\")
+    glob = ("/" if "/" in line.rstrip("/") else "**/") + line.strip("/")
+    glob += "/*" * glob.endswith("/**")
+    # To pathspec a line also covers all below what it names, so `!logs/` would undo `*.log`.
+    # A last part that no file can have ties the line to the entry itself, and tells its kind.
+    glob += "/\0d" if line.endswith("/") else "/\0?"
+    with suppress(ValueError, SchemaError):
+        if line.strip("/") and (regex := GitIgnoreBasicPattern.pattern_to_regex(glob)[0]):
+            regex_filter(regex)
+            return str(regex)
+    return None
+
+
+def _global_ignore_file() -> Path:
+    git = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
+    config = f"{_text(git / 'config')}\n{_text(Path.home() / '.gitconfig')}"
+    names = re.findall(r'(?im)^[ \t]*excludesfile *= *"?([^"\n#;]+)', config)
+    return Path(os.path.expanduser(names[-1].strip())) if names else git / "ignore"  # noqa: PTH111
+
+
+def _text(file: Path) -> str:
+    with suppress(OSError, ToolError):
+        return plain(first_bytes(file, 1_000_000).decode(errors="replace"))
+    return ""

@@ -2,9 +2,10 @@
 
 from itertools import islice
 
-from _editing import ONE_AT_A_TIME, Change, plain, splice, stored_text
+from _editing import ONE_AT_A_TIME, Change, splice, stored_text
 from _lookalikes import difference, places, respelled
 from _paths import holds_secrets
+from _reading import plain
 
 from agent_cli import ToolError, tool
 

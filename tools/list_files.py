@@ -2,10 +2,11 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
-from _paths import readable, shown
+from _paths import may_read, readable, shown
 from _reading import Deadline, LimitError
-from _tree import entries
+from _tree import glob_filter, walk
 
 from agent_cli import tool
 
@@ -23,8 +24,10 @@ def list_files(path: str = ".", glob: str = "*") -> dict[str, object]:
     files: list[str] = []
     sizes: dict[str, int] = {}
     note = {}
+    top = readable(path)
     try:
-        for entry in entries(readable(path), glob, MOST_FILES + 1, Deadline()):
+        names = map(os.fspath, walk(top, Deadline())) if top.is_dir() else [str(top)]
+        for entry in filter(may_read, map(Path, filter(glob_filter(glob, top), names))):
             if len(files) == MOST_FILES:
                 raise LimitError("There are more. Choose a subdirectory or a glob.")
             # Path.is_dir would raise in a directory that may be listed but not entered.

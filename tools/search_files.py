@@ -3,8 +3,7 @@
 from typing import Annotated
 
 from _paths import holds_secrets, readable, shown
-from _reading import NOT_UTF8, LimitError, marked
-from _ripgrep import check_pattern
+from _reading import NOT_UTF8, Deadline, LimitError, marked
 from _search import Search
 from _tree import glob_filter
 from pydantic import Field
@@ -27,25 +26,23 @@ def search_files(
         glob: Only names like this, such as *.md
         context: Lines to show around each match.
     """
-    check_pattern(pattern)
-    top = readable(path)
+    each_end = MOST_MATCHES // 2 // (context + 1)
+    search, top = Search(pattern, context, each_end), readable(path)
     notes: list[str] = []
-    search = Search(pattern, context, each_end=MOST_MATCHES // 2 // (context + 1))
     try:
         if holds_secrets(path):
             search.skipped.append(shown(top))
         elif top.is_dir():
             search.directory(top, glob)
         elif glob_filter(glob, top)(str(top)):
-            search.read([top])
-            notes += filter(None, [search.last_failure])
+            notes += filter(None, [search.file(top, Deadline())])
     except LimitError as limit:
         notes.append(f"{limit} There may be more matches.")
     raw_lines = search.lines()
     lines = list(map(marked, raw_lines))
-    if search.total > 2 * search.each_end:
+    if search.total > 2 * each_end:
         notes.append(
-            f"There are more: these are the first and the last {search.each_end}. "
+            f"There are more: these are the first and the last {each_end}. "
             "Narrow the pattern, path or glob."
         )
     if lines != raw_lines:

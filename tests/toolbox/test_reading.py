@@ -37,6 +37,7 @@ def test_a_range_says_where_to_continue(call: Caller, work: Path) -> None:
 
 
 @pytest.mark.parametrize("content", [b"a\nb\n", b"\xef\xbb\xbfa\r\nb\r\n", b"a\rb\r"])
+@pytest.mark.usefixtures("either_way")
 def test_bom_and_line_ends_do_not_show(call: Caller, work: Path, content: bytes) -> None:
     (work / "f").write_bytes(content)
     assert call("read_file", path="f") == {"text": "a\nb\n"}
@@ -48,6 +49,7 @@ def test_an_empty_file_is_no_error(call: Caller, work: Path) -> None:
     assert call("read_file", path="empty") == {"text": ""}
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_huge_line_is_cut_but_searched(call: Caller, work: Path) -> None:
     (work / "f").write_text("語" * 1_000_500 + "needle\nnext\n")
     assert "Line 1 is too long" in call("read_file", path="f")["note"]
@@ -69,6 +71,7 @@ def test_what_is_no_text_file_is_named(call: Caller, work: Path, path: str, caus
 @pytest.mark.parametrize(
     "name", [".env", ".ENV.Local", "site.PEM", ".ssh/work", ".git/config", "id_rsa", "a.key.gz"]
 )
+@pytest.mark.usefixtures("either_way")
 def test_secrets_need_consent_and_are_not_searched(call: Caller, work: Path, name: str) -> None:
     (work / name).parent.mkdir(exist_ok=True)
     (work / name).write_bytes(gzip.compress(b"hunter2") if "gz" in name else b"hunter2")
@@ -98,6 +101,7 @@ def test_a_negative_start_reads_from_the_end(call, work, ending):
     assert call("read_file", path="log", start_line=-999_999, line_count=1)["text"] == "1\n"
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_gzipped_file_is_read_as_its_text(call, work):
     packed = gzip.compress(b"one\r\ntwo\r\n")
     (work / "log.gz").write_bytes(packed)
@@ -111,6 +115,7 @@ def test_a_gzipped_file_is_read_as_its_text(call, work):
     assert "binary" in call("edit_file", path="log.gz", old_text="one", new_text="1")["error"]
 
 
+@pytest.mark.usefixtures("either_way")
 def test_bytes_that_are_not_utf8_come_with_a_note(call, work):
     (work / "old").write_bytes("Köln".encode() + b" caf\xe9")
     (work / "clean").write_text("\ufffd")
@@ -230,6 +235,7 @@ def test_saved_results_can_only_be_read(call, work, place):
         assert "only be read" in call(name, path=str(file), **FILE_TOOLS[name])["error"]
 
 
+@pytest.mark.usefixtures("either_way")
 def test_what_a_rule_forbids_leaves_no_trace(call, work):
     for name in "plan", "plan.key", "open":
         (work / name).write_text("private")

@@ -1,8 +1,12 @@
 import os
 import random
 import subprocess
+from typing import Annotated
 
 import pytest
+from pydantic import Field, TypeAdapter
+
+pytestmark = pytest.mark.usefixtures("either_way")
 
 
 def lay(top, files):
@@ -44,7 +48,7 @@ def test_a_glob_means_the_same_to_both(call, work, glob):
     assert call("list_files", glob=glob)["files"] == searched(call, glob=glob) == ["src/deep/a.py"]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(30))
 def test_what_is_ignored_is_what_git_ignores(call, work, monkeypatch, seed):
     chance = random.Random(seed)
     rules = [
@@ -57,12 +61,13 @@ def test_what_is_ignored_is_what_git_ignores(call, work, monkeypatch, seed):
         "a/b/y.py",
         "**/gen/*",
         "# y.py",
+        *("gen/**", "!*/", "!a/b", "!b", "a/**/x.log", "[x-y].???  ", "y.py/", "*/gen/", "!\\y.py"),
     ]
     directories = ["", "a/", "a/b/", "a/gen/", "a/b/gen/", "gen/"]
     git("init", "-q")
     lay(work, {d + name: "word" for d in directories for name in ("x.log", "y.py", "kept")})
     for name in ".gitignore", "a/.gitignore", "a/b/.gitignore", ".git/info/exclude":
-        lay(work, {name: chance.choice(["\n", "\r\n"]).join(chance.sample(rules, 2))})
+        lay(work, {name: chance.choice(["\n", "\r\n"]).join(chance.sample(rules, 3))})
     lay(work, {"../.gitignore": "*"})
     for start in work, work / "a":
         monkeypatch.chdir(start)
@@ -154,3 +159,90 @@ def test_no_pattern_hangs_the_search(call, work):
     assert call("search_files", pattern="^(a+)+$") == {"matches": [], "total": 0}
     assert "size limit" in call("search_files", pattern="((a{999}){999}){999}")["error"]
     assert "unclosed group" in call("search_files", pattern="print(")["error"]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *(r"^\w+$", r"\bärger\b", r"\d", "ΟΔΟΣ", r"\p{Greek}", r"\<ab\>", "(?x) a b", "(?-i)Ä"),
+        *("^$", "b$", "^a", r"\Aab", r"ab\z", "(?-m)^ab", r"\s$", r"b\sa", "(?s)b.a", "[^a-z]$"),
+        *("", "a.b", r"b\n", r"\r", r"\x00", r"\W", "^.{2}$", r"\bab|\B1"),
+    ],
+)
+def test_a_tree_gives_what_its_lines_give_one_by_one(call, work, pattern):
+    chance = random.Random(pattern)
+    words = ["ab", "ab ", "", "Ärger", "verärgert", "٣", "οδος", "a\udce9b", "x ab 1"]
+    fits = TypeAdapter(Annotated[str, Field(pattern=f"(?i){pattern}")]).validator.isinstance_python
+    every = []
+    for number in range(200):
+        lines, end = chance.choices(words, k=5), chance.choice(["\n", "\r\n"])
+        text = chance.choice(["", "\ufeff"]) + end.join(lines)
+        text += chance.choice([end, ""]) if lines[-1] else end
+        (work / f"{number:03}").write_bytes(text.encode(errors="surrogateescape"))
+        lines = [line.replace("\udce9", "\ufffd") for line in lines]
+        every += [f"{number:03}:{n}: {line}" for n, line in enumerate(lines, 1) if fits(line)]
+    found = call("search_files", pattern=pattern)
+    assert (found["total"], found["matches"]) == (len(every), every[:50] + every[50:][-50:])
+
+
+def test_context_holds_anywhere_in_a_long_file(call, work):
+    lines = [f"{number}{'.' * 9000}" for number in range(1, 61)]
+    lay(work, {"f": "\n".join(lines)})
+    for number in range(1, 61):
+        found = call("search_files", pattern=rf"^{number}\.", context=9)["matches"]
+        assert found == [
+            f"f{':-'[n != number]}{n}{':-'[n != number]} …{line[:300]}…"
+            for n, line in enumerate(lines, 1)
+            if abs(n - number) <= 9
+        ]
+
+
+def test_a_line_too_long_to_hold_is_named(call, work, monkeypatch):
+    lay(work, {"f": "word" * 100_000})
+    monkeypatch.setattr("_reading.LONGEST_LINE", 200_000)
+    assert "too long" in call("search_files", pattern="word", path="f")["note"]
+
+
+def test_a_link_to_a_file_is_searched_as_read_file_would_read_it(call, work):
+    lay(work, dict.fromkeys(["node_modules/a", "node_modules/plan", "node_modules/.env"], "word"))
+    for link, target in {"a": "a", "b": "plan", "c": ".env", "d": "gone", "e": "."}.items():
+        (work / link).symlink_to(f"node_modules/{target}")
+    call.context = {"may_read": lambda path: path.name != "plan"}
+    found = call("search_files", pattern="word")
+    assert (found["matches"], found["total"]) == (["a:1: word"], 1)
+    assert found["skipped"].endswith(": c")
+
+
+def test_the_global_ignore_file_and_a_worktrees_exclude_file_count(call, work, monkeypatch):
+    config = "[user]\nname=a\nemail=a@example.com\n[core]\n\texcludesFile = ~/ignored\n"
+    lay(work.parent, {"home/.gitconfig": config, "home/ignored": "/a"})
+    git("init", "-q")
+    git("commit", "--allow-empty", "-m", "Start")
+    git("worktree", "add", "tree")
+    lay(work, {".git/info/exclude": "b", ".gitignore": "c"})
+    lay(work / "tree", dict.fromkeys("abc", "word"))
+    assert searched(call) == ["tree/c"]
+    monkeypatch.chdir(work / "tree")
+    assert searched(call) == ["c"]
+
+
+def test_no_ignore_file_breaks_the_walk(call, work):
+    rules = ["*a" * 30 + "b", "[z-a]", "!", "/", "x\\", "{c,d}", *(f"*.{n}*" for n in range(3000))]
+    lay(work, {".gitignore": "\ufeff" + "\n".join(rules), "pipe/e": "word"})
+    lay(work, dict.fromkeys(["a" * 200, "c", "f.2999"], "word"))
+    os.mkfifo(work / "pipe/.gitignore")
+    assert searched(call) == ["a" * 200, "c", "pipe/e"]
+
+
+@pytest.mark.parametrize(
+    ("place", "runs"), [("bin", False), ("../linked", False), ("../bin", True)]
+)
+def test_only_an_rg_from_outside_runs_and_it_may_fail(call, work, monkeypatch, place, runs):
+    lay(work, {"f": "word", "../linked/other": ""})
+    for rg in work / "bin/rg", work / "../bin/rg":
+        lay(rg.parent, {"rg": f"#!/bin/sh\n: > '{work.parent}/ran'\nexit 2"})
+        rg.chmod(0o755)
+    (work / "../linked/rg").symlink_to(work / "bin/rg")
+    monkeypatch.setenv("PATH", f"bin:{work / place}")
+    assert searched(call, glob="f") == ["f"]
+    assert (work.parent / "ran").exists() == runs
