@@ -43,7 +43,8 @@ class Assistant:
     toolset: Toolset
     prompt: SystemPrompt
 
-    def __init__(self, options: Options, consent: Consent) -> None:
+    def __init__(self, options: Options, consent: Consent, earlier: Journal | None = None) -> None:
+        """It goes on with `earlier`, the journal of an assistant that has been closed."""
         self.workspace, self.consent = Workspace(options, consent), consent
         self.config, self.answer_format = self.workspace.config, options.answer_format
         self.connector = Connector(self.config, consent.warn)
@@ -57,7 +58,9 @@ class Assistant:
         self._turn: Turn | None = None
         self._broke_off = self._moved = False
         self.journal = Journal(options.save, consent.warn)
-        if options.latest or options.resume is not None:
+        if earlier:
+            self.journal = earlier.reopened()
+        elif options.latest or options.resume is not None:
             found = catalog.find(options.resume, here=options.here)
             self.journal = Journal.resume(found, options.save, consent.warn, fork=options.fork)
         if options.name is not None:

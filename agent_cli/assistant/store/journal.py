@@ -63,6 +63,10 @@ class Journal:
             os.close(self._file)
             self._file = None
 
+    def reopened(self) -> Self:
+        """After `close`. A file is read again, since others may have added to it meanwhile."""
+        return self.resume(self.id, self._save, self._warn) if self.id else self
+
     def fork(self) -> Self:
         """A copy, saved at once under a new id."""
         if not self.id or self.failing:
