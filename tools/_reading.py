@@ -16,7 +16,6 @@ from agent_cli.documents import LARGEST_IMAGE, LARGEST_PDF, image_type, is_pdf, 
 
 SECONDS = 10
 BLOCK_LENGTH = 1 << 16
-LONGEST_LINE = 100_000_000
 BOM = "\ufeff"
 NOT_UTF8 = "is not UTF-8, and \ufffd stands for each byte that could not be read."
 
@@ -98,7 +97,7 @@ class Text:
         except (gzip.BadGzipFile, EOFError, zlib.error):
             raise ToolError(f"{shown(self._file)} is a damaged or unfinished gzip file.") from None
 
-    def passages(self, least: int, deadline: Deadline) -> Iterator[str]:
+    def passages(self, least: int, longest: int, deadline: Deadline) -> Iterator[str]:
         """Blocks of whole lines. All but the last have at least so many."""
         held, ends = [], 0
         for block in self.blocks(deadline):
@@ -107,8 +106,8 @@ class Text:
                 whole, end, rest = "".join(held).rpartition("\n")
                 yield whole + end
                 held, ends = [rest], 0
-            elif len(held) * BLOCK_LENGTH > LONGEST_LINE:
-                raise ToolError(f"{shown(self._file)} has lines that are too long to search.")
+            elif len(held) * BLOCK_LENGTH > longest:
+                raise ToolError(f"{shown(self._file)} has lines too long for this pattern.")
         yield "".join(held)
 
     def line_count(self, deadline: Deadline) -> int:

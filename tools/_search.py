@@ -7,6 +7,7 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, compress, count, pairwise
+from math import prod
 from pathlib import Path
 
 import _ripgrep
@@ -19,6 +20,8 @@ from agent_cli import ToolError
 from agent_cli.secret_files import looks_secret, secrets_among
 
 EXCERPT_LENGTH = 300
+LONGEST_LINE = 100_000_000
+MOST_REPEATS = 5000
 
 
 class Search:
@@ -46,6 +49,13 @@ class Search:
                 f"The pattern is no usable regular expression: {cause}. "
                 "Simplify it, or put a backslash before each special character."
             ) from None
+        # Nothing can interrupt one match, which at worst takes the text's length times the repeats.
+        repeats = re.findall(r"(\)?)(?<!\\[xuU])\{(?:\d+,)?0*([1-9]\d*),?\}", pattern)
+        weight = max((int(n) for group, n in repeats if not group), default=1)
+        weight *= prod(int(n) for group, n in repeats if group)
+        if weight > MOST_REPEATS:
+            raise ToolError(f"The pattern repeats over {MOST_REPEATS:,} times. Use + or * instead.")
+        self._longest = min(LONGEST_LINE, 5 * LONGEST_LINE // weight)
 
     def lines(self) -> list[str]:
         """`FILE:LINE: TEXT` for a match, and `FILE-LINE- TEXT` for a line near one."""
@@ -80,7 +90,7 @@ class Search:
         deadline.check()
         start, previous = 1, ""
         try:
-            passages = Text(file).passages(self._context + 1, deadline)
+            passages = Text(file).passages(self._context + 1, self._longest, deadline)
             for passage, following in pairwise(chain(passages, [""])):
                 if hits := self._hits(marked(passage)):
                     before = _lines(previous)

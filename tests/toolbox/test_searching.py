@@ -197,10 +197,11 @@ def test_context_holds_anywhere_in_a_long_file(call, work):
         ]
 
 
-def test_a_line_too_long_to_hold_is_named(call, work, monkeypatch):
+def test_the_more_a_pattern_repeats_the_shorter_a_line_must_be(call, work):
     lay(work, {"f": "word" * 100_000})
-    monkeypatch.setattr("_reading.LONGEST_LINE", 200_000)
-    assert "too long" in call("search_files", pattern="word", path="f")["note"]
+    assert call("search_files", pattern=r"\x{9999}|.{0,300}d$", path="f")["total"] == 1
+    assert "too long" in call("search_files", pattern="(.{0,99}){30}x", path="f")["note"]
+    assert "over 5,000 times" in call("search_files", pattern="(.{0,99}){99}x")["error"]
 
 
 def test_a_link_to_a_file_is_searched_as_read_file_would_read_it(call, work):
