@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import random
 import subprocess
 import time
@@ -203,6 +204,21 @@ def test_a_terminal_shows_the_time_left_and_the_cost(agent, endpoint, batch):
     terminal = agent.on_terminal("-c", command, program="sh")
     terminal.wait("left · 50 in · 5 out · $0.0550")
     assert terminal.text.startswith("2 of 3 rows · ")
+
+
+def test_a_batch_outlives_its_terminal(agent, endpoint):
+    endpoint.play(lambda body: Raw([endpoint.hold, *shout(body).parts]))
+    (source := agent.cwd / "lines").write_text("a\nb\n")
+    screen, err = os.openpty()
+    command = [agent.program, "ask", "--each", "--output", "out.jsonl", "shout"]
+    with source.open() as stdin:
+        process = subprocess.Popen(command, stdin=stdin, stderr=err, env=agent.env, cwd=agent.cwd)
+    agent.callback(process.kill)
+    wait_until(lambda: endpoint.bodies)
+    os.close(screen)
+    os.close(err)
+    endpoint.released.set()
+    assert (process.wait(60), answered(agent.cwd / "out.jsonl")) == (0, "ab")
 
 
 def table(agent, data, *more):

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Protocol, TextIO
 
@@ -17,7 +17,7 @@ from agent_cli.events import Result, Usage
 from agent_cli.frontends import wording
 from agent_cli.frontends.ask import Pipe
 from agent_cli.frontends.batch.inputs import Inputs, Item, Lines, Records, as_words
-from agent_cli.frontends.streams import emit, emit_json, tell, unforeseen
+from agent_cli.frontends.streams import emit_json, tell, unforeseen
 from agent_cli.text import counted, one_line
 
 # How far the other workers may run ahead of a slow row on stdout. It is what bounds memory.
@@ -144,7 +144,7 @@ class Progress:
         self._write("")
 
     def draw(self) -> None:
-        if not self.shown:
+        if not (self.shown and self._err.isatty()):  # A batch may outlive its terminal.
             return
         # A line that wraps could not be written over.
         width = (os.get_terminal_size(self._err.fileno()).columns or 80) - 1
@@ -155,7 +155,7 @@ class Progress:
     def close(self) -> None:
         if self._line:
             self.draw()
-            emit(self._err, "\n")
+            tell(self._err, "")
 
     def _text(self, usage: Usage) -> str:
         count = self._asked + self._skipped
@@ -172,8 +172,9 @@ class Progress:
 
     def _write(self, line: str) -> None:
         if self.shown:
-            self._err.write(f"\r{' ' * len(self._line)}\r{line}")
-            self._err.flush()
+            with suppress(OSError):
+                self._err.write(f"\r{' ' * len(self._line)}\r{line}")
+                self._err.flush()
             self._line = line
 
 
