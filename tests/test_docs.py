@@ -38,8 +38,12 @@ def test_the_example_config(home):
 @pytest.mark.parametrize("page", PAGES)
 def test_config_in_the_manual_loads_and_links_lead_somewhere(home, page):
     for block in blocks(page, "toml"):
-        if "project" not in tomllib.loads(block):
-            (home / "config.toml").write_text(block)
+        if (keys := tomllib.loads(block).keys()) & {"project", "case"}:
+            continue  # A pyproject.toml, or a suite, which its own tests read.
+        (config := home / "config.toml").write_text(block)
+        if keys & OWNER_OF_KEY.keys():
+            assert file.load_project(config)[0]
+        else:
             assert file.load() != file.Config()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
         path = PAGES[page].parent / (target or page)
