@@ -19,6 +19,10 @@ class ContextOverflowError(AgentError):
     """The conversation is longer than the model can read."""
 
 
+class UnusableModelError(AgentError):
+    """Any other request would fail alike: the key is wrong, the credit spent, the model unknown."""
+
+
 class ToolError(Exception):
     """Raised by a tool to give the model this message, and nothing else, as its error."""
 

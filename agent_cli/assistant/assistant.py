@@ -47,12 +47,12 @@ class Assistant:
         """It goes on with `earlier`, the journal of an assistant that has been closed."""
         self.workspace, self.consent = Workspace(options, consent), consent
         self.config, self.answer_format = self.workspace.config, options.answer_format
-        self.connector = Connector(self.config, consent.warn)
+        self.connector = Connector(self.config, consent.warn, options.record, options.replay)
         self.switched_off: set[str] = set()
         self.inbox: Callable[[], UserMessage | None] = lambda: None
         """Gives what the user has said while a turn runs."""
         self._options = options
-        self._record = Ledger(consent.warn).record if options.save else None
+        self._record = Ledger(consent.warn).record if options.save and not options.replay else None
         self._target: Target | None = None
         self._shared: tuple[Budget, Checkpoint] | None = None
         self._turn: Turn | None = None
@@ -76,6 +76,11 @@ class Assistant:
     def tools(self) -> list[str]:
         """The names of those that are switched on."""
         return [name for name in self.toolset.all if name not in self.switched_off]
+
+    @property
+    def failure(self) -> AgentError | None:
+        """What ended the last turn without an answer."""
+        return self._turn.failure if self._turn else None
 
     def connect(self, reporter: Reporting | None = None) -> Target:
         """Finds the key, and the local model. It blocks, and only with a reporter downloads."""

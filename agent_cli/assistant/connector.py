@@ -4,6 +4,8 @@ import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, aclosing, nullcontext, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agent_cli import local
 from agent_cli.config import paths
@@ -17,6 +19,9 @@ from agent_cli.llm.client import Client, Route
 from agent_cli.llm.prices import base_facts
 from agent_cli.messages import Json
 from agent_cli.tooling.threads import in_thread
+
+if TYPE_CHECKING:
+    from agent_cli.llm.recording import Recorder, Replay
 
 Reporting = AbstractContextManager[local.Reporter]
 _STARTER_NOTICE = (
@@ -52,20 +57,35 @@ class _NoDownloads:
 
 
 class Connector:
-    """Closing it lets go of the local servers that it used."""
+    """Closing it lets go of the local servers that it used, and writes the recording."""
 
-    def __init__(self, config: Config, warn: Warn) -> None:
+    def __init__(
+        self, config: Config, warn: Warn, record: Path | None = None, replay: Path | None = None
+    ) -> None:
         self.config = config
         self._warn = warn
         self._servers = ExitStack()
         self._served: dict[str, local.LocalModel] = {}
+        self._recorder: Recorder | None = None
+        self._replay: Replay | None = None
+        if record or replay:
+            from agent_cli.llm import recording
+
+            self._recorder = record and recording.recorder_for(record.absolute())
+            self._replay = replay and recording.Replay(replay)
 
     def close(self) -> None:
-        self._servers.close()
+        with self._servers:
+            if self._recorder:
+                self._recorder.save()
 
     def prepare(self, choice: Choice, reporter: Reporting | None = None) -> Target:
         """Blocks while a key command runs or a local server starts."""
         settings = resolve(self.config, choice)
+        if self._replay:
+            model, insisted = settings.llm.endpoint.plain_model, "model" in choice.overrides
+            as_recorded = choice.changed(**self._replay.settings_for(model, insisted=insisted))
+            return Target(choice, resolve(self.config, as_recorded), None, str)
         explain_outage: Callable[[], str] = str
         if settings.llm.endpoint.starts_server and not settings.llm.endpoint.base_url:
             served = self._serve(settings, reporter or nullcontext(_NoDownloads()))
@@ -82,7 +102,10 @@ class Connector:
         async def fallback() -> Route:
             return _route(await in_thread(lambda: self.prepare(self._fallback_of(target))))
 
-        return Client(_route(target), fallback if target.settings.fallback else None)
+        if self._replay:
+            return Client(self._replay.route(target.settings.llm))
+        spare = fallback if target.settings.fallback else None
+        return Client(_route(target), spare, self._recorder and self._recorder.add)
 
     async def models(self, target: Target) -> list[ModelInfo]:
         """Those that the endpoint serves, with what the preset and the price list know besides."""

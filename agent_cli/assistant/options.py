@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from agent_cli.config.resolve import Choice
 from agent_cli.core.answer_format import AnswerFormat
@@ -21,6 +22,9 @@ class Options:
     fresh_sources: bool = False
     """Really start each source, rather than go by the tools that it had the last time."""
     use_project: bool = True
+
+    record: Path | None = None
+    replay: Path | None = None
 
     save: bool = True
     undoable: bool = True

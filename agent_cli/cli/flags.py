@@ -190,6 +190,13 @@ class TurnFlags:
         _limits("--timeout SECONDS", "Give up if the model sends nothing for this long."),
     ] = None
     no_save: Annotated[bool, _conversation("--no-save", "Keep no record of this run.")] = False
+    record: Annotated[
+        Text, _conversation("--record FILE", "Save the model's replies, for --replay.")
+    ] = None
+    replay: Annotated[
+        Text,
+        _conversation("--replay FILE", "Use recorded replies, with no model. Tools still run."),
+    ] = None
     debug: Annotated[
         bool, flag("Options", "--debug", "Show each request and reply, without keys.")
     ] = False

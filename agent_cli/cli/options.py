@@ -35,6 +35,7 @@ def options_from(
     )
     refuse_together(continue_=start.continue_, resume=start.resume)
     refuse_together(no_save=turn.no_save, name=start.name)
+    refuse_together(record=turn.record, replay=turn.replay)
     if start.here and not start.continue_:
         raise UsageError("--here goes with --continue. Add that.")
     if start.fork and not (start.continue_ or start.resume is not None):
@@ -46,6 +47,8 @@ def options_from(
         sources=_sources(tools),
         configured_tools=not tools.no_tools,
         use_project=not tools.no_project,
+        record=Path(turn.record).expanduser() if turn.record else None,
+        replay=Path(turn.replay).expanduser() if turn.replay else None,
         save=not turn.no_save,
         undoable=not turn.no_save,
         name=start.name,

@@ -58,6 +58,7 @@ class Turn:
 
     def __init__(self, setup: Setup, conversation: Conversation, emit: Emit) -> None:
         self._setup, self._conversation, self._reader = setup, conversation, emit
+        self.failure: AgentError | None = None
         self._tally = Tally()
         self._calls = Calls(setup.runner, setup.instructions, conversation, self._emit)
         self._corrections = self._calls_as_text = 0
@@ -68,6 +69,7 @@ class Turn:
         try:
             await self._steps()
         except AgentError as error:
+            self.failure = error
             return self.result(error.status if isinstance(error, StopError) else "error", error)
         finally:
             self._conversation.close_open_calls()

@@ -53,8 +53,11 @@ class Pipe:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
-        if self._assistant:
-            self._assistant.close()
+        try:
+            if self._assistant:
+                self._assistant.close()
+        except AgentError as unsaved:
+            error = error or unsaved
         match error:
             case BrokenPipeError() | running.Signalled(exit_code=141):
                 self.exit_code, self._result = _READER_LEFT, None

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from agent_cli.config import cache
 from agent_cli.config.cache import ModelInfo
 from agent_cli.config.settings import LlmSettings
-from agent_cli.errors import AgentError, ContextOverflowError
+from agent_cli.errors import AgentError, ContextOverflowError, UnusableModelError
 from agent_cli.events import Emit, Notice, Retry
 from agent_cli.llm import refusals
 from agent_cli.llm.errors import Fault, Kind
@@ -28,6 +28,7 @@ from agent_cli.text import suggest
 _RETRIES = {Kind.PASSING: 3, Kind.RATE_LIMIT: 3, Kind.SILENCE: 1}
 # A wrong key or request is the user's to mend, and a fallback would hide it.
 _NOT_FOR_A_FALLBACK = (Kind.KEY, Kind.REFUSED)
+_LASTING = (Kind.KEY, Kind.QUOTA, Kind.NO_MODEL, Kind.RETIRED)
 _FIRST_BACKOFF = 0.4
 _LONGEST_REPLY = 2_000_000
 _SECONDS_FOR_USAGE = 5
@@ -47,6 +48,18 @@ class Sender(Protocol):
     async def aclose(self) -> None: ...
 
 
+class Replier(Protocol):
+    """A Route, or a recording in its place."""
+
+    settings: LlmSettings
+
+    async def reply(self, request: Request, emit: Emit) -> Reply: ...
+
+    async def models(self) -> list[ModelInfo]: ...
+
+    async def aclose(self) -> None: ...
+
+
 class Route:
     """One model at one endpoint. Concurrent runs share its pauses and what it has learnt."""
 
@@ -59,6 +72,9 @@ class Route:
         self._wire, self._stand_ins = wire_for(settings), refusals.StandIns()
         self._told = set[str]()
         self._paused_until = 0.0
+
+    async def aclose(self) -> None:
+        await self.sender.aclose()
 
     async def models(self) -> list[ModelInfo]:
         url, found = self.settings.endpoint.base_url, dict[str, ModelInfo]()
@@ -197,8 +213,13 @@ class Client:
     """After a switch it stays with the fallback, which keeps that one's cache and signatures."""
 
     def __init__(
-        self, route: Route, fallback: Callable[[], Awaitable[Route]] | None = None
+        self,
+        route: Replier,
+        fallback: Callable[[], Awaitable[Replier]] | None = None,
+        record: Callable[[LlmSettings, Request, Reply | None], None] | None = None,
     ) -> None:
+        """`record` gets each request with its reply, or with None if it was too long."""
+        self._record = record or (lambda *_: None)
         self._first = self._current = route
         self._fallback = fallback
         self._switching = asyncio.Lock()
@@ -209,7 +230,7 @@ class Client:
 
     async def aclose(self) -> None:
         for route in {self._first, self._current}:
-            await route.sender.aclose()
+            await route.aclose()
 
     async def models(self) -> list[ModelInfo]:
         try:
@@ -222,20 +243,24 @@ class Client:
         while True:
             route = self._current
             try:
-                return await route.reply(request, emit)
+                reply = await route.reply(request, emit)
+                self._record(self._first.settings, request, reply)
+                return reply
             except Fault as fault:
+                if fault.kind is Kind.OVERFLOW:
+                    self._record(self._first.settings, request, None)
+                    raise ContextOverflowError(str(fault)) from None
                 await self._switch_from(route, fault)
                 model = self.settings.endpoint.model
                 await emit(Retry(message=f"{fault.message} Switching to {model}."))
 
-    async def _switch_from(self, failed: Route, fault: Fault) -> None:
-        if fault.kind is Kind.OVERFLOW:
-            raise ContextOverflowError(str(fault)) from None
+    async def _switch_from(self, failed: Replier, fault: Fault) -> None:
+        failure = UnusableModelError if fault.kind in _LASTING else AgentError
         if not self._fallback or failed is not self._first or fault.kind in _NOT_FOR_A_FALLBACK:
-            raise AgentError(str(fault)) from None
+            raise failure(str(fault)) from None
         async with self._switching:
             if self._current is self._first:
                 try:
                     self._current = await self._fallback()
                 except AgentError as error:
-                    raise AgentError(f"{fault} The fallback is no help: {error}") from None
+                    raise failure(f"{fault} The fallback is no help: {error}") from None
