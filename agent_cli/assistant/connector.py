@@ -71,8 +71,8 @@ class Connector:
         if record or replay:
             from agent_cli.llm import recording
 
-            self._recorder = record and recording.recorder_for(record.absolute())
-            self._replay = replay and recording.Replay(replay)
+            self._recorder = recording.recorder_for(record.absolute()) if record else None
+            self._replay = recording.Replay(replay) if replay else None
 
     def close(self) -> None:
         with self._servers:
@@ -105,7 +105,7 @@ class Connector:
         if self._replay:
             return Client(self._replay.route(target.settings.llm))
         spare = fallback if target.settings.fallback else None
-        return Client(_route(target), spare, self._recorder and self._recorder.add)
+        return Client(_route(target), spare, self._recorder.add if self._recorder else None)
 
     async def models(self, target: Target) -> list[ModelInfo]:
         """Those that the endpoint serves, with what the preset and the price list know besides."""

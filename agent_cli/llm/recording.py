@@ -144,7 +144,7 @@ class Replay:
         return Reply(message, exchange.finish, settings.endpoint.model)
 
 
-@dataclass
+@dataclass(eq=False)
 class _ReplayedRoute:
     replay: Replay
     settings: LlmSettings
