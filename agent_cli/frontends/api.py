@@ -51,6 +51,8 @@ class Agent:
         project: Heed the working directory's project: its AGENTS.md, and its config if trusted.
         save: Save the conversation, under this name if it is text. By default, if it is resumed.
         resume: The id or name of a saved conversation to go on with, or True for the latest.
+        record: A file in which to save the model's replies.
+        replay: Such a file, whose replies are served with no endpoint and no key.
         settings: Any keys of a profile, such as `model`, `system`, `toolbox` or `deny`, and the
             config's tables of sources: `mcp`, `openapi`, `sqlite` and `commands`.
     """
@@ -65,8 +67,12 @@ class Agent:
         project: bool = False,
         save: bool | str | None = None,
         resume: bool | str | None = None,
+        record: File | None = None,
+        replay: File | None = None,
         **settings: Any,
     ) -> None:
+        if record and replay:
+            raise AgentError("An Agent can record or replay, not both. Drop one.")
         sources = _sources({kind: settings.pop(kind) for kind in SOURCE_KINDS if kind in settings})
         saves = bool(resume) if save is None else save is not False
         self._options = Options(
@@ -75,6 +81,8 @@ class Agent:
             sources=sources,
             configured_tools=configured_tools,
             use_project=project,
+            record=Path(record).expanduser() if record else None,
+            replay=Path(replay).expanduser() if replay else None,
             save=saves,
             undoable=saves,
             name=save if isinstance(save, str) else None,

@@ -144,6 +144,8 @@ def test_attachments(make, endpoint):
         ({"sqlite": {"shop": "gone.db"}}, {}, "gone.db"),
         ({"mcp": {"clock": {"command": object()}}}, {}, "with plain values"),
         ({"mcp": {"clock": "no-such-program"}}, {}, "no-such-program"),
+        ({"replay": "gone.jsonl"}, {}, "Cannot read gone.jsonl"),
+        ({"record": "a", "replay": "b"}, {}, "not both"),
         ({"resume": "gone"}, {}, "No conversation has"),
         ({}, {"attach": "gone.txt"}, "Cannot read gone.txt"),
         ({}, {"schema": {"city": "Oslo"}}, "would let any answer pass"),
@@ -177,6 +179,17 @@ def test_a_script_and_the_command_take_turns_in_a_saved_conversation(make, agent
     make(resume="trip").ask_sync("4")
     make(resume=True).ask_sync("5")
     assert (endpoint.contents("user"), len(agent.saved())) == (list("12345"), 1)
+
+
+def test_a_recorded_script_runs_again_with_no_endpoint(make, agent, endpoint):
+    def answers(script):
+        return [script.ask_sync(prompt).answer for prompt in ("One.", "Two.")]
+
+    endpoint.play(text("First."), text("Second."))
+    live = answers(make(record=Path("replies.jsonl")))
+    (agent.home / "config.toml").unlink()
+    assert answers(make(replay="replies.jsonl")) == live == ["First.", "Second."]
+    assert len(endpoint.bodies) == 2
 
 
 def test_the_blocking_call_leaves_no_server_running(make, endpoint):

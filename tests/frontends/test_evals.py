@@ -214,6 +214,18 @@ def test_every_profile_is_checked_before_the_first_request(agent, evaluate, endp
     assert [(row["profile"], row["model"]) for row in rows] == [("test", "m"), ("bare", "b")]
 
 
+def test_a_comparison_replays_with_its_pass_rates(agent, evaluate, endpoint):
+    def rates(*flags):
+        rows = evaluate(CASE + 'answer_contains = ["yes"]', *compared, *flags).json
+        return [(row["model"], row["pass_rate"]) for row in rows]
+
+    compared = ("-m", "a", "-m", "b", "--repeat", "2", "--json")
+    endpoint.play(text("no"), text("yes"))
+    assert rates("--record", "tape.jsonl") == [("a", 0.5), ("b", 1)]
+    assert rates("--replay", "tape.jsonl") == [("a", 0.5), ("b", 1)]
+    assert len(endpoint.bodies) == 4
+
+
 def test_junit_is_valid_whatever_the_model_said(agent, evaluate, endpoint):
     endpoint.play(text("]]></failure>&\x00\x1b\ud800\uffff 😀"))
     suite = (
