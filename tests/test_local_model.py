@@ -57,8 +57,9 @@ def agent(tmp_path):
     return run
 
 
-def test_ask(agent):
-    result = json.loads(agent("ask", "--json", "--no-save", QUESTION))
+@pytest.mark.parametrize("wire", ["chat", "responses", "messages"])
+def test_ask(agent, wire):
+    result = json.loads(agent("ask", "--wire", wire, "--json", "--no-save", QUESTION))
     assert [(c["name"], c["result"]) for c in result["tool_calls"]] == [
         ("calculate", {"result": PRODUCT})
     ]
