@@ -30,6 +30,7 @@ _OUTPUT_LIMIT = re.compile(r"max_\w*tokens|maxtokens|(output|completion) tokens"
 _NOT_THE_TEXT = re.compile(
     r"\btools\W{1,3}(\d|array|max)|(many|of|\d) (tools|functions)|schema|[._](id|name)\b"
     r"|temperature|top_[pk]|\bstop\b|timeout|timed out|deadline|too many requests|quota|rate.limit"
+    r"|retries|concurren|overloaded|queue|credit"
 )
 _NAMED_WAIT = re.compile(
     r"(?:retry|try again|wait|resets?)\D{0,24}?((?:\d+(?:\.\d+)? ?(?:ms|[hms])[a-z]* ?)+)"

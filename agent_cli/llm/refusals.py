@@ -40,7 +40,7 @@ _ABOUT_A_SEAL = re.compile(
     r"|without its required|item with id"
 )
 _ABOUT_AN_IMAGE = re.compile(
-    r"image|vision\b|multi.?modal|mmproj|media.type|content.{0,30}(be|expected) a (valid )?string"
+    r"image|\bvision\b|multi.?modal|mmproj|media.type|content.{0,30}(be|expected) a (valid )?string"
 )
 _ABOUT_A_SCHEMA = re.compile(
     r"schema|grammar|function.?declarations|tools[\[./](\d|function)|\.parameters"
@@ -65,11 +65,14 @@ def concede(
     fault: Fault, body: Body, request: Request, refused: frozenset[str]
 ) -> Concession | None:
     """What to try next. Raises a Fault if an image that was just sent is the cause."""
-    complaint = fault.detail.lower()
+    # A model's name may hold such words as "vision" or "thinking".
+    model = re.escape(body.fields["model"].lower())
+    complaint = re.sub(rf"(?<![\w-]){model}(?![\w-])", "", fault.detail.lower())
+    blames_an_image = _blames_an_image(fault.kind, complaint, request)
     is_refusal = fault.kind in (Kind.REFUSED, Kind.NO_MODEL)
     if is_refusal and _ABOUT_A_SEAL.search(complaint) and (other := _changed(request, _unsealed)):
         return Concession(other, refused)
-    if not _blames_an_image(fault, request):
+    if not blames_an_image:
         suspects = _suspects(body, complaint) if is_refusal else _odd_suspects(body, complaint)
         if part := next((part for part in suspects if part not in refused), None):
             told = Retry(message=f"{fault.message} Trying without {part}.")
@@ -80,7 +83,7 @@ def concede(
     if other := _changed(request, without_images):
         message = f"{fault.message} Trying with earlier images only named, not shown."
         return Concession(other, refused, Notice(message=message))
-    if _blames_an_image(fault, request):
+    if blames_an_image:
         advice = "The image was refused. Go on without it, or use a model that takes it."
         raise Fault(Kind.REFUSED, fault.message, advice)
     return None
@@ -118,11 +121,10 @@ def _unsealed(message: Message) -> Message:
     return message
 
 
-def _blames_an_image(fault: Fault, request: Request) -> bool:
-    complaint = fault.detail.lower()
+def _blames_an_image(kind: Kind, complaint: str, request: Request) -> bool:
     return (
-        fault.kind not in (Kind.KEY, Kind.QUOTA, Kind.RATE_LIMIT, Kind.RETIRED)
-        and not (fault.kind is Kind.OVERFLOW and "token" in complaint)
+        kind not in (Kind.KEY, Kind.QUOTA, Kind.RATE_LIMIT, Kind.RETIRED)
+        and not (kind is Kind.OVERFLOW and "token" in complaint)
         and not re.search(r"schema|function|tools\W\d", complaint)
         and bool(_ABOUT_AN_IMAGE.search(complaint))
         and any(not isinstance(m, AssistantMessage) and m.images for m in request.messages)

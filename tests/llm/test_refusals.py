@@ -56,6 +56,7 @@ def ask(endpoint):
         ("Invalid 'tools': array too long.", False),
         ("Invalid 'messages[2].tool_calls[0].id': string too long.", False),
         ("The prompt was flagged.", False),
+        ("The request failed: max retries exceeded.", False),
     ],
 )
 def test_an_overflow_is_known_by_what_it_says(ask, endpoint, complaint, is_overflow):
@@ -152,6 +153,12 @@ def test_an_earlier_image_that_is_refused_is_named_from_then_on(ask, endpoint, w
     endpoint.play(lambda body: refusal if "PIXELS" in str(body) else reply(wire, say("Hi."))(body))
     assert "earlier images" in ask(*[Request("", LOOKED)] * 2, wire=wire, vision=True)
     assert ["dot.png" in str(body) for body in endpoint.bodies] == [False, True, True]
+
+
+def test_a_models_name_is_no_complaint_about_an_image(ask, endpoint):
+    endpoint.play(failure(503, "big-vision is busy.", Retry_After="0"), text("Hi."))
+    ask(Request("", LOOKED), model="big-vision", vision=True)
+    assert "PIXELS" in str(endpoint.messages)
 
 
 def test_an_image_that_was_just_sent_fails_only_its_own_turn(agent, endpoint):
