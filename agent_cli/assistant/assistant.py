@@ -200,6 +200,12 @@ class Assistant:
         self.journal, self._broke_off = journal, False
         self.consent.granted.clear()
 
+    def with_options(self, options: Options) -> Self:
+        """Another one, which shares this one's local servers and its place in a replay."""
+        other = type(self)(options, self.consent)
+        other.connector = self.connector
+        return other
+
     def side_by_side(self) -> Self:
         """One for a new, unsaved conversation. All such share a budget and a checkpoint."""
         if not self._shared:
