@@ -217,12 +217,13 @@ def test_every_profile_is_checked_before_the_first_request(agent, evaluate, endp
 def test_a_comparison_replays_with_its_pass_rates(agent, evaluate, endpoint):
     def rates(*flags):
         rows = evaluate(CASE + 'answer_contains = ["yes"]', *compared, *flags).json
-        return [(row["model"], row["pass_rate"]) for row in rows]
+        return [(row["profile"], row["pass_rate"]) for row in rows]
 
-    compared = ("-m", "a", "-m", "b", "--repeat", "2", "--json")
+    agent.configure(f'[profiles.same]\nbase_url = "{endpoint.url}"\nmodel = "m"')
+    compared = ("-p", "test", "-p", "same", "--repeat", "2", "--json")
     endpoint.play(text("no"), text("yes"))
-    assert rates("--record", "tape.jsonl") == [("a", 0.5), ("b", 1)]
-    assert rates("--replay", "tape.jsonl") == [("a", 0.5), ("b", 1)]
+    assert rates("--record", "tape.jsonl") == [("test", 0.5), ("same", 1)]
+    assert rates("--replay", "tape.jsonl") == [("test", 0.5), ("same", 1)]
     assert len(endpoint.bodies) == 4
 
 

@@ -38,10 +38,9 @@ class Evaluation:
         """Gives the exit code. Each candidate is checked before the first is asked anything."""
         self._attachments = [read_attachment(name, self.consent.warn) for name in self.attach]
         with ExitStack() as stack:
-            assistants = [
-                stack.enter_context(closing(Assistant(options, self.consent)))
-                for options in candidates
-            ]
+            first = stack.enter_context(closing(Assistant(candidates[0], self.consent)))
+            others = (first.with_options(options) for options in candidates[1:])
+            assistants = [first, *(stack.enter_context(closing(other)) for other in others)]
             for assistant in assistants:
                 check_visible(self._attachments, assistant.connect().settings.llm)
             return running.run(self._compare(assistants))

@@ -69,12 +69,12 @@ class Suite:
         context = {"warn": warn, "base": Path(path).parent}
         try:
             file = _SuiteFile.model_validate(tomllib.loads(self._text), context=context)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise UsageError(f"{path} is not valid TOML: {error}. Mend that line.") from None
         except ValidationError as error:
             # A misspelt key is the cause of a missing one.
             first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
             self._refuse(first["loc"], _explained(first["loc"], first["type"], first["msg"]))
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{path} is not valid TOML: {error}. Mend it.") from None
         self.cases, self.results = file.case, file.results
         self._check_cases()
 
