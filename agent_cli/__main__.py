@@ -4,13 +4,26 @@ import atexit
 import gc
 import os
 import sys
+import threading
 from contextlib import suppress
+
+_SECONDS_FOR_THREADS = 0.5
 
 
 def main() -> None:
     # Imports make many objects and no garbage. `frontends.running` turns the collector back on.
     gc.disable()
     _open_closed_streams()
+    code = 1
+
+    # Tearing the interpreter down costs a tenth of a second. This runs last of the exit handlers.
+    @atexit.register
+    def leave() -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(code)
+
     try:
         from agent_cli.cli import deferred_imports
         from agent_cli.cli.main import run
@@ -19,12 +32,10 @@ def main() -> None:
         code = run()
     except KeyboardInterrupt:
         code = 130
-    # Tearing the interpreter down costs a tenth of a second, and would wait for a stuck tool.
-    atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            stream.flush()
-    os._exit(code)
+    # Python waits for threads before it runs those handlers, and a tool's may never end.
+    (impatience := threading.Timer(_SECONDS_FOR_THREADS, leave)).daemon = True
+    impatience.start()
+    atexit.register(impatience.cancel)
 
 
 def _open_closed_streams() -> None:

@@ -14,7 +14,6 @@ import _ripgrep
 from _paths import may_read, readable, shown
 from _reading import Deadline, LimitError, Text, marked, small_text
 from _tree import glob_filter, regex_filter, walk
-from pydantic_core import SchemaError
 
 from agent_cli import ToolError
 from agent_cli.secret_files import looks_secret, secrets_among
@@ -43,8 +42,8 @@ class Search:
         self._line_by_line = bool(re.search(r"\\[Az]|\(\?\w*-\w*m", pattern))
         try:
             self._matches = regex_filter(f"(?im){marked(pattern)}")
-        except SchemaError as error:
-            cause = str(error).splitlines()[-1].strip().removeprefix("error: ").rstrip(".")
+        except ValueError as error:
+            cause = str(error).rstrip(".")
             raise ToolError(
                 f"The pattern is no usable regular expression: {cause}. "
                 "Simplify it, or put a backslash before each special character."

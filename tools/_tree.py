@@ -8,9 +8,10 @@ from contextlib import suppress
 from fnmatch import translate
 from itertools import groupby
 from pathlib import Path
+from typing import Annotated
 
 from _reading import Deadline, first_bytes, marked, plain
-from pydantic_core import SchemaError, SchemaValidator, core_schema
+from pydantic import StringConstraints, TypeAdapter
 
 from agent_cli import ToolError
 
@@ -23,9 +24,13 @@ Rules = list[tuple[str, Filter, bool]]
 
 
 def regex_filter(regex: str) -> Filter:
+    """Raises ValueError for a pattern that cannot be used."""
     # Python's `re` can backtrack for years. Pydantic has ripgrep's engine, which takes linear time.
-    schema = core_schema.str_schema(pattern=regex, regex_engine="rust-regex")
-    return SchemaValidator(schema).isinstance_python
+    text = Annotated[str, StringConstraints(pattern=regex)]
+    try:
+        return TypeAdapter(text, config={"regex_engine": "rust-regex"}).validator.isinstance_python
+    except Exception as error:  # Pydantic does not export the class.
+        raise ValueError(str(error).splitlines()[-1].strip().removeprefix("error: ")) from None
 
 
 def glob_filter(glob: str, top: Path) -> Filter:
@@ -95,10 +100,18 @@ def _rules(directory: Path, file: Path) -> Rules:
     lines = [line for line in _text(file).split("\n") if line.strip() and line[0] != "#"]
     # One expression for many lines is many times faster, but its size has a limit.
     for (negated, _), run in groupby(enumerate(lines), lambda x: (x[1][0] == "!", x[0] // 200)):
-        if regex := "|".join(filter(None, (_regex(line.removeprefix("!")) for _, line in run))):
-            with suppress(SchemaError):
-                rules.append((base, regex_filter(f"(?s){regex}"), not negated))
+        regexes = list(filter(None, (_regex(line.removeprefix("!")) for _, line in run)))
+        rules += [(base, fits, not negated) for fits in _filters(regexes)]
     return rules[::-1]
+
+
+def _filters(regexes: list[str]) -> list[Filter]:
+    """As few as can be, without the expressions that do not compile."""
+    try:
+        return [regex_filter(f"(?s){'|'.join(regexes)}")] if regexes else []
+    except ValueError:
+        half = len(regexes) // 2
+        return _filters(regexes[:half]) + _filters(regexes[half:]) if half else []
 
 
 def _regex(line: str) -> str | None:
@@ -111,9 +124,8 @@ def _regex(line: str) -> str | None:
     # To pathspec a line also covers all below what it names, so `!logs/` would undo `*.log`.
     # A last part that no file can have ties the line to the entry itself, and tells its kind.
     glob += "/\0d" if line.endswith("/") else "/\0?"
-    with suppress(ValueError, SchemaError):
+    with suppress(ValueError):
         if line.strip("/") and (regex := GitIgnoreBasicPattern.pattern_to_regex(glob)[0]):
-            regex_filter(regex)
             return str(regex)
     return None
 
