@@ -109,7 +109,7 @@ class Workspace:
     def permissions(self, settings: Settings, choice: Choice) -> Permissions:
         """Raises UsageError if a rule or the sandbox cannot be applied."""
         wanted, profile = settings.permissions, choice.profile_name(self.config) or ""
-        saved = self.config.allowed.get(str(self.root), [])
+        saved = self.config.saved_rules.get(str(self.root), [])
         _check_rules(self.config.profiles.get(profile, {}), f"{paths.config_file()}")
         _check_rules({"allow": saved}, str(paths.saved_config_file()))
         for directory in wanted.add_dir:
@@ -121,7 +121,7 @@ class Workspace:
     def save_rules(self, rules: Sequence[str]) -> Path:
         """Allow these in this project from now on."""
         path = file.save_rules(self.root, rules)
-        self.config.allowed.setdefault(str(self.root), []).extend(rules)
+        self.config.saved_rules.setdefault(str(self.root), []).extend(rules)
         return path
 
     def runner(self, settings: Settings, choice: Choice, window: int | None = None) -> Runner:

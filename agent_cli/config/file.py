@@ -28,7 +28,7 @@ class Config:
     mcp: Json = field(default_factory=dict)
     openapi: Json = field(default_factory=dict)
     sqlite: Json = field(default_factory=dict)
-    allowed: dict[str, list[str]] = field(default_factory=dict)
+    saved_rules: dict[str, list[str]] = field(default_factory=dict)
     """The rules that the user saved at a consent question, by the project's root."""
 
     @property
@@ -54,7 +54,7 @@ def load() -> Config:
         own,
         default_profile=own.default_profile or saved.default_profile,
         profiles=saved.profiles | own.profiles,
-        allowed=saved.allowed | own.allowed,
+        saved_rules=saved.saved_rules | own.saved_rules,
     )
 
 
@@ -79,7 +79,9 @@ def save_profile(name: str, table: Json, *, make_default: bool = False) -> Path:
 
 def save_rules(root: Path, rules: Sequence[str]) -> Path:
     saved = _read(paths.saved_config_file())
-    saved.allowed[str(root)] = list(dict.fromkeys([*saved.allowed.get(str(root), []), *rules]))
+    saved.saved_rules[str(root)] = list(
+        dict.fromkeys([*saved.saved_rules.get(str(root), []), *rules])
+    )
     return _save(saved)
 
 
