@@ -2,6 +2,8 @@ import json
 import subprocess
 import threading
 
+import pytest
+
 from tests.support.command import wait_until
 from tests.support.replies import Raw, failure, text
 
@@ -49,6 +51,24 @@ def test_the_budget_is_for_all_rows(agent, endpoint):
     outcome = agent("ask", "--each", "-j", "1", "--max-total-tokens", "100", stdin=b"a\nb\nc\n")
     assert [row["status"] for row in outcome.rows] == ["done", "done", "budget_limit"]
     assert len(endpoint.bodies) == 2
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        failure(401, "Invalid key."),
+        failure(402, "Insufficient credits."),
+        failure(429, "You exceeded your current quota.", "insufficient_quota"),
+        failure(404, "The model `m` does not exist.", "model_not_found"),
+    ],
+)
+def test_a_fault_that_all_rows_share_ends_the_batch(agent, endpoint, fault):
+    endpoint.play(fault)
+    process = agent.start("ask", "--each", stdin=subprocess.PIPE)
+    process.stdin.write(b"line\n" * 40)
+    process.stdin.flush()
+    assert (process.wait(60), process.stderr.read().count(b"agent: ")) == (1, 1)
+    assert len(list(process.stdout)) == len(endpoint.bodies) <= 4
 
 
 def test_a_slow_line_bounds_how_many_rows_wait_behind_it(agent, endpoint):

@@ -195,6 +195,13 @@ def test_a_spent_budget_stops_the_batch_and_the_next_run_goes_on(agent, endpoint
     assert (batch("out.jsonl", "abcde").code, asked(endpoint)) == (0, "cde")
 
 
+def test_a_mistyped_model_leaves_a_file_that_the_right_one_can_use(agent, endpoint, batch):
+    endpoint.play(failure(404, "The model `n` does not exist.", "model_not_found"))
+    assert batch("out.csv", "abcdef", "--model", "n", "shout").code == 1
+    asked(endpoint)
+    assert (batch("out.csv", "abcdef").code, answered(agent.cwd / "out.csv")) == (0, "abcdef")
+
+
 def test_a_terminal_shows_the_time_left_and_the_cost(agent, endpoint, batch):
     agent.configure("price_input = 1000\nprice_output = 1000")
     batch("out.jsonl", "a")

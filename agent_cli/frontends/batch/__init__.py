@@ -12,7 +12,7 @@ from agent_cli import events
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.attachments import Attachment, TextFile
 from agent_cli.assistant.options import Options
-from agent_cli.errors import AgentError, UsageError
+from agent_cli.errors import AgentError, UnusableModelError, UsageError
 from agent_cli.events import Result, Usage
 from agent_cli.frontends import wording
 from agent_cli.frontends.ask import Pipe
@@ -222,7 +222,7 @@ class Batch:
         own, shared = self.assistant.side_by_side(), False
         try:
             result = await own.send(own.message(item.prompt, self.attachments), self.progress.show)
-            shared = result.status == "budget_limit"
+            shared = result.status == "budget_limit" or isinstance(own.failure, UnusableModelError)
         except asyncio.CancelledError:
             self._add(item, Result(status="interrupted"), cut_short=True)
             raise
