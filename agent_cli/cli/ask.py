@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit
 
-from agent_cli.cli.flags import ConversationFlags, EndpointFlags, Text, ToolFlags, TurnFlags, flag
+from agent_cli.cli.flags import ConversationFlags, EndpointFlags, ToolFlags, TurnFlags, flag
 from agent_cli.errors import UsageError
 
 _MOST_JOBS = 256
@@ -15,32 +15,24 @@ _output, _batch = partial(flag, "Output"), partial(flag, "Batches")
 
 @dataclass(frozen=True)
 class PipeFlags:
-    json: Annotated[
-        bool, _output("--json", "Print the answer, calls and counts as one object.")
-    ] = False
-    jsonl: Annotated[bool, _output("--jsonl", "Print each event as a line of JSON.")] = False
-    live: Annotated[bool, _output("--live", "Print text as it arrives.")] = False
-    schema: Annotated[
-        Text,
-        _output(
-            "--schema FILE|FIELDS",
-            "Answer with JSON that fits a schema, such as 'name, age: integer'.",
-        ),
-    ] = None
-    json_answer: Annotated[bool, _output("--json-answer", "Answer with any JSON.")] = False
-    code: Annotated[bool, _output("--code", "Print only the answer's code block.")] = False
-    quiet: Annotated[bool, _output("--quiet -q", "Show nothing on stderr but errors.")] = False
-    no_stdin: Annotated[bool, flag("Prompt", "--no-stdin", "Do not wait for piped text.")] = False
-    each: Annotated[bool, _batch("--each", "Ask once for each line of stdin.")] = False
-    input: Annotated[
-        Text, _batch("--input csv|jsonl", "Read records, and fill in each {column} of the prompt.")
-    ] = None
-    output: Annotated[
-        Text, _batch("--output FILE", "Write rows to this JSON Lines or .csv file, and resume it.")
-    ] = None
-    jobs: Annotated[
-        int | None, _batch("--jobs -j N", "Work on this many at a time; 4 by default.")
-    ] = None
+    json: bool = _output("--json", "Print the answer, calls and counts as one object.")
+    jsonl: bool = _output("--jsonl", "Print each event as a line of JSON.")
+    live: bool = _output("--live", "Print text as it arrives.")
+    schema: str | None = _output(
+        "--schema FILE|FIELDS", "Answer with JSON that fits a schema, such as 'name, age: integer'."
+    )
+    json_answer: bool = _output("--json-answer", "Answer with any JSON.")
+    code: bool = _output("--code", "Print only the answer's code block.")
+    quiet: bool = _output("--quiet -q", "Show nothing on stderr but errors.")
+    no_stdin: bool = flag("Prompt", "--no-stdin", "Do not wait for piped text.")
+    each: bool = _batch("--each", "Ask once for each line of stdin.")
+    input: str | None = _batch(
+        "--input csv|jsonl", "Read records, and fill in each {column} of the prompt."
+    )
+    output: str | None = _batch(
+        "--output FILE", "Write rows to this JSON Lines or .csv file, and resume it."
+    )
+    jobs: int | None = _batch("--jobs -j N", "Work on this many at a time; 4 by default.")
 
 
 def ask(

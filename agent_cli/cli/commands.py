@@ -62,7 +62,7 @@ def init(
 def trust(
     yes: Yes = False, revoke: Annotated[bool, Option("--revoke", help="End the trust.")] = False
 ) -> None:
-    """See this project's config, tools and skills, and allow them."""
+    """See and allow this project's own config, tools and skills."""
     from agent_cli.frontends import trust
 
     raise Exit(trust.trust(yes=yes, revoke=revoke))

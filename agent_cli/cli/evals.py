@@ -7,32 +7,34 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from agent_cli.cli.completions import models, profiles
-from agent_cli.cli.flags import EndpointFlags, Text, Texts, ToolFlags, TurnFlags, flag
+from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags, flag
 from agent_cli.errors import UsageError
 
 _MOST_JOBS = 256
 _MOST_REPEATS = 1000
 _runs, _output = partial(flag, "Runs"), partial(flag, "Output")
-_PROFILES = flag("Model", "--profile -p NAME", "Use this profile; several are compared.", profiles)
-_MODELS = flag("Model", "--model -m ID", "Use this model; several are compared.", models)
 
 
 @dataclass(frozen=True)
 class ComparedFlags(EndpointFlags):
-    profile: Annotated[Texts, _PROFILES] = None  # type: ignore[assignment]
-    model: Annotated[Texts, _MODELS] = None  # type: ignore[assignment]
+    profile: list[str] | None = flag(
+        "Model", "--profile -p NAME", "Use this profile; several are compared.", profiles
+    )  # type: ignore[assignment]
+    model: list[str] | None = flag(
+        "Model", "--model -m ID", "Use this model; several are compared.", models
+    )  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
 class EvalFlags:
-    schema: Annotated[
-        Text, flag("Prompt", "--schema FILE|FIELDS", "Ask for answers in JSON that fits a schema.")
-    ] = None
-    repeat: Annotated[int, _runs("--repeat N", "Run each case this often, for a pass rate.")] = 1
-    jobs: Annotated[int, _runs("--jobs -j N", "Run this many cases at a time; 4 by default.")] = 4
-    json: Annotated[bool, _output("--json", "Print a list with a row for each case.")] = False
-    junit: Annotated[Text, _output("--junit FILE", "Write a JUnit XML report too.")] = None
-    quiet: Annotated[bool, _output("--quiet -q", "Show nothing on stderr but errors.")] = False
+    schema: str | None = flag(
+        "Prompt", "--schema FILE|FIELDS", "Ask for answers in JSON that fits a schema."
+    )
+    repeat: int = _runs("--repeat N", "Run each case this often, for a pass rate.", default=1)
+    jobs: int = _runs("--jobs -j N", "Run this many cases at a time; 4 by default.", default=4)
+    json: bool = _output("--json", "Print a list with a row for each case.")
+    junit: str | None = _output("--junit FILE", "Write a JUnit XML report too.")
+    quiet: bool = _output("--quiet -q", "Show nothing on stderr but errors.")
 
 
 def evaluate(

@@ -4,42 +4,54 @@ import os
 import signal
 import sys
 from contextlib import nullcontext
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from agent_cli import __version__
-from agent_cli.cli import ask, commands, completions, conversations, evals, local, mcp, tools
+from agent_cli.cli import completions
 from agent_cli.cli.flags import CommandWithHeadings, with_flag_groups
 from agent_cli.errors import AgentError, UsageError
 
 _ROOT_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 
-app = typer.Typer(
-    help="Chat with a model that calls your own tools, through any OpenAI-compatible endpoint.",
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for command in (
-    commands.chat,
-    ask.ask,
-    commands.init,
-    commands.doctor,
-    commands.models,
-    commands.trust,
-    commands.undo,
-    commands.usage,
-):
-    app.command(cls=CommandWithHeadings)(with_flag_groups(command))
-app.command("eval", cls=CommandWithHeadings)(with_flag_groups(evals.evaluate))
-app.add_typer(tools.app, name="tools")
-app.add_typer(conversations.app, name="conversations")
-app.add_typer(mcp.app, name="mcp")
-app.add_typer(local.app, name="local")
+_COMMANDS = {
+    "chat": "commands.chat",
+    "ask": "ask.ask",
+    "init": "commands.init",
+    "doctor": "commands.doctor",
+    "models": "commands.models",
+    "trust": "commands.trust",
+    "undo": "commands.undo",
+    "usage": "commands.usage",
+    "eval": "evals.evaluate",
+    "tools": "tools.app",
+    "conversations": "conversations.app",
+    "mcp": "mcp.app",
+    "local": "local.app",
+}
 
 
-@app.callback(invoke_without_command=True)
+def _app(wanted: str) -> typer.Typer:
+    """With only the wanted command, if it is one: Typer builds every flag of all that it has."""
+    app = typer.Typer(
+        help="Chat with a model that calls your own tools, through any OpenAI-compatible endpoint.",
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    app.callback(invoke_without_command=True)(_root)
+    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
+        module, attribute = _COMMANDS[name].split(".")
+        command = getattr(import_module(f"agent_cli.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, cls=CommandWithHeadings)(with_flag_groups(command))
+    return app
+
+
 def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
@@ -57,7 +69,8 @@ def run() -> int:
     in_bash = os.getenv("_AGENT_COMPLETE") == "complete_bash"
     try:
         with completions.bash_words_rejoined() if in_bash else nullcontext():
-            app(_with_default_command(sys.argv[1:]), prog_name="agent")
+            arguments = _with_default_command(sys.argv[1:])
+            _app(arguments[0] if arguments else "")(arguments, prog_name="agent")
     except SystemExit as ending:
         # Typer turns a closed pipe into exit code 1.
         if isinstance(ending.__context__, BrokenPipeError):
