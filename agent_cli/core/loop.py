@@ -22,7 +22,7 @@ from agent_cli.messages import AssistantMessage, Call, ReasoningPart, ReplyPart,
 from agent_cli.text import counted
 from agent_cli.tooling.repair import mended_name
 from agent_cli.tooling.runner import Runner
-from agent_cli.tooling.text_calls import calls_in_text
+from agent_cli.tooling.text_calls import calls_in_text, resembles_a_call
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolset import Offer
 
@@ -200,6 +200,8 @@ class Turn:
         return replace(reply, message=message)
 
     def _calls_in(self, text: str, choice: str) -> tuple[Call, ...] | None:
+        if not self._setup.offer.tools:
+            return None
         prompt = self._conversation.messages[self._conversation.turn_start]
         asked = prompt.text if isinstance(prompt, UserMessage) else ""
         wants_json = bool(self._setup.answer_format or _ASKS_FOR_JSON.search(asked))
@@ -208,19 +210,23 @@ class Turn:
     async def _is_the_answer(self, text: str, step: int, choice: str) -> bool:
         """If it is not, the model has been told why."""
         if self._calls_in(text, choice) is not None:
-            if (tries := self._calls_as_text) == _MOST_CORRECTIONS:
+            if self._calls_as_text == _MOST_CORRECTIONS:
                 raise AgentError(
                     "The model keeps writing a tool call as text that cannot be run. Its server "
                     "may lack a parser for calls: llama.cpp needs --jinja, and vLLM "
                     "--tool-call-parser. Or use another model."
                 )
-            self._calls_as_text = tries + 1
+            self._calls_as_text += 1
             return await self._ask_again(_CALL_PROPERLY, "The model wrote a tool call as text.")
         if choice not in ("auto", "none"):
             await self._emit(
                 Notice(message=f"The model made no call, despite the choice '{choice}'.")
             )
         if not (answer_format := self._setup.answer_format):
+            if resembles_a_call(text, self._setup.offer.tools):
+                await self._emit(
+                    Notice(message="The answer looks like a tool call. It was not run.")
+                )
             return True
         data, problems = answer_format.read(text)
         if not problems:

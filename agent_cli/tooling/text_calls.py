@@ -1,16 +1,19 @@
 """Finds a call in a reply's text, where a server that did not parse it has left it."""
 
+import ast
 import json
 import os
 import re
 from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import Any
 
 from agent_cli.messages import Call, Json
 from agent_cli.tooling.repair import mended_name
 
 _MARKUP = re.compile(
-    r"<\|?(\w+:)?(tool|function)[_▁]?(calls?|use)\w*\|?>|<function=|<(｜DSML｜|\w+:)?invoke name="
+    r"<\|?(\w+:|start_)?(tool|function)[_▁]?(calls?|use|code)\w*\|?>|<function( name)?="
+    r"|<(｜DSML｜|\w+:)?invoke name=|<\|(start_action|action_start)\|>|functools(?=\[\s*\{)"
     r"|<｜(tool▁call|DSML)|<\|python_tag\|>|\[TOOL_(CALLS|REQUEST)\]"
     r"|(<\|start\|>assistant)? ?(<\|channel\|>)?(commentary|analysis)? ?to=functions\.",
     re.IGNORECASE,
@@ -19,7 +22,11 @@ _SENTENCE = re.compile(r",?( [a-z]+){3}\b")
 _CODE = re.compile(r"^ *(```|~~~).*?(^ *\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
 _ONE_FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
 _TOKEN = re.compile(r"<[^<>\s]*>|\[/?[A-Z_]+\]|```\w*")
-_FILLER = {"assistant", "commentary", "analysis", "function", "json"}
+_FILLER = {"assistant", "commentary", "analysis", "function", "functools", "json"}
+_FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_REACT = re.compile(r"^Action: *(\S+)\s+Action Input:", re.MULTILINE)
+_JSON_LINE = re.compile(r"^ *[\[{]", re.MULTILINE)
+_MOST_LINES_TRIED = 5
 _XML_CALL = re.compile(
     r"<function=([^>]+)>(?!\s*\{)(.*?)</function>"
     r'|<[^<>\s]*invoke name="([^"]+)">(.*?)</[^<>\s]*invoke>'
@@ -32,8 +39,16 @@ _XML_ARGUMENT = re.compile(
     r"|<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>",
     re.DOTALL,
 )
-_NAME_KEYS = ("name", "tool", "tool_name", "function")
-_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "action", "recipient_name")
+_ARGUMENT_KEYS = (
+    "arguments",
+    "parameters",
+    "params",
+    "args",
+    "input",
+    "tool_input",
+    "action_input",
+)
 
 
 def calls_in_text(
@@ -42,19 +57,51 @@ def calls_in_text(
     """None for an answer, which may talk about calls. Empty for a call that cannot be run."""
     text = text.strip()
     if (opening := _MARKUP.match(text)) and not _SENTENCE.match(text, opening.end()):
-        return _runnable(_read_markup(text), tools)
+        return _runnable(_read_markup(text) or _read_python(text), tools)
+    if text.startswith("[") and (calls := _runnable(_read_python(text), tools)):
+        return calls
     fenced = _ONE_FENCE.fullmatch(text)
     if not wants_json and (calls := _runnable(_read_json(fenced[1] if fenced else text), tools)):
         return () if fenced else calls  # In a code block it may be an example.
-    if "<" not in text and "[TOOL_" not in text and "to=functions." not in text:
-        return None
     prose = _CODE.sub("code", text)
+    doubtful = (
+        _has_markup(prose, tools)
+        or _has_named_form(text, prose, tools)
+        or (not wants_json and _ends_in_json(prose, tools))
+    )
+    return () if doubtful else None
+
+
+def resembles_a_call(answer: str, tools: Collection[str]) -> bool:
+    """Whether what passed as an answer is, or ends in, what may have been meant as a call."""
+    answer = answer.strip()
+    blocks = _FENCE.findall(answer) if answer.endswith("```") else []
+    last = blocks[-1][1].strip() if blocks else answer
+    found = calls_in_text(last, tools, wants_json=False)
+    return found is not None or bool(_runnable(_read_python(last), tools))
+
+
+def _has_markup(prose: str, tools: Collection[str]) -> bool:
+    if "<" not in prose and "[TOOL_" not in prose and "to=functions." not in prose:
+        return False
     if not (start := _MARKUP.search(prose)):
-        return None
+        return False
     markup = prose[start.start() :]
     stands_apart = prose[: start.start()].rstrip(" ").endswith("\n") or _read_markup(markup)
-    names_a_tool = not set(re.findall(r"[\w-]+", markup[:200])).isdisjoint(tools)
-    return () if stands_apart and names_a_tool else None
+    return bool(stands_apart) and not set(re.findall(r"[\w-]+", markup[:200])).isdisjoint(tools)
+
+
+def _has_named_form(text: str, prose: str, tools: Collection[str]) -> bool:
+    """The forms that models learn from prompts: ReAct, a tool's own tag, a tool_code block."""
+    names = [*_REACT.findall(prose), *re.findall(r"^<([\w-]+)>\s*[<{]", prose, re.MULTILINE)]
+    for language, code in _FENCE.findall(text):
+        names += re.findall(r"[\w-]+", code) if language in ("tool_code", "tool_call") else []
+    return not set(names).isdisjoint(tools)
+
+
+def _ends_in_json(prose: str, tools: Collection[str]) -> bool:
+    starts = islice(_JSON_LINE.finditer(prose), _MOST_LINES_TRIED)
+    return any(_runnable(_read_json(prose[start.start() :]), tools) for start in starts)
 
 
 def _runnable(found: list[tuple[str, Json]], tools: Collection[str]) -> tuple[Call, ...]:
@@ -99,6 +146,25 @@ def _read_json(text: str) -> list[tuple[str, Json]]:
     return _read_markup(text) if text.lstrip().startswith(("{", "[", "<")) else []
 
 
+def _read_python(text: str) -> list[tuple[str, Json]]:
+    """As Llama writes them: `[order(fruit="fig")]`."""
+    code = re.sub(r"\A(<[^<>\s]*>\s*)+|(<[^<>\s]*>)\Z", "", text).strip()
+    if not code.endswith((")", "]")):
+        return []
+    try:
+        tree = ast.parse(code, mode="eval").body
+        nodes = tree.elts if isinstance(tree, ast.List) else [tree]
+        found = [
+            (ast.unparse(node.func), {str(k.arg): ast.literal_eval(k.value) for k in node.keywords})
+            for node in nodes
+            if isinstance(node, ast.Call) and not node.args
+        ]
+        json.dumps(found)  # Python has literals that JSON lacks.
+    except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
+        return []
+    return found if len(found) == len(nodes) else []
+
+
 def _as_calls(value: Any) -> list[tuple[str, Json]]:
     if isinstance(value, list):
         each = list(map(_as_calls, value))
@@ -112,6 +178,6 @@ def _as_calls(value: Any) -> list[tuple[str, Json]]:
     arguments = next((value[key] for key in _ARGUMENT_KEYS if key in value), None)
     if isinstance(arguments, str):
         arguments = Call("", "", arguments).parsed
-    if not value.keys() <= {*_NAME_KEYS, *_ARGUMENT_KEYS, "id", "type"}:
+    if not value.keys() <= {*_NAME_KEYS, *_ARGUMENT_KEYS, "id", "tool_call_id", "type"}:
         return []
     return [(name, arguments)] if isinstance(name, str) and isinstance(arguments, dict) else []

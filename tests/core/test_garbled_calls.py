@@ -21,6 +21,12 @@ def order(fruit: str, count: int = 1) -> str:
     [
         JSON_CALL,
         f"[{JSON_CALL}]",
+        f"<tools>{JSON_CALL}</tools>",
+        f"functools[{JSON_CALL}]",
+        f'{{"action": "order", "action_input": {ARGUMENTS}}}',
+        f'<|START_ACTION|>[{{"tool_call_id": "0", "tool_name": "order", "params": {ARGUMENTS}}}]',
+        '[order(fruit="fig", count=2)]',
+        "<|tool_call_start|>[order(fruit='fig', count=2)]<|tool_call_end|>",
         f"<tool_call>\n{JSON_CALL}\n</tool_call>",
         f"<tool_call>{JSON_CALL}",
         f"<tool_call>[\n{JSON_CALL}\n]</tool_call>",
@@ -57,6 +63,11 @@ def test_a_reply_that_plainly_is_a_call_is_run(run, endpoint, markup):
         f"Let me see.\n<tool_call>{JSON_CALL}</tool_call>",
         f"<tool_call>{JSON_CALL}</tool_call>\nIt is ordered.",
         f"```json\n{JSON_CALL}\n```",
+        f"I will order it.\n\n{JSON_CALL}",
+        f"Thought: I need figs.\nAction: order\nAction Input: {ARGUMENTS}",
+        "<order>\n<fruit>fig</fruit>\n</order>",
+        '```tool_code\nprint(order(fruit="fig"))\n```',
+        "<start_function_call>call:order{fruit:<escape>fig<escape>}<end_function_call>",
     ],
 )
 def test_a_doubtful_call_is_neither_run_nor_the_answer(run, endpoint, markup):
@@ -75,6 +86,8 @@ def test_a_doubtful_call_is_neither_run_nor_the_answer(run, endpoint, markup):
         ("go", "<tool_call> is the tag that Qwen puts before a call."),
         ("go", '{"name": "Ann", "arguments": {"for": 1}}'),
         ("go", '{"name": "order", "price": 3}'),
+        ("go", "[sum(x=1)]"),
+        ("go", '[order(fruit="fig")] is how Llama writes it.'),
         ("Show that call as JSON", JSON_CALL),
     ],
 )
@@ -82,6 +95,21 @@ def test_an_answer_about_calls_stays_an_answer(run, endpoint, prompt, answer):
     endpoint.play(text(answer))
     result = run(prompt, [order])[-1]
     assert (result.answer, result.steps) == (answer, 1)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "tools", "answer"),
+    [
+        ("Order what this JSON lists", [order], JSON_CALL),
+        ("go", [order], f"I will order it.\n```json\n{JSON_CALL}\n```"),
+        ("go", [order], 'order(fruit="fig")'),
+        ("Write a sample of a call", [], f"<tool_call>{JSON_CALL}</tool_call>"),
+    ],
+)
+def test_an_answer_that_may_be_a_call_comes_with_a_warning(run, endpoint, prompt, tools, answer):
+    endpoint.play(text(answer))
+    *_, notice, result = run(prompt, tools)
+    assert (result.answer, result.steps, "not run" in notice.message) == (answer, 1, True)
 
 
 def test_a_call_that_fits_the_schema_asked_for_is_the_answer(agent, endpoint):
