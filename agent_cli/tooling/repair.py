@@ -1,19 +1,25 @@
 """Mends the calls that a model or a server's parser has garbled, where the meaning is plain."""
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from agent_cli.messages import Call, Json, parse_json
+from agent_cli.schemas import resolve
 from agent_cli.text import tool_name
 from agent_cli.tooling.tool import AnyTool
 
-_AROUND_A_NAME = re.compile(r"^(to=)?((functions?|tools?|default_api)[.:/])?|(<[|｜].*|:\d+|\(\))$")
+_AROUND_A_NAME = re.compile(
+    r"^(assistant(?=<))?(<[^<>]*>\s*)*((commentary|analysis) )?(to=)?"
+    r"((functions?|tools?|default_api)[.:/])?|(\s*<.*|:\d+|\(\))$",
+    re.DOTALL,
+)
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
-_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _DEEPEST = 20
 
 
@@ -62,12 +68,13 @@ def _options(schema: Any, root: Json, depth: int) -> Iterator[Json]:
     lists = (schema.get(key) for key in ("anyOf", "oneOf", "allOf"))
     branches = [branch for each in lists if isinstance(each, list) for branch in each]
     if "$ref" in schema:
-        *_, table, name = ["", *str(schema["$ref"]).split("/")]
-        branches.append(root.get(table, {}).get(name))
-    if not branches or _types(schema):
+        with suppress(LookupError):
+            branches.append(resolve(root, str(schema["$ref"])))
+    if (typed := bool(_types(schema))) or not branches:
         yield schema
     for branch in branches:
-        yield from _options(branch, root, depth - 1)
+        # Under a type, a branch that names none does not widen it.
+        yield from (o for o in _options(branch, root, depth - 1) if _types(o) or not typed)
 
 
 def _fields(options: list[Json], key: str) -> list[Any]:
@@ -93,7 +100,32 @@ def _spelled_value(text: str, options: list[Json]) -> Any:
     types = {name for option in options for name in _types(option) or {"string"}}
     if "string" not in types:
         with suppress(ValueError):
-            value = parse_json(_PYTHON_WORDS.get(text, text))
+            value = _literal(text)
             if _type_of(value) in types | ({"integer"} if "number" in types else set()):
                 return value
     return text
+
+
+def _literal(text: str) -> Any:
+    """In JSON's spelling, or in Python's."""
+    try:
+        return parse_json(text)
+    except ValueError:
+        return python_literal(python_expression(text))
+
+
+def python_expression(text: str) -> ast.expr:
+    """Only parsed, never run. Raises ValueError."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text, mode="eval").body
+    except (SyntaxError, RecursionError, MemoryError):
+        raise ValueError("no expression") from None
+
+
+def python_literal(node: ast.expr) -> Any:
+    """Raises ValueError for all that JSON lacks, such as the tuple that `1,000` is."""
+    with suppress(TypeError, RecursionError):
+        if not isinstance(node, ast.Tuple):
+            return parse_json(json.dumps(ast.literal_eval(node)))
+    raise ValueError("no JSON value")

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from agent_cli.messages import Call, Json
-from agent_cli.tooling.repair import mended_name
+from agent_cli.tooling.repair import mended_name, python_expression, python_literal
 
 _MARKUP = re.compile(
     r"<\|?(\w+:|start_)?(tool|function)[_▁]?(calls?|use|code)\w*\|?>|<function( name)?="
@@ -152,15 +152,14 @@ def _read_python(text: str) -> list[tuple[str, Json]]:
     if not code.endswith((")", "]")):
         return []
     try:
-        tree = ast.parse(code, mode="eval").body
+        tree = python_expression(code)
         nodes = tree.elts if isinstance(tree, ast.List) else [tree]
         found = [
-            (ast.unparse(node.func), {str(k.arg): ast.literal_eval(k.value) for k in node.keywords})
+            (ast.unparse(node.func), {str(k.arg): python_literal(k.value) for k in node.keywords})
             for node in nodes
             if isinstance(node, ast.Call) and not node.args
         ]
-        json.dumps(found)  # Python has literals that JSON lacks.
-    except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
+    except (ValueError, RecursionError):
         return []
     return found if len(found) == len(nodes) else []
 

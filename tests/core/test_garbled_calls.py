@@ -118,7 +118,15 @@ def test_a_call_that_fits_the_schema_asked_for_is_the_answer(agent, endpoint):
 
 
 @pytest.mark.parametrize(
-    "name", ["order<|channel|>commentary", "functions.order", " Order", "functions.order:0"]
+    "name",
+    [
+        "order<|channel|>commentary",
+        "functions.order",
+        " Order",
+        "functions.order:0",
+        "assistant<|channel|>commentary to=functions.order",
+        "order\n</function>",
+    ],
 )
 def test_a_garbled_name(run, endpoint, name):
     endpoint.play(calls((name, {"fruit": "fig"})), text("Ordered."))
@@ -147,3 +155,17 @@ def test_values_sent_as_strings_are_mended_where_the_schema_takes_no_string(run,
     run("go", [pack, raw])
     assert endpoint.results[:2] == [[[1], None, 2, "7"], {"on": True, "any": "[]", "n": 3}]
     assert "Invalid arguments" in endpoint.results[2]["error"]
+
+
+def test_values_are_mended_behind_any_reference_and_in_pythons_spelling(run, endpoint):
+    properties = {
+        "description": {"type": "array", "items": {"type": "integer"}},
+        "first": {"$ref": "#/properties/description/items"},
+        "either": {"type": "object", "anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
+    }
+    schema = {"description": "Sizes.", "properties": properties}
+    raw = tool(name="raw", parameters=schema)(lambda **values: values)
+    sent = {"description": "['1']", "first": "2", "either": "{'a': None}"}
+    endpoint.play(calls(("raw", sent)), text("Done."))
+    run("go", [raw])
+    assert endpoint.results == [{"description": [1], "first": 2, "either": {"a": None}}]
