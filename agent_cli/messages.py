@@ -32,7 +32,7 @@ def parse_json(text: str) -> Any:
 class TextPart:
     text: str
     commentary: bool = False
-    """Said along the way: shown, but not the answer."""
+    """Said along the way: shown, but not the answer. In a user's message, our own news."""
     sealed: Json = field(default_factory=dict)
     type: Literal["text"] = "text"
 

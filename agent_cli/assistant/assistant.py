@@ -25,11 +25,13 @@ from agent_cli.core.loop import Setup, Turn
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.events import Emit, Event, Result, Status
 from agent_cli.llm.client import Client
-from agent_cli.messages import AssistantMessage, Origin, TextPart, ToolMessage, UserMessage
+from agent_cli.messages import Message, Origin, TextPart, ToolMessage, UserMessage
 from agent_cli.text import suggest, tool_name
 from agent_cli.tooling.permissions import Consent
 from agent_cli.tooling.threads import in_thread
 from agent_cli.tooling.toolset import TOOLBOX_SETS, Toolset, toolbox_names
+
+_MOVED = "We have moved to another directory."
 
 
 async def _ignore(event: Event) -> None:
@@ -51,12 +53,14 @@ class Assistant:
         self.switched_off: set[str] = set()
         self.inbox: Callable[[], UserMessage | None] = lambda: None
         """Gives what the user has said while a turn runs."""
-        self._options = options
+        self._options, self._directory = options, str(Path.cwd())
         self._record = Ledger(consent.warn).record if options.save and not options.replay else None
         self._target: Target | None = None
         self._shared: tuple[Budget, Checkpoint] | None = None
         self._turn: Turn | None = None
-        self._broke_off = self._moved = False
+        self._broke_off = False
+        self._taken_back: list[TextPart] = []
+        """News that left the conversation with its turn, and so is to be told again."""
         self.journal = Journal(options.save, consent.warn)
         if earlier:
             self.journal = earlier.reopened()
@@ -81,6 +85,10 @@ class Assistant:
     def failure(self) -> AgentError | None:
         """What ended the last turn without an answer."""
         return self._turn.failure if self._turn else None
+
+    @property
+    def _began_elsewhere(self) -> bool:
+        return self.journal.began_in not in (None, self._directory)
 
     def connect(self, reporter: Reporting | None = None) -> Target:
         """Finds the key, and the local model. It blocks, and only with a reporter downloads."""
@@ -163,8 +171,7 @@ class Assistant:
         self.prompt = system_prompt(self.settings, root, self.toolset, warn)
         if not anew and journal.settings.system is not None:
             self.prompt.text = journal.settings.system
-        self._moved = journal.began_in not in (None, str(Path.cwd()))
-        if self._moved and not anew:
+        if self._began_elsewhere and not anew:
             hint = " --continue --here takes this one's latest." * self._options.latest
             warn(f"This conversation began in another directory, {journal.began_in}.{hint}")
 
@@ -174,7 +181,9 @@ class Assistant:
 
     def fork(self) -> None:
         """Go on in a copy, and leave this conversation as it is."""
-        self._take_up(self.journal.fork())
+        journal, self.journal = self.journal, self.journal.fork()
+        journal.close()
+        self.consent.granted.clear()
 
     async def resume(self, conversation: str) -> None:
         """With the model that it had, if that can still be used."""
@@ -197,7 +206,7 @@ class Assistant:
 
     def _take_up(self, journal: Journal) -> None:
         self.journal.close()
-        self.journal, self._broke_off = journal, False
+        self.journal, self._broke_off, self._taken_back = journal, False, []
         self.consent.granted.clear()
 
     def with_options(self, options: Options) -> Self:
@@ -221,7 +230,7 @@ class Assistant:
         if self.answer_format:
             text += f"\n\n{self.answer_format.instruction}"
         message = compose(text, attachments, self.client.settings)
-        choice = _tool_choice(self.settings, self.tools)
+        choice = _tool_choice(self.settings, self.tools) if origin == "prompt" else "auto"
         return replace(message, tool_choice=choice, origin=origin)
 
     async def send(self, message: UserMessage | None, emit: Emit = _ignore) -> Result:
@@ -246,11 +255,19 @@ class Assistant:
 
     def _with_news(self, message: UserMessage) -> UserMessage:
         """What has happened to the model's surroundings since it last heard."""
-        news = [self.workspace.checkpoints.take_news(self.journal.id)] if self.journal.id else []
-        if self._moved and self.prompt.surroundings not in self.prompt.text:
-            news.append(f"We have moved to another directory.\n{self.prompt.surroundings}")
-        self._moved = False
-        return replace(message, parts=(*(TextPart(f"({n})") for n in news if n), *message.parts))
+        undone = self.workspace.checkpoints.take_news(self.journal.id) if self.journal.id else ""
+        fresh = [TextPart(f"({n})", commentary=True) for n in (undone, self._news_of_moving()) if n]
+        news, self._taken_back = [*self._taken_back, *fresh], []
+        return replace(message, parts=(*news, *message.parts))
+
+    def _news_of_moving(self) -> str:
+        conversation, surroundings = self.conversation, self.prompt.surroundings
+        heard = _news_in(conversation.messages[conversation.covered :])
+        moves = [part.text for part in heard if _MOVED in part.text]
+        if not surroundings or not (moves or self._began_elsewhere):
+            return ""
+        directory = surroundings.splitlines(keepends=True)[0]
+        return "" if directory in [self.prompt.text, *moves][-1] else f"{_MOVED}\n{surroundings}"
 
     def unfinished(self, status: Status, error: str = "") -> Result:
         """The result of a turn that an exception has ended."""
@@ -261,35 +278,35 @@ class Assistant:
 
     async def retry(self, emit: Emit) -> Result:
         """Ask again. A turn that broke off after its tools goes on, lest they run twice."""
-        conversation, prompt = self.conversation, self._last_prompt()
+        conversation, choice = self.conversation, _tool_choice(self.settings, self.tools)
         conversation.close_open_calls()
-        ending = [type(message) for message in conversation.messages[-2:]]
-        if self._broke_off and ending == [ToolMessage, AssistantMessage]:
+        turn = conversation.messages[conversation.turn_start :]
+        unfinished = self._broke_off or conversation.awaits_reply
+        if unfinished and any(isinstance(message, ToolMessage) for message in turn):
             conversation.add(Undo(whole_turn=False))
-        if isinstance(conversation.messages[-1], ToolMessage):
-            return await self.send(None, emit)
-        prompt = replace(prompt, tool_choice=_tool_choice(self.settings, self.tools))
-        conversation.add(Undo())
-        return await self.send(prompt, emit)
+        else:
+            prompt, checkpoints = self.undo()
+            conversation.add(self._with_news(replace(prompt, tool_choice=choice)))
+            for checkpoint in checkpoints:  # The files are still as the first try left them.
+                conversation.add(FilesChanged(checkpoint))
+        return await self.send(None, emit)
 
     def undo(self) -> tuple[UserMessage, list[str]]:
-        """Takes back the last turn. Gives its prompt, and the checkpoints of its files."""
-        conversation, prompt, self._broke_off = self.conversation, self._last_prompt(), False
-        checkpoints = conversation.checkpoints(since=conversation.turn_start)
+        """Takes back the last turn. Gives all that the user said in it, and its checkpoints."""
+        conversation, start = self.conversation, self.conversation.turn_start
+        turn = conversation.messages[start:]
+        if not (said := [m for m in turn if isinstance(m, UserMessage) and m.origin != "loop"]):
+            raise UsageError("Nothing has been said yet.")
+        news, checkpoints = _news_in(said), conversation.checkpoints(since=start)
         conversation.add(Undo())
-        return prompt, checkpoints
+        self._taken_back[:0] = [part for part in news if _MOVED not in part.text]
+        self._broke_off = False
+        return UserMessage(tuple(p for m in said for p in m.parts if p not in news)), checkpoints
 
     async def compact(self, emit: Emit) -> None:
         if not compaction.cut_point(self.conversation, self.client.settings.facts.context_window):
             raise UsageError("There is nothing to compact yet.")
         await Turn(self._setup(), self.conversation, emit).compact()
-
-    def _last_prompt(self) -> UserMessage:
-        """With what the user added while its turn ran."""
-        turn = self.conversation.messages[self.conversation.turn_start :]
-        if not (said := [m for m in turn if isinstance(m, UserMessage) and m.origin != "loop"]):
-            raise UsageError("Nothing has been said yet.")
-        return UserMessage(tuple(part for message in said for part in message.parts))
 
     def _setup(self, checkpoint: Checkpoint | None = None) -> Setup:
         settings, workspace, saved = self.settings, self.workspace, self.journal.id
@@ -316,6 +333,11 @@ class Assistant:
         spawn = subagents.subagent_tool(setup, self.conversation)
         tools = {**setup.offer.tools, spawn.name: spawn}
         return replace(setup, offer=replace(setup.offer, tools=tools))
+
+
+def _news_in(messages: Sequence[Message]) -> list[TextPart]:
+    parts = (part for m in messages if isinstance(m, UserMessage) for part in m.parts)
+    return [part for part in parts if isinstance(part, TextPart) and part.commentary]
 
 
 def _tool_choice(settings: Settings, tools: list[str]) -> str:
