@@ -52,6 +52,7 @@ def agent(tmp_path):
             timeout=PATIENCE_SECONDS,
         )
         assert done.returncode == 0, done.stdout + done.stderr
+        assert "Started the local server" not in done.stderr
         return done.stdout
 
     return run
@@ -82,7 +83,7 @@ def test_the_python_api():
         return {"celsius": 23}
 
     async def run():
-        async with Agent([get_weather]) as agent:
+        async with Agent([get_weather], local_idle_minutes=1) as agent:
             return [event async for event in agent.run("What is the weather in Oslo?")]
 
     *happened, result = asyncio.run(run())
