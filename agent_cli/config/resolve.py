@@ -17,6 +17,7 @@ from agent_cli.messages import Json
 from agent_cli.text import suggest
 
 _ADDING_UP = ("toolbox", "tools", "allow", "deny", "add_dir")
+_CREDENTIALS = ("api_key_env", "api_key_command", "headers", "headers_env")
 _DEFAULT_PROVIDER = "local"
 _BARE_PRESET = {"api_key_env": "AGENT_CLI_API_KEY", "api_key_optional": True}
 _KEY_NEEDED = {"api_key_optional": False}
@@ -37,7 +38,7 @@ class Choice:
     def changed(self, **overrides: object) -> "Choice":
         return replace(self, overrides=self.overrides | overrides)
 
-    def of_profile(self, name: str) -> "Choice":
+    def of_profile(self, name: str | None) -> "Choice":
         """Another profile, without what was meant for this one's endpoint."""
         return Choice(name, _portable(self.overrides), _portable(self.project))
 
@@ -53,8 +54,11 @@ class Choice:
     def above_profile(self) -> Json:
         """The flags over the project, but for the lists that add up."""
         project = self.project
+        # Neither's key may go to the other's host.
         if _names_an_endpoint(project) and (self.profile or self.names_an_endpoint):
-            project = _portable(project)  # Neither's key may go to the other's host.
+            project = _portable(project)
+        elif self.names_an_endpoint:
+            project = {key: value for key, value in project.items() if key not in _CREDENTIALS}
         return {k: v for k, v in (project | self.overrides).items() if k not in _ADDING_UP}
 
 

@@ -71,6 +71,16 @@ def test_a_profiles_key_does_not_follow_a_project_to_its_endpoint(agent, endpoin
         assert "authorization" not in endpoint.headers[-1]
 
 
+def test_a_projects_key_follows_neither_a_flag_nor_a_resume(agent, endpoint, lay):
+    agent.env["TEAM"] = "the-key-of-the-team"
+    elsewhere = endpoint.url.replace("127.0.0.1", "localhost")
+    lay({".agent/config.toml": 'api_key_env = "TEAM"'})
+    agent("trust", "--yes")
+    for flags in ([], ["-c"], ["--base-url", elsewhere], ["-c"]):
+        agent("ask", *flags, "go")
+    assert ["authorization" in sent for sent in endpoint.headers] == [True, True, False, False]
+
+
 @pytest.mark.parametrize("line", ['deny = ["run_shell(rm"]', "alow = []"])
 def test_a_faulty_set_up_is_named_with_its_file(agent, endpoint, lay, line):
     lay({".agent/config.toml": line})
