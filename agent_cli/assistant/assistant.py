@@ -124,18 +124,27 @@ class Assistant:
 
     async def switch(self, choice: Choice, *, reload: bool = False) -> None:
         """Take up other settings. If they are refused, nothing changes."""
-        target, previous = await in_thread(lambda: self.connector.prepare(choice)), self.client
-        wishes = self.settings.prompt, self.choice.overrides.get("system", "")
+        target = await in_thread(lambda: self.connector.prepare(choice))
+        client, toolset, skills = self.client, self.toolset, self.workspace.skills
+        new_prompt = target.settings.prompt != self.settings.prompt
         try:
-            toolset = self.toolset
             if reload or target.settings.tools != self.settings.tools:
                 toolset = await self.workspace.load(target.settings, choice, fresh=reload)
             self._adopt(target, toolset)
+        except BaseException:
+            self.workspace.skills = skills
+            raise
+        else:
+            if new_prompt:
+                self._begin(anew=True)
+            await client.aclose()
         finally:
             await self.workspace.keep_only(self.toolset)
-        if wishes != (self.settings.prompt, choice.overrides.get("system", "")):
-            self._begin(anew=True)
-        await previous.aclose()
+
+    async def set_system(self, text: str | None) -> None:
+        """None is the built-in one. A resumed conversation may have had any other."""
+        await self.switch(self.choice.changed(system=text))
+        self._begin(anew=True)
 
     async def switch_tools(self, words: Sequence[str], *, on: bool) -> None:
         """With no word it is all of them. A bundled tool that was not loaded is loaded for it."""
@@ -189,16 +198,11 @@ class Assistant:
         """With the model that it had, if that can still be used."""
         journal = Journal.resume(conversation, self._options.save, self.consent.warn)
         self._take_up(journal)
+        choice = self.choice
+        if journal.settings.says_where:
+            choice = replace(choice.of_profile(None), project=self.workspace.choice.project)
         try:
-            await self.switch(
-                journal.settings.under(
-                    replace(
-                        self.choice.of_profile(""),
-                        profile=None,
-                        project=self.workspace.choice.project,
-                    )
-                )
-            )
+            await self.switch(journal.settings.under(choice))
         except AgentError as error:
             self.consent.warn(f"{error} It goes on with the present model.")
         finally:

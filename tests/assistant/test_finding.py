@@ -82,3 +82,19 @@ def test_a_refused_switch_changes_nothing(agent, endpoint):
     chat.send("two", until="tok/s")
     first, second = ({**body, "messages": None} for body in endpoint.bodies)
     assert first == second
+
+
+def test_naming_the_same_endpoint_again_keeps_the_model(agent, endpoint):
+    agent("ask", "--base-url", endpoint.url, "--model", "big", "one")
+    agent("ask", "--base-url", f"{endpoint.url}/", "-c", "two")
+    agent("ask", "--base-url", endpoint.url.replace("127.0.0.1", "localhost"), "-c", "three")
+    assert [body["model"] for body in endpoint.bodies] == ["big", "big", "m"]
+
+
+def test_the_system_prompt_can_be_set_again_after_a_resume(agent, endpoint):
+    agent("ask", "--name", "old", "--system", "First.", "one")
+    chat = agent.chat("--system", "Second.")
+    chat.send("/resume old", until="Resumed")
+    chat.send("/system Second.", until="is set")
+    chat.send("two", until="tok/s")
+    assert endpoint.contents("system") == ["Second."]

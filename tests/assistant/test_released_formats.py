@@ -51,3 +51,12 @@ def test_version_1_with_a_torn_line_a_summary_and_a_signature(agent, endpoint, i
     assert endpoint.messages[3]["content"][1]["image_url"]["url"] == "data:image/png;base64,AA=="
     assert endpoint.messages[4]["reasoning_content"] == "Use the tool."
     assert endpoint.messages[4]["tool_calls"][0]["thought_signature"] == "signed"
+
+
+def test_one_that_names_no_endpoint_is_resumed_on_the_chats_own(agent, endpoint, install):
+    install("1-torn")
+    endpoint.play(text("Hi."))
+    chat = agent.chat("--base-url", endpoint.url.replace("127.0.0.1", "localhost"))
+    chat.send("/resume a1", until="Resumed")
+    chat.send("More", until="tok/s")
+    assert endpoint.headers[-1]["host"].startswith("localhost")

@@ -41,13 +41,28 @@ class SavedSettings:
         provider = provider if profile or base_url else endpoint.provider
         return cls(profile, provider, base_url, endpoint.model, named.get("wire"), system)
 
+    @property
+    def says_where(self) -> bool:
+        """A file of version 1 may not."""
+        return bool(self.profile or self.provider or self.base_url)
+
     def under(self, choice: Choice) -> Choice:
-        """The flags of this run, over these. What the project says anyway is left to it."""
-        kept = {k: v for k, v in vars(self).items() if v not in (None, choice.project.get(k))}
+        """The flags of this run, over these. Flags that point elsewhere take none of them."""
+        flags, project = choice.overrides, choice.project
+        kept = {key: value for key, value in vars(self).items() if value is not None}
         profile, _ = kept.pop("profile", None), kept.pop("system", None)
-        if choice.profile not in (None, profile) or choice.names_an_endpoint:
+        if choice.profile not in (None, profile) or (
+            choice.names_an_endpoint and _place(flags) != _place(kept)
+        ):
             return choice
-        return replace(choice, profile=profile, overrides=kept | choice.overrides)
+        if not profile and any(_place(kept)) and _place(kept) == _place(project):
+            # Left to the project, whose key would not follow a flag.
+            kept = {key: value for key, value in kept.items() if key in ("model", "wire")}
+        return replace(choice, profile=profile, overrides=kept | flags)
+
+
+def _place(table: Json) -> tuple[str, str]:
+    return (table.get("provider") or "").lower(), (table.get("base_url") or "").rstrip("/")
 
 
 _TYPES: dict[str, type] = {

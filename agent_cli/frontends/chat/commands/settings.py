@@ -64,7 +64,7 @@ async def reasoning(chat: Chat, level: str) -> None:
 async def system(chat: Chat, text: str) -> None:
     """Show the system prompt, or set it."""
     if text:
-        await _set(chat, system=None if text == "default" else text)
+        await chat.assistant.set_system(None if text == "default" else text)
         chat.say("The system prompt is set. `/system default` restores the built-in one.", "dim")
     else:
         chat.say(chat.assistant.prompt.text or "There is no system prompt.")
