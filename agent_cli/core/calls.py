@@ -45,11 +45,11 @@ class Calls:
             await self._emit(call_event(call))
         results = [r for group in _in_groups(calls, tools) for r in await self._group(group, tools)]
         failed = {_identity(c) for c, r in zip(calls, results, strict=True) if _has_failed(r)}
-        for call in calls:
-            if _identity(call) not in failed and tools[call.name].mutates is not False:
-                self._failures.clear()  # What failed before may work now.
+        if any(_identity(c) not in failed and tools[c.name].mutates is not False for c in calls):
+            self._failures.clear()  # What failed before may work now.
         self._failures.update(failed)
-        for name, _ in (key for key in failed if self._failures[key] >= _MOST_FAILURES):
+        if stuck := [key for key in failed if self._failures[key] >= _MOST_FAILURES]:
+            name, _ = stuck[0]
             raise AgentError(
                 f"Stopped, because the model made the same failing call of {name} "
                 f"{_MOST_FAILURES} times. Tell it what to do instead, or use a stronger model."
@@ -94,8 +94,9 @@ class Calls:
         notes, path = {}, (call.parsed or {}).get("path")
         if result.status == "ok" and isinstance(path, str) and "\0" not in path:
             notes["instructions"] = self._instructions(Path(path), self._conversation.instructed_by)
-        if (before := self._failures[_identity(call)]) >= _FAILURES_BEFORE_A_WORD:
-            notes["repeated"] = _has_failed(result) * (
+        before = self._failures[_identity(call)]
+        if before >= _FAILURES_BEFORE_A_WORD and _has_failed(result):
+            notes["repeated"] = (
                 f"This very call has failed {before + 1} times now. Do not repeat it: "
                 "try another way, or tell the user what stops you."
             )
@@ -143,11 +144,12 @@ def _in_groups(calls: Sequence[Call], tools: Mapping[str, AnyTool]) -> list[list
 
 
 def _identity(call: Call) -> tuple[str, str]:
-    return call.name, call.arguments if call.parsed is None else json.dumps(
-        call.parsed, sort_keys=True
-    )
+    arguments = call.arguments if call.parsed is None else json.dumps(call.parsed, sort_keys=True)
+    return call.name, arguments
 
 
 def _has_failed(result: ToolMessage) -> bool:
-    exited = result.content.startswith('{"exit_code": ')
-    return result.status != "ok" or (exited and not result.content.startswith('{"exit_code": 0'))
+    """A command says so by its exit code, and many a tool by a field of its own."""
+    value = json.loads(result.content)
+    says_so = isinstance(value, dict) and (value.get("exit_code") or value.get("error"))
+    return result.status != "ok" or bool(says_so)

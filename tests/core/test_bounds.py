@@ -23,6 +23,12 @@ def test_a_rut_is_named_and_then_stopped(run, endpoint):
     assert "same failing call of fail" in result.error["message"]
 
 
+def test_a_failure_that_a_tool_returns_makes_a_rut_too(run, endpoint):
+    look = tool(name="look")(lambda: {"found": [], "error": "No such shelf."})
+    endpoint.play(calls(("look", {})))
+    assert run("go", [look])[-1].steps == 6
+
+
 def test_a_call_that_fails_again_after_a_change_is_no_rut(run, endpoint):
     change = tool(name="change", mutates=True)(lambda: "changed")
     endpoint.play(*[calls(("fail", {})), calls(("change", {}))] * 8, text("Done."))
