@@ -13,18 +13,9 @@ _CONSTRAINT = re.compile(
     r"|m(in|ax)Length|(min|max|additional|unevaluated|pattern|prefix|unique)(Items|Properties)"
 )
 _REMARKS = {"default", "definitions", "description", "examples", "format", "id", "title", "type"}
-# Where providers' requests and tool definitions hold a schema.
-_WRAPPERS = (
-    "response_format",
-    "text",
-    "format",
-    "json_schema",
-    "function",
-    "schema",
-    "parameters",
-    "input_schema",
-    "inputSchema",
-)
+# Where providers' requests and tool definitions hold a schema, and what is around those.
+_HOLDERS = ("json_schema", "schema", "parameters", "input_schema", "inputSchema")
+_ENVELOPES = ("response_format", "text", "format", "function")
 
 
 class AnswerFormat(Protocol):
@@ -67,7 +58,7 @@ def _unwrapped(schema: Json) -> Json:
     """JSON Schema passes over keys that it does not know, so any object would pass for one."""
     if not schema or any(map(_CONSTRAINT.fullmatch, schema)):
         return schema
-    if inner := next((schema[k] for k in _WRAPPERS if isinstance(schema.get(k), dict)), None):
+    if inner := _held_in(schema):
         return _unwrapped(inner)
     unknown = [key for key in schema if key not in _REMARKS and not key.startswith(("$", "x-"))]
     if unknown or "type" not in schema:
@@ -76,6 +67,15 @@ def _unwrapped(schema: Json) -> Json:
             "\"properties\" with their types, or list them as in 'name, age: integer'."
         )
     return schema
+
+
+def _held_in(wrapper: Json) -> Json | None:
+    """A list of fields is no wrapper, even if one of them is named `text` or `schema`."""
+    tables = {key: value for key, value in wrapper.items() if isinstance(value, dict)}
+    if len(tables) != 1:
+        return None
+    ((key, inner),) = tables.items()
+    return inner if key in _HOLDERS else _held_in(inner) if key in _ENVELOPES else None
 
 
 def correction(problems: list[str]) -> str:

@@ -60,6 +60,7 @@ CITY = '{"type": "object", "required": ["city"]}'
     [
         f'{{"name": "place", "strict": true, "schema": {CITY}}}',
         f'{{"type": "json_schema", "json_schema": {{"name": "place", "schema": {CITY}}}}}',
+        f'{{"text": {{"format": {{"type": "json_schema", "schema": {CITY}}}}}}}',
         f'{{"type": "function", "function": {{"name": "place", "parameters": {CITY}}}}}',
     ],
 )
@@ -69,7 +70,14 @@ def test_a_wrapped_schema_is_enforced(agent, endpoint, wrapper):
 
 
 @pytest.mark.parametrize(
-    "sample", ['{"city": "Oslo"}', '{"title": "A"}', '{"type": "object", "propertis": {}}']
+    "sample",
+    [
+        '{"city": "Oslo"}',
+        '{"title": "A"}',
+        '{"type": "object", "propertis": {}}',
+        '{"text": {"type": "string"}}',
+        '{"schema": {"type": "string"}, "size": {"type": "integer"}}',
+    ],
 )
 def test_a_schema_that_any_answer_would_pass_is_refused(agent, sample):
     outcome = agent("ask", "--schema", sample, "go")
