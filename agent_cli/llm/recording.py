@@ -37,6 +37,7 @@ from agent_cli.text import suggest, well_formed
 
 _HEADER = {"format": "agent-recording", "version": 1}
 _SURROUNDINGS = re.compile(r"^Working directory: .*\nSystem: .*\nDate: .*$", re.MULTILINE)
+_WAY_UP = re.compile(r"(?<=^Instructions from )(\.\./)+", re.MULTILINE)
 _SAVED_TO = re.compile(r'"saved_to": ("(?:[^"\\]|\\.)+")')
 _MOST_LINES_OF_DIFF = 30
 _LONGEST_LINE_OF_DIFF = 500
@@ -208,7 +209,8 @@ def _with_names(value: list[Json], names: dict[str, str]) -> list[Json]:
 
 def _as_recorded(request: Request, places: dict[str, str]) -> list[Json]:
     """Without ids and sealed data, which differ from run to run too."""
-    system = {"system": _SURROUNDINGS.sub("<directory, system and date>", request.system)}
+    prompt = _WAY_UP.sub("", request.system)
+    system = {"system": _SURROUNDINGS.sub("<directory, system and date>", prompt)}
     return _with_names([system, *map(_message_as_recorded, request.messages)], places)
 
 

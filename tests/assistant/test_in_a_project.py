@@ -182,6 +182,13 @@ def test_tools_found_by_search_go_by_their_real_names(agent, endpoint):
         assert ("greet" in endpoint.tools, "find_tools" in endpoint.tools) == (False, True)
 
 
+def test_a_recording_replays_from_a_subdirectory(agent, lay):
+    lay({"AGENTS.md": "ROOT", "api/a.txt": ""})
+    agent("ask", "--record", "tape.jsonl", "go")
+    agent.cwd /= "api"
+    assert agent("ask", "--replay", "../tape.jsonl", "go").out == "Hi.\n"
+
+
 def test_a_pdf_is_attached_as_its_text(agent, endpoint, lay):
     (agent.cwd / "bill.pdf").write_bytes(pdf("Total: 42"))
     agent("ask", "--attach", "bill.pdf", "go")
