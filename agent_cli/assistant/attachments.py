@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_cli import documents
+from agent_cli.config.paths import expanded
 from agent_cli.config.settings import LlmSettings
 from agent_cli.errors import ToolError, UsageError, Warn
 from agent_cli.messages import ImagePart, TextPart, UserMessage
@@ -45,20 +46,17 @@ def read_attachment(name: str, warn: Warn) -> Attachment:
 
 def read_mention(name: str, warn: Warn) -> Attachment | None:
     """A file, some lines of one as in `a.py:10-20`, or a directory's listing. None if no such."""
-    path = os.path.expanduser(name)  # noqa: PTH111  Unlike Path's, these never raise.
-    if os.path.isfile(path):  # noqa: PTH113
+    path = expanded(name)
+    if os.path.isfile(path) and not name.endswith("/"):  # noqa: PTH113  Path's may raise.
         return read_attachment(name, warn)
     if name.endswith("/") and os.path.isdir(path):  # noqa: PTH112
-        return TextFile(name, _listing(Path(path).resolve(), warn))
+        return TextFile(name, _listing(path.resolve(), warn))
     if not (span := _LINES.fullmatch(name)):
         return None
     if not isinstance(whole := read_mention(span[1], warn), TextFile):
         return whole
-    first, last, lines = (
-        int(span[2]),
-        int(span[3] or span[2]),
-        whole.text.removesuffix("\n").split("\n"),
-    )
+    first, last = int(span[2]), int(span[3] or span[2])
+    lines = whole.text.removesuffix("\n").split("\n")
     if not 1 <= first <= min(last, len(lines)):
         raise UsageError(f"{span[1]} has lines 1 to {len(lines):,}. Name some of those.")
     return TextFile(name, "\n".join(lines[first - 1 : last]))
@@ -75,11 +73,10 @@ def _listing(directory: Path, warn: Warn) -> str:
 
 def read_bytes(name: str) -> bytes:
     try:
-        with Path(name).expanduser().open("rb") as file:
+        with expanded(name).open("rb") as file:
             data = file.read(LARGEST_INPUT + 1)
-    except (OSError, RuntimeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "No such user"
-        raise UsageError(f"Cannot read {name}: {cause}. Check the path.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
     if len(data) > LARGEST_INPUT:
         raise UsageError(f"{name} is over the limit of {LARGEST_INPUT // 10**6} MB. Send a part.")
     return data

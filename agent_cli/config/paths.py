@@ -32,6 +32,11 @@ def tools_dir() -> Path:
     return config_dir() / "tools"
 
 
+def expanded(name: str) -> Path:
+    """Unlike Path.expanduser, it takes `~notes.txt` for a file's name."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def write_privately(path: Path, text: str) -> None:
     """Replace the file in one step, readable by its owner alone."""
     from tempfile import NamedTemporaryFile

@@ -225,7 +225,7 @@ class _Setup:
                 self._add(follow_inside(path, root) if path.is_symlink() else real)
 
     def _add_plugins(self, named: str) -> None:
-        path = self._root / Path(named).expanduser()
+        path = self._root / paths.expanded(named)
         spellings = os.path.normpath(path), os.path.realpath(path)
         if not any(Path(spelling).is_relative_to(self._root) for spelling in spellings):
             self.outside.append(named)

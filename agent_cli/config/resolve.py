@@ -83,7 +83,7 @@ def resolve(config: Config, choice: Choice) -> Settings:
 def with_paths_from(base: Path, table: Json) -> Json:
     """The table with its relative paths made absolute."""
     listed = (key for key in ("tools", "add_dir") if key in table)
-    return table | {key: [str(base / os.path.expanduser(p)) for p in table[key]] for key in listed}  # noqa: PTH111
+    return table | {key: [str(base / paths.expanded(p)) for p in table[key]] for key in listed}
 
 
 def model_rules(preset: Json, model: str) -> Json:

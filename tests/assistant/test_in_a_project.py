@@ -189,6 +189,12 @@ def test_a_recording_replays_from_a_subdirectory(agent, lay):
     assert agent("ask", "--replay", "../tape.jsonl", "go").out == "Hi.\n"
 
 
+def test_a_file_whose_name_starts_with_a_tilde_is_attached(agent, endpoint, lay):
+    lay({"~notes.txt": "heron"})
+    agent("ask", "--attach", "~notes.txt", "go")
+    assert "heron" in endpoint.contents("user")[0]
+
+
 def test_a_pdf_is_attached_as_its_text(agent, endpoint, lay):
     (agent.cwd / "bill.pdf").write_bytes(pdf("Total: 42"))
     agent("ask", "--attach", "bill.pdf", "go")

@@ -4,10 +4,10 @@ import base64
 import json
 import time
 from functools import partial
-from pathlib import Path
 
 from agent_cli.assistant.attachments import check_visible, read_attachment
 from agent_cli.assistant.store import catalog, export
+from agent_cli.config import paths
 from agent_cli.core.answer_format import code_blocks
 from agent_cli.core.compaction import context_tokens
 from agent_cli.errors import AgentError, UsageError
@@ -136,14 +136,14 @@ async def write_out(chat: Chat, name: str) -> None:
     """Write the conversation as .md or .json."""
     if not chat.assistant.conversation.messages:
         raise UsageError("Nothing has been said yet.")
-    path = Path(_unquoted(name) or f"conversation-{time.strftime('%Y%m%d-%H%M%S')}.md")
+    path = paths.expanded(_unquoted(name) or f"conversation-{time.strftime('%Y%m%d-%H%M%S')}.md")
     if path.suffix.lower() == ".json":
         document = export.as_json(chat.assistant.journal.id, chat.assistant.conversation)
         text = json.dumps(document, ensure_ascii=False, indent=2) + "\n"
     else:
         text = export.as_markdown(chat.assistant.conversation)
     try:
-        with path.expanduser().open("x", encoding="utf-8", errors="replace") as file:
+        with path.open("x", encoding="utf-8", errors="replace") as file:
             file.write(text)
     except OSError as error:
         raise AgentError(f"Cannot write {path}: {error.strerror}. Give another name.") from None
