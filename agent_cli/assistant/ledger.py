@@ -19,16 +19,16 @@ from agent_cli.messages import Json
 class Ledger:
     def __init__(self, warn: Warn) -> None:
         self._warn: Warn | None = warn
+        self._cwd = str(Path.cwd())  # A tool may delete it, or leave it.
 
     def record(self, model: str, usage: Usage) -> None:
         day = time.strftime("%Y-%m-%d")
-        line = json.dumps({"day": day, "model": model, "directory": str(Path.cwd()), **vars(usage)})
+        line = json.dumps({"day": day, "model": model, "directory": self._cwd, **vars(usage)})
         try:
             _directory().mkdir(parents=True, exist_ok=True, mode=0o700)
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-            with os.fdopen(
-                os.open(_directory() / f"{day[:7]}.jsonl", flags, 0o600), "wb", 0
-            ) as file:
+            descriptor = os.open(_directory() / f"{day[:7]}.jsonl", flags, 0o600)
+            with os.fdopen(descriptor, "wb", 0) as file:
                 # One appending write never mixes with another process's. The line end comes
                 # first, so that a line which a full disk tore spoils no other.
                 file.write(f"\n{line}".encode())

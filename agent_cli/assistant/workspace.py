@@ -101,7 +101,7 @@ class Workspace:
             places[:0] = [place for place in usual if place and place.is_dir()]
         found += [*toolset.load_plugins(places, warn), *options.functions]
         loaded = Toolset(toolset.by_name(found, warn), await self._pool.opened(sources))
-        if options.configured_tools:
+        if options.configured_tools and options.save:
             cache.remember_tools(list(loaded.all))
         loaded.pass_on_warnings(warn)
         return loaded

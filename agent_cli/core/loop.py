@@ -157,7 +157,6 @@ class Turn:
             except (asyncio.CancelledError, OSError):
                 if (text := self._tally.text).strip() and conversation.awaits_reply:
                     conversation.add(AssistantMessage.saying(text))
-                    setup.budget.spend(setup.client.settings.endpoint.model, Usage())
                 raise
             await self.compact()
 
@@ -173,9 +172,13 @@ class Turn:
 
     async def _request(self, request: Request, emit: Emit, keep: Callable[[Reply], Reply]) -> Reply:
         """Every request passes here, and so is held to the budget and counted."""
-        budget, started = self._setup.budget, time.monotonic()
+        budget, client, started = self._setup.budget, self._setup.client, time.monotonic()
         budget.check()
-        reply = await self._setup.client.reply(request, emit)
+        try:
+            reply = await client.reply(request, emit)
+        except (asyncio.CancelledError, OSError):  # It is paid for, though no counts arrive.
+            budget.spend(client.settings.endpoint.model, Usage())
+            raise
         budget.spend(reply.model, usage := reply.message.usage)
         reply, seconds = keep(reply), round(time.monotonic() - started, 3)
         await self._emit(ReplyEnd(model=reply.model, usage=usage, seconds=seconds))

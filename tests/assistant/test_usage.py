@@ -1,7 +1,9 @@
 import json
+import signal
 from datetime import date
 
-from tests.support.replies import calls, text
+from tests.support.command import wait_until
+from tests.support.replies import Raw, calls, delta, text
 
 PRICED = "price_input = 1000\nprice_output = 0\n"
 
@@ -63,3 +65,28 @@ def test_what_was_spent_outlives_an_undo_and_a_resume(agent, endpoint):
     chat.type("\x04")
     chat.exit_code()
     agent.chat("-c").send("/usage", until="In all: 150 in")
+
+
+def test_a_reply_that_is_stopped_while_it_reasons_is_counted(agent, endpoint):
+    endpoint.play(Raw([delta(reasoning_content="Hm."), endpoint.hold]))
+    process = agent.start("ask", "go")
+    wait_until(lambda: endpoint.bodies)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 130
+    assert agent("usage", "--json").json[0]["unpriced_requests"] == 1
+
+
+def test_a_turn_outlives_its_directory(agent, endpoint):
+    (gone := agent.cwd / "gone").mkdir()
+    top, agent.cwd = agent.cwd, gone
+    endpoint.play(calls(("run_shell", {"command": 'rmdir "$PWD"'})), text("Hi."))
+    assert agent("ask", "--toolbox", "work", "--yes", "go").out == "Hi.\n"
+    agent.cwd = top
+    assert agent("usage", "--by", "directory", "--json").json[0]["requests"] == 2
+
+
+def test_no_save_leaves_no_file(agent, endpoint):
+    before = set(agent.home.rglob("*"))
+    endpoint.play(calls(("run_shell", {"command": "seq 100000"})), text("Hi."))
+    assert agent("ask", "--no-save", "--toolbox", "work", "--yes", "go").code == 0
+    assert set(agent.home.rglob("*")) == before
