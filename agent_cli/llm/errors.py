@@ -15,38 +15,44 @@ from agent_cli.text import one_line
 LONGEST_WAIT = 60
 
 # An overflow names the context, or says that some input is too much.
-_CONTEXT = re.compile(
+_PLAIN_OVERFLOW = re.compile(
     r"context.?(length|window|size|limit|overflow)|(available|model.s) context"
     r"|\bn_ctx|max_model_len|input token count|reduce the length"
+    r"|\b(prompt|input|conversation)( is)? too (long|large)|exceeds? [\d,]+ tokens"
+    r"|max_tokens must be at least 1, got -"  # vLLM's own default is the room that is left.
 )
-_INPUT = re.compile(r"input|prompt|messages?\b|conversation|history|context")
+_INPUT = re.compile(r"input|prompt|messages?\b|conversation|history|context|输入|上下文")
 _VAGUER_INPUT = re.compile(r"tokens?\b|\b(request|payload|body|content|text|sequence)\b")
 _TOO_MUCH = re.compile(
     r"too.?(long|large|big|many|much)|exceed|(longer|larger|greater|more) than|maximum.{0,25}length"
     r"|(over|above|beyond) the.{0,20}(limit|max)|range of.{0,20}length|(must|should) be (<|less)"
-    r"|(not|n't) fit|at most \d+ (tok|char)|overflow|must have less than"
+    r"|(not|n't) fit|at most \d+ (tok|char)|overflow|must have less than|shorten|token limit"
+    r"|\d tokens\b.{0,30}(>|limit|max|only)|超[长过出]|过长"
 )
 _OUTPUT_LIMIT = re.compile(r"max_\w*tokens|maxtokens|(output|completion) tokens")
+_ONLY_THE_OUTPUT_LIMIT = re.compile(r"\W*max_\w*tokens\W+must be less")
 _NOT_THE_TEXT = re.compile(
-    r"\btools\W{1,3}(\d|array|max)|(many|of|\d) (tools|functions)|schema|[._](id|name)\b"
-    r"|temperature|top_[pk]|\bstop\b|timeout|timed out|deadline|too many requests|quota|rate.limit"
+    r"\btools\W{1,3}(\d|array|max)|(many|of|\d) (tools|functions|images)|schema|\.(id|name)\b"
+    r"|call_id|temperature|top_[pk]|\bstop\b|timeout|timed out|deadline|quota|budget|than one\b"
     r"|retries|concurren|overloaded|queue|credit"
 )
+# Gateways pass these on under any status.
+_THROTTLED = re.compile(r"rate.?limit|throttl|too many requests|per.minute|wait before")
+_SPAN = r"(\d+(?:\.\d+)?) ?(ms|milli|[hms](?![a-z])|hour|min|sec)"
 _NAMED_WAIT = re.compile(
-    r"(?:retry|try again|wait|resets?)\D{0,24}?((?:\d+(?:\.\d+)? ?(?:ms|[hms])[a-z]* ?)+)"
-    r"|retry.?after(?:.?seconds)?\W+(\d+(?:\.\d+)?)"
+    rf"(?:retry|try again|wait|resets?|available in)\D{{0,24}}?((?:{_SPAN}[a-z]*,? ?(?:and )?)+)"
 )
-_SECONDS_IN = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
+_WAIT_FIELD = re.compile(r"retry.?(?:after|delay)\W*_?(ms|seconds)?\W+(\d+(?:\.\d+)?)")
+_SECONDS_IN = {"ms": 0.001, "milli": 0.001, "m": 60, "min": 60, "h": 3600, "hour": 3600}
 _NO_CREDIT = re.compile(
     r"insufficient.(quota|credit|balance|funds)|exceeded_current_quota|balance is too low"
-    r"|spend.limit",
-    re.I,
+    r"|spend.limit"
 )
 _NO_TOOLS = re.compile(
-    r"support[a-z]* (for )?(tool|function)|tool.*not supported|--jinja|auto-tool", re.I
+    r"support[a-z]* (for )?(tool|function)|tool.*not supported|--jinja|auto-tool"
 )
-_BAD_KEY = re.compile(r"(invalid|incorrect|valid).api.?key|api.key.(not valid|invalid)", re.I)
-_NO_MODEL = re.compile(r"model.not.found|(unknown|invalid|no such).model", re.IGNORECASE)
+_BAD_KEY = re.compile(r"(invalid|incorrect|valid).api.?key|api.key.(not valid|invalid)")
+_NO_MODEL = re.compile(r"model.not.found|(unknown|invalid|no such).model")
 
 
 class Kind(Enum):
@@ -97,16 +103,17 @@ def from_payload(
     )
     codes = (str(fields.get(key)) for key in ("status_code", "code", "status"))
     status = status or next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
-    if retry_after is None and (status == 429 or "rate_limit" in detail):
+    complaint = detail.lower()
+    if retry_after is None and (status == 429 or _THROTTLED.search(complaint)):
         retry_after = _named_wait(json.dumps(payload).lower())
-    kind = _kind(status, detail, retry_after)
+    kind = _kind(status, complaint, retry_after)
     said = f"answered {status}" if status else "reported an error"
     message = f"{settings.endpoint.base_url} {said}: {words}{'' if words[-1] in '.!?…' else '.'}"
     advice = _advice(settings, kind, status, retry_after)
-    if kind in (Kind.REFUSED, Kind.NO_MODEL) and _NO_TOOLS.search(detail):
+    if kind in (Kind.REFUSED, Kind.NO_MODEL) and _NO_TOOLS.search(complaint):
         advice = "Add --no-tools, or use a model that calls tools."
-    if wire_advice := _wire_advice(settings.endpoint.wire, status, detail.lower()):
-        return Fault(kind, f"{message} {wire_advice}", advice, detail, retry_after)
+    if wire_advice := _wire_advice(settings.endpoint.wire, status, complaint):
+        message += f" {wire_advice}"
     return Fault(kind, message, advice, detail, retry_after)
 
 
@@ -142,44 +149,55 @@ def is_error(payload: Any) -> bool:
     )
 
 
-def _kind(status: int | None, detail: str, retry_after: float | None) -> Kind:
+def _kind(status: int | None, complaint: str, retry_after: float | None) -> Kind:
     waits_long = (retry_after or 0) > LONGEST_WAIT
     rules = [
-        (status == 401 or _BAD_KEY.search(detail), Kind.KEY),
-        (status == 402 or _NO_CREDIT.search(detail), Kind.QUOTA),
-        (status == 429 and (waits_long or "daily" in detail.lower()), Kind.QUOTA),
-        (status == 410 or "model_retired" in detail, Kind.RETIRED),
+        (status == 401 or _BAD_KEY.search(complaint), Kind.KEY),
+        (status == 402 or _NO_CREDIT.search(complaint), Kind.QUOTA),
+        # Gemini names a short wait even when its quota "PerDay" is spent.
+        (status == 429 and (waits_long or re.search("daily|perday", complaint)), Kind.QUOTA),
+        (status == 410 or "model_retired" in complaint, Kind.RETIRED),
         # One request that is over the allowance for a minute stays so, however long it waits.
-        (status == 413 or (status == 429 and "request too large" in detail.lower()), Kind.OVERFLOW),
-        (status == 429 or "rate_limit" in detail, Kind.RATE_LIMIT),
-        (_is_overflow(detail.lower()), Kind.OVERFLOW),
-        (status == 404 or _NO_MODEL.search(detail), Kind.NO_MODEL),
+        (status == 413 or (status == 429 and "request too large" in complaint), Kind.OVERFLOW),
+        (status != 429 and _is_overflow(status, complaint), Kind.OVERFLOW),
+        (waits_long and _THROTTLED.search(complaint), Kind.QUOTA),
+        (status == 429 or _THROTTLED.search(complaint), Kind.RATE_LIMIT),
+        (status == 404 or _NO_MODEL.search(complaint), Kind.NO_MODEL),
         (status == 501 or waits_long, Kind.UNREACHABLE),
         # The model wrote a malformed call, and may not the next time.
-        ("tool_use_failed" in detail, Kind.PASSING),
+        ("tool_use_failed" in complaint, Kind.PASSING),
         (status in (408, 409) or (status or 0) >= 500, Kind.PASSING),
-        (status is None and "invalid_request" not in detail, Kind.PASSING),
+        (status is None and "invalid_request" not in complaint, Kind.PASSING),
     ]
     return next((kind for applies, kind in rules if applies), Kind.REFUSED)
 
 
-def _is_overflow(complaint: str) -> bool:
-    if _CONTEXT.search(complaint):
+def _is_overflow(status: int | None, complaint: str) -> bool:
+    """A wrong yes costs the user a summary in place of their history, and a wrong no a turn."""
+    if _THROTTLED.search(complaint) or _ONLY_THE_OUTPUT_LIMIT.match(complaint):
+        return False
+    if _PLAIN_OVERFLOW.search(complaint):
         return True
     said = re.sub(r"input (should|validation|tag)", "", complaint)  # A validator's own words.
     if _NOT_THE_TEXT.search(said) or not _TOO_MUCH.search(said):
         return False
-    return bool(
-        _INPUT.search(said) or (_VAGUER_INPUT.search(said) and not _OUTPUT_LIMIT.search(said))
+    if _INPUT.search(said):
+        return True
+    may_be_about_the_request = status in (None, 400, 422, 500)
+    return may_be_about_the_request and bool(
+        _VAGUER_INPUT.search(said) and not _OUTPUT_LIMIT.search(said)
     )
 
 
 def _named_wait(body: str) -> float | None:
-    """As in `retryDelay: 8s`, `retry_after: 8` or "try again in 1m2.5s"."""
-    if not (found := _NAMED_WAIT.search(body)):
+    """As in `retryDelay: 8s`, `retry_after_ms: 800` or "try again in 1m2.5s"."""
+    if found := _NAMED_WAIT.search(body):
+        spans = re.findall(_SPAN, found[1])
+    elif found := _WAIT_FIELD.search(body):
+        spans = [(found[2], found[1])]
+    else:
         return None
-    spans = re.findall(r"([\d.]+) ?(ms|mil|[hms])", found[1] or f"{found[2]}s")
-    return min(sum(float(number) * _SECONDS_IN[unit] for number, unit in spans), 1e9)
+    return min(sum(float(number) * _SECONDS_IN.get(unit, 1) for number, unit in spans), 1e9)
 
 
 def _wire_advice(wire: str, status: int | None, complaint: str) -> str:
@@ -198,13 +216,13 @@ def _advice(
     endpoint = settings.endpoint
     match kind:
         case Kind.KEY:
-            return f"Check the key in {key_source(settings.endpoint)}."
+            return f"Check the key in {key_source(endpoint)}."
         case Kind.QUOTA:
             return f"The quota or credit is spent. Top it up, try {wait}, or use another --profile."
-        case Kind.RETIRED if settings.endpoint.successors:
+        case Kind.RETIRED if endpoint.successors:
             return f"{endpoint.model} is retired. Use --model {' or '.join(endpoint.successors)}."
         case Kind.RETIRED:
-            return f"{settings.endpoint.model} is retired. `agent models` lists the live ones."
+            return f"{endpoint.model} is retired. `agent models` lists the live ones."
         case Kind.NO_MODEL:
             return "Check base_url, and the model's name against `agent models`."
         case Kind.REFUSED if status == 403:

@@ -48,6 +48,14 @@ def ask(endpoint):
         ("`inputs` tokens + `max_new_tokens` must be <= 4096.", True),
         ("Too many tokens in the request.", True),
         ("The conversation does not fit.", True),
+        ("The prompt is too long (request_id: 7).", True),
+        ("Your input has 5210 tokens, and the limit is 4096.", True),
+        ("The messages, tools and schema exceed 4096 tokens.", True),
+        ("max_tokens must be at least 1, got -904.", True),
+        ("输入长度超过上限", True),
+        ("`max_tokens` must be less than 8192, which is less than the `context_window`", False),
+        ("The request has too many images.", False),
+        ("The request exceeds your budget.", False),
         (
             "max_tokens is too large: 9000. This model supports at most 4096 completion tokens.",
             False,
@@ -74,6 +82,10 @@ def test_an_overflow_is_known_by_what_it_says(ask, endpoint, complaint, is_overf
         {"message": "Please retry after 3 minutes."},
         {"message": "Try again in 180000ms."},
         {"message": "Slow down.", "retry_after": 180},
+        {"message": "Slow down.", "retry_after_ms": 180_000},
+        {"message": "Exhausted.", "details": [{"retryDelay": {"seconds": 180}}]},
+        {"message": "Throttled. Expected available in 180 seconds."},
+        {"message": "Please wait: 9 messages are queued. Retry in 2 minutes and 55 seconds."},
     ],
 )
 def test_a_wait_in_the_body_of_a_429_counts(ask, endpoint, fields):
