@@ -43,10 +43,12 @@ _ABOUT_AN_IMAGE = re.compile(
     r"image|\bvision\b|multi.?modal|mmproj|media.type|content.{0,30}(be|expected) a (valid )?string"
 )
 _ABOUT_A_SCHEMA = re.compile(
-    r"schema|grammar|function.?declarations|tools[\[./](\d|function)|\.parameters"
+    r"schema|grammar|function.?declaration|tools[\[./](\d|function)|\.parameters"
     r"|(tool|function)\b.{0,80}parameters"
 )
 _TOOL_POSITIONS = (r"function.?declarations\W(\d+)", r"tools\W+(\d+)\W", r"\btool (\d+)\b")
+_TOOL_NAME = re.compile(r"(?:function|tool)(?: name)?:? ['\"`]?([\w-]+)")
+_TOOL_NAME_FIRST = re.compile(r"([\w-]+)['\"`] (?:function|tool)")
 _MOST_TOOLS = re.compile(
     r"tools\b.*?(?:maximum|at most|more than|limit)\D{0,30}(\d+)"
     r"|(?:maximum|at most|more than|up to)\D{0,20}(\d+) (?:tools|functions)"
@@ -180,7 +182,7 @@ def _tool_suspects(body: Body, complaint: str) -> Iterator[str]:
         yield "$ref"
     if _ABOUT_A_SCHEMA.search(complaint):
         yield "full_schemas"
-        quoted = re.findall(r"(?:function|tool)(?: name)?:? ['\"`]?([\w-]+)", complaint)
+        quoted = _TOOL_NAME.findall(complaint) + _TOOL_NAME_FIRST.findall(complaint)
         blamed = [body.tools[at] for at in positions[:1] if at < len(body.tools)]
         yield from (f"tool:{name}" for name in body.tools if name.lower() in quoted)
         yield from (f"tool:{name}" for name in blamed)

@@ -14,6 +14,7 @@ _PLAIN_KEYWORDS = {
     *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "definitions"),
 }
 _OF_NO_USE_TO_A_MODEL = {"$schema", "$id", "$comment", "title"}
+_IMPLIED_TYPES = {"properties": "object", "items": "array", "enum": "string"}
 _ANY_VALUE = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "object")]}
 
 
@@ -72,6 +73,9 @@ def _plain(schema: Json) -> Json:
     plain = map_subschemas(schema, _plain)
     if told := {key: value for key, value in told.items() if key not in _OF_NO_USE_TO_A_MODEL}:
         plain["description"] = f"{plain.get('description', '')} {json.dumps(told)}".strip()
+    if not plain.keys() & {"type", "anyOf", "$ref"}:  # Vertex AI wants a type everywhere.
+        implied = (kind for keyword, kind in _IMPLIED_TYPES.items() if keyword in plain)
+        plain |= {"type": kind} if (kind := next(implied, None)) else _ANY_VALUE
     if plain.get("type") == "array":
         plain["items"] = plain.get("items") or _ANY_VALUE
     if plain.get("type") == "object" or "properties" in plain:

@@ -111,6 +111,7 @@ def test_refused_schemas_are_made_plain_and_lose_no_rule(ask, endpoint):
     assert (sent.keys() & {"anyOf"}, sent["required"]) == (set(), ["labels"])
     assert sent["properties"].keys() == {"isbn", "labels", "title", "free"}
     assert sent["properties"]["labels"]["items"]
+    assert all(each.keys() & {"type", "anyOf"} for each in sent["properties"].values())
     assert "^97" in sent["properties"]["isbn"]["description"]
 
 
@@ -120,6 +121,7 @@ def test_refused_schemas_are_made_plain_and_lose_no_rule(ask, endpoint):
         "Invalid schema for function 'odd'.",
         "tools.1.custom.input_schema: JSON schema is invalid.",
         "Unknown name at 'tools[0].function_declarations[1].parameters'.",
+        "Unable to submit because `odd` functionDeclaration `parameters.f` has no type field.",
         "Invalid 'tools[1].function.description': string too long.",
     ],
 )
