@@ -34,7 +34,7 @@ _ONLY_THE_OUTPUT_LIMIT = re.compile(r"\W*max_\w*tokens\W+must be less")
 _NOT_THE_TEXT = re.compile(
     r"\btools\W{1,3}(\d|array|max)|(many|of|\d) (tools|functions|images)|schema|\.(id|name)\b"
     r"|call_id|temperature|top_[pk]|\bstop\b|timeout|timed out|deadline|quota|budget|than one\b"
-    r"|retries|concurren|overloaded|queue|credit"
+    r"|retries|concurren|overloaded|queue|credit|daily|monthly|per.day"
 )
 # Gateways pass these on under any status.
 _THROTTLED = re.compile(r"rate.?limit|throttl|too many requests|per.minute|wait before")

@@ -55,6 +55,7 @@ def ask(endpoint):
         ("输入长度超过上限", True),
         ("`max_tokens` must be less than 8192, which is less than the `context_window`", False),
         ("The request has too many images.", False),
+        ("Monthly token limit exceeded.", False),
         ("The request exceeds your budget.", False),
         (
             "max_tokens is too large: 9000. This model supports at most 4096 completion tokens.",
