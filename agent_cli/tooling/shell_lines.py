@@ -20,6 +20,7 @@ _MOST_COMMANDS = 1_000
 
 _SHELLS = {"sh", "ash", "bash", "dash", "fish", "ksh", "zsh", "su", "script"}
 _SCRIPT_FOLLOWS = re.compile(r"-\w*c\w*")
+_SCRIPT_IN_THE_INPUT = re.compile(r"-[a-z]*s[a-z]*|/dev/(stdin|fd/0)")
 _JOIN_THEIR_ARGUMENTS = {"eval", "parallel", "ssh", "trap", "watch"}
 # Programs that run another, with the number of operands that come before its name.
 _WRAPPERS = {
@@ -130,7 +131,8 @@ class ShellLine:
             self.reached.append([name, *arguments])
         elif name in _SHELLS:
             operands = [rest[0] for rest in _operands(arguments)]
-            if not operands and arguments != ["--version"]:
+            own = arguments[: arguments.index(operands[0]) + 1] if operands else ["-s"]
+            if any(map(_SCRIPT_IN_THE_INPUT.fullmatch, own)) and arguments != ["--version"]:
                 self.doubt = self.doubt or f"{name} reads its commands from its input"
             for script in operands if any(map(_SCRIPT_FOLLOWS.fullmatch, arguments)) else []:
                 self._read(script, self.reached)

@@ -90,7 +90,7 @@ def test_deny_sees_a_command_wherever_it_stands(line):
 @pytest.mark.parametrize(
     "line",
     [
-        *("ok 'a", "$A x", "$(ok) x", "b?d", "ok | sh"),
+        *("ok 'a", "$A x", "$(ok) x", "b?d", "ok | sh", "ok | sh -s x", "ok | sh /dev/stdin"),
         *('sh -c "$A"', "ok\n\\bad", "ok &>f bad", "A=$ bad"),
         *("$(" * 20_000 + ")" * 20_000, "eval " * 2_000 + "ok", "ok &>f >f bad", "git >&- push"),
         *("ok ${A:-`bad`}", "ok <<E\n`bad`\nE", "ok `ok \\`bad\\``", "ok;" * 2_000, "a" * 200_000),
