@@ -236,7 +236,12 @@ class Log:
 
 _GOODBYE_SECONDS = 2
 _NOT_ADMITTED = (httpx2.codes.UNAUTHORIZED, httpx2.codes.FORBIDDEN)
-_NO_SUCH_SESSION = re.compile(rb"(no valid|invalid|unknown)( or missing)? session", re.I)
+_TURNED_AWAY = (httpx2.codes.BAD_REQUEST, httpx2.codes.GONE)
+_NO_SUCH_SESSION = re.compile(
+    rb"(no valid|no active|no such|invalid|unknown|expired|no transport).{0,20}session"
+    rb"|session.{0,60}(not found|not exist|expired|invalid|terminated)|server not initialized",
+    re.I,
+)
 
 
 class RemoteLink:
@@ -311,9 +316,11 @@ class RemoteLink:
             return
         # The protocol asks for 404, but servers after the TypeScript SDK's examples answer 400.
         has_session = "Mcp-Session-Id" in response.request.headers
-        if has_session and response.status_code == httpx2.codes.BAD_REQUEST:
-            if _NO_SUCH_SESSION.search(await response.aread()):
+        if has_session and response.is_error and _NO_SUCH_SESSION.search(await response.aread()):
+            if response.status_code in _TURNED_AWAY:
                 response.status_code = httpx2.codes.NOT_FOUND
+            else:  # The call may have run, so only the next one gets a new session.
+                self.ended = True
         # A new session picks up a login that is made in the meantime.
         elif response.status_code == httpx2.codes.UNAUTHORIZED:
             self.ended |= "Authorization" not in response.request.headers

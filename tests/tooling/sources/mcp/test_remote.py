@@ -134,6 +134,9 @@ def forgetful(refusal: Response, forgotten: set[str], ran: list[int]) -> FastAPI
         Response("Gone", 404),
         JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": -1, "message": "?"}}, 404),
         Response("Bad Request: No valid session ID provided", 400),
+        Response("Bad Request: Server not initialized", 400),
+        Response("Unknown Mcp-Session-Id header", 400),
+        Response("Session a has expired", 410),
     ],
 )
 def test_calls_to_a_forgotten_session_run_once_in_one_new_session(refusal: Response) -> None:
@@ -155,6 +158,13 @@ def test_no_other_refusal_is_repeated(status: int, forgotten: set[str], message:
     with serving(lambda _: forgetful(Response("No", status), forgotten, ran)) as url:
         assert message in results(url, ("count", {"n": 0}))[0]["error"]
     assert not ran
+
+
+def test_a_session_lost_behind_a_server_error_costs_one_call() -> None:
+    ran: list[int] = []
+    with serving(lambda _: forgetful(Response("Session not found", 500), {"a"}, ran)) as url:
+        first, second = results(url, ("count", {"n": 0}), ("count", {"n": 1}))
+    assert ("HTTP 500" in first["error"], second, ran) == (True, "b", [1])
 
 
 def test_no_answer() -> None:
