@@ -66,7 +66,7 @@ def _plain(value: Any, images: list[ImagePart]) -> Any:
             digits = (int if isinstance(value, int) else float).__repr__(value)  # Not an enum's.
             return value if (masked := redact(digits)) == digits else masked
         case Image() | bytes() | bytearray() | memoryview():
-            return _describe_binary(value, images)
+            return _bytes_as_text(value, images)
         case Mapping():
             return {_key(key): _plain(item, images) for key, item in value.items()}
         case list() | tuple() | Set() | deque() | ValuesView():
@@ -110,9 +110,12 @@ def _text(text: str) -> str:
     return redact(text)
 
 
-def _describe_binary(value: Image | bytes | bytearray | memoryview, images: list[ImagePart]) -> str:
+def _bytes_as_text(value: Image | bytes | bytearray | memoryview, images: list[ImagePart]) -> str:
     if not isinstance(value, Image):
         if not image_type(data := bytes(value)):
+            with suppress(UnicodeDecodeError):  # Such as a program's output.
+                if b"\0" not in data:
+                    return _text(data.decode())
             return f"[{len(data):,} bytes of binary data, left out]"
         value = Image(data)
     image = Image(value.data, _text(value.name))

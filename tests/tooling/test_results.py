@@ -103,6 +103,10 @@ def test_binary_data_is_only_described(form):
     assert give([form(bytes(range(256)))])[0][0].endswith("256 bytes of binary data, left out]")
 
 
+def test_bytes_that_hold_text_arrive_as_text():
+    assert give({"output": "Köln\n".encode()})[0] == {"output": "Köln\n"}
+
+
 def test_a_result_that_cannot_be_written_is_an_error():
     class MuteError(Exception):
         def __str__(self):
