@@ -34,6 +34,11 @@ _TELLING_HEADER = re.compile(
     r"^(link|location|retry-after|content-range)$|rate-?limit|continuation"
     r"|\b(pages?|paging|pagination|cursor|next|has-more|total(pages|count)?)\b"
 )
+# Web servers add these to any answer, which must not change its shape.
+_IDLE_HEADER = re.compile(
+    r"^link: (?!.*rel=.?[^,;]*\b(next|prev|previous|first|last)\b)"
+    r"|^[^:]*(total-time|speed|cache)[^:]*:"
+)
 
 # HTTPX logs each URL, query included, as soon as any plugin turns logging on.
 logging.getLogger("httpx2").setLevel(logging.WARNING)
@@ -205,7 +210,11 @@ def document_fetcher(sender: ApiSender) -> Callable[[httpx2.URL], bytes]:
 def read_answer(answer: ApiAnswer, key_variable: str) -> object:
     """It blocks while it reads a PDF."""
     response = answer.response
-    headers = {k: v for k, v in response.headers.items() if _TELLING_HEADER.search(k)}
+    headers = {
+        name: value
+        for name, value in response.headers.items()
+        if _TELLING_HEADER.search(name) and not _IDLE_HEADER.search(f"{name}: {value.lower()}")
+    }
     if not response.is_success:
         hints = [f"{name}: {value}" for name, value in headers.items()]
         if response.status_code == httpx2.codes.UNAUTHORIZED:

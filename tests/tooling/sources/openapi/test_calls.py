@@ -184,7 +184,7 @@ def answering(api):
 
 
 @pytest.mark.parametrize(
-    "header", ["link", "x-ratelimit-remaining", "ratelimit", "x-next-page", "x-total-count"]
+    "header", ["location", "x-ratelimit-remaining", "ratelimit", "x-next-page", "x-total-count"]
 )
 def test_paging_and_rate_limit_headers(api, header):
     def answer(**wanted):
@@ -194,6 +194,19 @@ def test_paging_and_rate_limit_headers(api, header):
     assert answer(content="pets") == {"headers": {header: "7"}, "body": "pets"}
     assert answer(status=204) == {"status": 204, "headers": {header: "7"}}
     assert f"({header}: 7)" in answer(status=429)["error"]
+
+
+@pytest.mark.parametrize(
+    ("header", "value", "shown"),
+    [
+        ("link", '</a.css>; rel=preload, </p?page=2>; rel="next"', True),
+        ("link", '</next>; rel="canonical"', False),
+        ("x-page-speed", "1.13", False),
+    ],
+)
+def test_a_header_that_leads_to_no_page_leaves_the_answer_as_it_is(api, header, value, shown):
+    answer = result(answering(api), "get_answer", {"with": {header: value, "content": "pets"}})
+    assert answer == ({"headers": {header: value}, "body": "pets"} if shown else "pets")
 
 
 @pytest.mark.parametrize("content", ["a\0b", "%PDF-1.4 torn"])
