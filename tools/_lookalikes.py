@@ -21,7 +21,9 @@ def _folded_character(character: str) -> str:
     # Cs is a byte of a file name that is not UTF-8, which the model was shown as U+FFFD.
     by_category = {"Zs": " ", "Cf": "", "Cs": "\ufffd"}
     forms = (form for form, others in _PLAIN_FORMS.items() if character in others)
-    usual = next(forms, unicodedata.normalize("NFD", character))
+    # Ligatures and full-width forms look like their parts, while ² does not look like 2.
+    is_restyled = "\ufb00" <= character <= "\ufb06" or "\uff01" <= character <= "\uff5e"
+    usual = next(forms, unicodedata.normalize("NFKD" if is_restyled else "NFD", character))
     return by_category.get(unicodedata.category(character), usual)
 
 

@@ -37,6 +37,11 @@ def _place(path: str, text: str, old_text: str) -> slice:
                 f"old_text is not in {path}, but look-alikes are, more than once. The first "
                 f"differs in {difference(text[first], old_text)}. Include the lines around it."
             )
+    if any(places("".join(text.split()), "".join(old_text.split()))):
+        raise ToolError(
+            f"old_text is in {path} only with other whitespace. Read the file, and copy its "
+            "tabs, spaces and line breaks exactly."
+        )
     raise ToolError(f"old_text is not in {path}. Read the file and copy the text exactly.")
 
 

@@ -82,6 +82,20 @@ def test_an_edit_bridges_lookalikes_and_keeps_those_it_does_not_change(
     assert (work / "f").read_bytes().decode() == after
 
 
+@pytest.mark.parametrize(
+    ("stored", "typed", "told"),
+    [
+        ("a\uff0cb", "a,b", "U+FF0C"),
+        ("\ufb01le", "file", "U+FB01"),
+        ("\tif a: \n", "    if a:\n", "other whitespace"),
+        ("x\u00b2", "x2", "is not in"),
+    ],
+)
+def test_a_near_miss_is_explained(call, work, stored, typed, told):
+    (work / "f").write_text(stored)
+    assert told in str(call("edit_file", path="f", old_text=typed, new_text="new"))
+
+
 def test_an_exact_match_beats_a_lookalike(call, work):
     (work / "f").write_text("a\u00a0b a b")
     assert call("edit_file", path="f", old_text="a b", new_text="c") == "Edited f."
