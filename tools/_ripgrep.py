@@ -28,7 +28,7 @@ def counts(rg: str, pattern: str, top: Path, glob: str, deadline: Deadline) -> d
     flags = ["--no-config", "--count", "--null", "--no-messages"]
     flags += ["--hidden", "--no-ignore-dot", "--no-require-git"]
     flags += [f"--glob=!{name}/" for name in NOT_ENTERED]
-    flags += [f"--iglob=*{suffix}" for suffix in re.findall(r"\.\w+$", glob)]
+    flags += [f"--iglob=*{suffix}" for suffix in re.findall(r"^[^!]*(\.\w+)$", glob)]
 
     def run(*arguments: str) -> dict[str, int]:
         argv = [rg, *flags, *arguments, str(top)]

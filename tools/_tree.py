@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fnmatch import translate
-from itertools import groupby
+from itertools import groupby, islice, product
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +17,7 @@ from agent_cli import ToolError
 
 NOT_ENTERED = {".git", ".hg", ".svn", ".venv", "venv", ".tox", "node_modules", "__pycache__"}
 NOT_ENTERED |= {".mypy_cache", ".pytest_cache", ".ruff_cache"}
+MOST_CHOICES = 100
 
 Filter = Callable[[str], bool]
 Rules = list[tuple[str, Filter, bool]]
@@ -35,13 +36,25 @@ def regex_filter(regex: str) -> Filter:
 
 def glob_filter(glob: str, top: Path) -> Filter:
     """Tries a full path's name, its path from the top, and its path from the working directory."""
+    if glob.startswith("!"):
+        unwanted = glob_filter(glob.lstrip("!"), top)
+        return lambda path: not unwanted(path)
     # In fnmatch a single star already crosses directories.
     glob = glob.removeprefix("./").replace("**/", "*")
     if not glob.strip("*"):
         return lambda path: True
-    fits = re.compile(translate(glob), re.IGNORECASE).match
+    if len(choices := list(islice(_choices(glob), MOST_CHOICES + 1))) > MOST_CHOICES:
+        raise ToolError(f"The glob has over {MOST_CHOICES} choices. Use a * for some.")
+    fits = re.compile("|".join(map(translate, choices)), re.IGNORECASE).match
     starts = f"{top}/", f"{Path.cwd()}/"
     return lambda path: any(map(fits, [path.rpartition("/")[2], *map(path.removeprefix, starts)]))
+
+
+def _choices(glob: str) -> Iterator[str]:
+    """`*.{ts,js}` stands for `*.ts` and `*.js`."""
+    parts = re.split(r"\{([^{}]*,[^{}]*)\}", glob)
+    options = (part.split(",") if n % 2 else [part] for n, part in enumerate(parts))
+    return map("".join, product(*options))
 
 
 def walk(top: Path, deadline: Deadline) -> Iterator[os.DirEntry[str]]:

@@ -247,3 +247,11 @@ def test_only_an_rg_from_outside_runs_and_it_may_fail(call, work, monkeypatch, p
     monkeypatch.setenv("PATH", f"bin:{work / place}")
     assert searched(call, glob="f") == ["f"]
     assert (work.parent / "ran").exists() == runs
+
+
+@pytest.mark.parametrize("glob", ["*.{ts,tsx}", "**/{a,b}.{ts,tsx}", "!*.md"])
+def test_a_glob_as_ripgrep_takes_it(call, work, glob):
+    for name in ("a.ts", "b.tsx", "c.md"):
+        (work / name).write_text("heron")
+    found = call("search_files", pattern="heron", glob=glob)
+    assert found["matches"] == ["a.ts:1: heron", "b.tsx:1: heron"]
