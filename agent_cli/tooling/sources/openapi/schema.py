@@ -187,6 +187,9 @@ def _modernized(node: Json) -> Json:
         del plain["required"]
     if "pattern" in plain and not _is_checkable(str(plain["pattern"])):
         del plain["pattern"]
+    # Published choices often overlap, and leave it to a discriminator or the server to decide.
+    if "oneOf" in plain and "anyOf" not in plain:
+        plain["anyOf"] = plain.pop("oneOf")
     if plain.get("type") == "file":
         plain |= {"type": "string", "format": "binary"}
     if plain.get("format") == "int-or-string":

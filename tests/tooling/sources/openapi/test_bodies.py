@@ -128,3 +128,8 @@ def test_no_file_leaves_without_consent(send):
     assert "refused" in send({"image/png": {}}, "a.txt", allowed=False)["error"]
     assert "Invalid arguments" in send({"image/png": {}}, "a.txt", "get")["error"]
     assert not echoed
+
+
+def test_choices_that_overlap_are_left_to_the_server(send):
+    pets = [{"properties": {"purrs": {"type": "boolean"}}}, {"properties": {"barks": {}}}]
+    assert "error" not in send({JSON: {"schema": {"oneOf": pets}}}, {"purrs": True})
