@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 from urllib.parse import quote, unquote
 
 import httpx2
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from agent_cli.messages import Json, parse_json
 from agent_cli.schemas import resolve
@@ -33,7 +33,13 @@ class ApiDocumentError(Exception):
 
 
 class SpecObject(BaseModel, coerce_numbers_to_str=True):
-    pass
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, node: object) -> object:
+        """YAML reads a key with nothing under it as null."""
+        if isinstance(node, dict):
+            return {key: value for key, value in node.items() if value is not None}
+        return {} if node is None else node
 
 
 class ServerVariable(SpecObject):
@@ -70,7 +76,7 @@ class Parameter(Encoding, extra="allow"):
 class RequestBody(SpecObject):
     description: str | None = None
     required: bool = False
-    content: dict[str, MediaType]
+    content: dict[str, MediaType] = Field(default_factory=dict)
 
 
 class OperationDetails(SpecObject):

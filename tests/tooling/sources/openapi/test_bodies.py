@@ -4,7 +4,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from tests.tooling.sources.openapi.helpers import listed, result, taking
+from tests.tooling.sources.openapi.helpers import listed, result, saved, taking
 from tests.tooling.sources.openapi.service import KEY, echoed
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
@@ -133,3 +133,15 @@ def test_no_file_leaves_without_consent(send):
 def test_choices_that_overlap_are_left_to_the_server(send):
     pets = [{"properties": {"purrs": {"type": "boolean"}}}, {"properties": {"barks": {}}}]
     assert "error" not in send({JSON: {"schema": {"oneOf": pets}}}, {"purrs": True})
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        {"parameters": None},
+        {"requestBody": {"description": "None."}},
+        {"requestBody": {"content": {JSON: None}}},
+    ],
+)
+def test_a_key_with_nothing_under_it_costs_no_operation(api, operation):
+    assert listed({"spec": saved({"/a": {"post": operation}}), "base_url": api})
