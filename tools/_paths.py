@@ -8,7 +8,7 @@ from _lookalikes import difference, folded
 
 from agent_cli import ToolError
 from agent_cli.secret_files import looks_secret
-from agent_cli.tooling.context import current_call
+from agent_cli.tooling.context import current_call, real_path
 
 
 def readable(path: str) -> Path:
@@ -52,9 +52,7 @@ def shown(path: Path) -> str:
 
 
 def _real(path: str | Path) -> Path:
-    # `~notes.txt` and `~backup` are names of files, not of users.
-    expands = str(path) == "~" or "/" in str(path)
-    real = Path(os.path.realpath(os.path.expanduser(path) if expands else path))  # noqa: PTH111
+    real = real_path(path)
     # At a loop, realpath gives up and leaves the rest of the path unresolved.
     if any(map(Path.is_symlink, [real, *real.parents])):
         raise ToolError(f"{path} is a loop of symbolic links. Choose another path.")

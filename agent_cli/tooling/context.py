@@ -1,5 +1,6 @@
 """What a running tool can know of the run that called it."""
 
+import os
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -26,3 +27,13 @@ class CallContext:
 
 _OUTSIDE_A_RUN = CallContext()
 current_call: ContextVar[CallContext] = ContextVar("current_call", default=_OUTSIDE_A_RUN)
+
+
+def expanded(path: str | Path) -> Path:
+    """A call's path as tools, rules and undo all read it. `~notes` names a file, not a user."""
+    text = str(path)
+    return Path(os.path.expanduser(text) if text == "~" or "/" in text else text)  # noqa: PTH111
+
+
+def real_path(path: str | Path) -> Path:
+    return Path(os.path.realpath(expanded(path)))

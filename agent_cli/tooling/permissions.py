@@ -14,7 +14,7 @@ from agent_cli.errors import ToolError, UsageError
 from agent_cli.messages import Json
 from agent_cli.text import suggest
 from agent_cli.tooling import threads
-from agent_cli.tooling.context import current_call
+from agent_cli.tooling.context import current_call, expanded, real_path
 from agent_cli.tooling.mounts import PROTECTED
 from agent_cli.tooling.rules import SHELL, Globs, Rule
 from agent_cli.tooling.rules import parse_rule as parse_rule
@@ -175,8 +175,8 @@ class Permissions:
     def _judge_path(
         self, tool: AnyTool, given: str, allow: list[Rule], deny: list[Rule], unasked: bool
     ) -> _Verdict:
-        real = _real(given)
-        names = {real, Path(os.path.normpath(_expanded(given).absolute()))}
+        real = real_path(given)
+        names = {real, Path(os.path.normpath(expanded(given).absolute()))}
         for rule in deny:
             if any(map(Globs([rule.pattern], self._root, wide=True).cover, names)):
                 return _denied_by(rule)
@@ -222,7 +222,7 @@ class Permissions:
         if not tool.preview:
             return ""
         path = _argument(tool, "path", keywords) if tool.source == BUNDLED else None
-        if path and tool.mutates and not current_call.get().may_read(_real(path)):
+        if path and tool.mutates and not current_call.get().may_read(real_path(path)):
             return ""
         return str(await threads.call(tool.preview, keywords))
 
@@ -282,12 +282,3 @@ def _argument(tool: AnyTool, name: str, keywords: Json) -> str | None:
     schema = tool.parameters.get("properties", {}).get(name)
     value = keywords.get(name, schema.get("default") if isinstance(schema, dict) else None)
     return str(value) if name and isinstance(value, str | Path) else None
-
-
-def _expanded(path: str) -> Path:
-    # As in the file tools, `~notes` alone is the name of a file, not of a user.
-    return Path(os.path.expanduser(path) if path == "~" or "/" in path else path)  # noqa: PTH111
-
-
-def _real(path: str) -> Path:
-    return Path(os.path.realpath(_expanded(path)))

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,7 +13,7 @@ from agent_cli.events import ToolStatus
 from agent_cli.messages import Call, ImagePart, Json, ToolMessage
 from agent_cli.text import one_line, suggest
 from agent_cli.tooling import results, threads
-from agent_cli.tooling.context import CallContext, current_call
+from agent_cli.tooling.context import CallContext, current_call, real_path
 from agent_cli.tooling.permissions import DeniedError, Permissions
 from agent_cli.tooling.tool import AnyTool
 
@@ -42,7 +41,7 @@ class Runner:
         try:
             tool, keywords = await self._admit(call, tools)
             if tool.mutates is not False:
-                await threads.in_thread(lambda: self.before_change(_real_path(keywords)))
+                await threads.in_thread(lambda: self.before_change(_named_file(keywords)))
             started = time.monotonic()
             content, images = await self._invoke(tool, keywords)
         except BaseException as error:
@@ -101,10 +100,10 @@ class Runner:
         return outcome
 
 
-def _real_path(keywords: Json) -> Path | None:
+def _named_file(keywords: Json) -> Path | None:
     if isinstance(path := keywords.get("path"), str | Path):
         with suppress(ValueError):  # No file has such a name.
-            return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+            return real_path(path)
     return None
 
 

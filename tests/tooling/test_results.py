@@ -131,6 +131,7 @@ def test_a_schema_that_cannot_be_compiled_is_left_to_its_server():
     ("options", "arguments", "expected"),
     [
         ({"mutates": True}, {"path": "link"}, ["target"]),
+        ({"mutates": True}, {"path": "~root"}, ["~root"]),
         ({}, {}, [None]),
         ({}, {"path": "no\0file"}, [None]),
         ({"mutates": False}, {"path": "link"}, []),

@@ -18,7 +18,7 @@ from agent_cli.messages import Json
 from agent_cli.schemas import checker
 from agent_cli.secret_files import looks_secret
 from agent_cli.secrets import redact
-from agent_cli.tooling.context import current_call
+from agent_cli.tooling.context import current_call, expanded
 from agent_cli.tooling.sources.openapi.document import Encoding, Parameter
 
 BODY = "body"
@@ -247,10 +247,10 @@ def _uploadable(path: object) -> Path:
     """The real path. No consent lets a file out that is refused here."""
     context = current_call.get()
     try:
-        given = Path(str(path)).expanduser()
+        given = expanded(str(path))
         real = Path(os.path.realpath(given, strict=True))
         status = real.stat()
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise ToolError(f"Cannot upload {str(path)[:200]}: {cause}. Give a file's path.") from None
     if not any(real.is_relative_to(top.resolve()) for top in (Path.cwd(), *context.directories)):

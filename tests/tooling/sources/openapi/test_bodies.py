@@ -145,3 +145,8 @@ def test_choices_that_overlap_are_left_to_the_server(send):
 )
 def test_a_key_with_nothing_under_it_costs_no_operation(api, operation):
     assert listed({"spec": saved({"/a": {"post": operation}}), "base_url": api})
+
+
+def test_an_upload_whose_name_starts_with_a_tilde(send):
+    Path("~a.txt").write_text("purr")
+    assert send({"application/octet-stream": {}}, "~a.txt")["body"] == "purr"
