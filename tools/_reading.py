@@ -65,7 +65,7 @@ def image_in(file: Path) -> Image | None:
 
 
 def small_text(name: str) -> str | None:
-    """What Text gives for a small, ordinary file, several times faster. None for any other."""
+    """What FileText gives for a small, ordinary file, several times faster. None for any other."""
     with suppress(OSError, UnicodeDecodeError), io.FileIO(name) as stream:
         data = stream.read(BLOCK_LENGTH)
         if not stream.read(1) and b"\0" not in data and not is_pdf(data):
@@ -73,7 +73,7 @@ def small_text(name: str) -> str | None:
     return None
 
 
-class Text:
+class FileText:
     """A file's text with plain line ends, which can be gone through more than once."""
 
     def __init__(self, file: Path) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import _ripgrep
 from _paths import may_read, readable, shown
-from _reading import Deadline, LimitError, Text, marked, small_text
+from _reading import Deadline, LimitError, FileText, marked, small_text
 from _tree import glob_filter, regex_filter, walk
 
 from agent_cli import ToolError
@@ -89,7 +89,7 @@ class Search:
         deadline.check()
         start, previous = 1, ""
         try:
-            passages = Text(file).passages(self._context + 1, self._longest, deadline)
+            passages = FileText(file).passages(self._context + 1, self._longest, deadline)
             for passage, following in pairwise(chain(passages, [""])):
                 if hits := self._hits(marked(passage)):
                     before = _lines(previous)

@@ -4,7 +4,7 @@ import json
 from typing import Annotated
 
 from _paths import holds_secrets, readable
-from _reading import NOT_UTF8, Deadline, Text, image_in, marked
+from _reading import NOT_UTF8, Deadline, FileText, image_in, marked
 from pydantic import Field
 
 from agent_cli import Image, ToolError, tool
@@ -25,7 +25,7 @@ def read_file(
     file = readable(path)
     if image := image_in(file):
         return image
-    text, deadline, notes = Text(file), Deadline(), []
+    text, deadline, notes = FileText(file), Deadline(), []
     first = start_line or 1  # Models also count from 0.
     if first < 0:
         total = text.line_count(deadline)
@@ -45,7 +45,7 @@ def read_file(
     return {"text": marked(part)} | ({"note": " ".join(notes)} if notes else {})
 
 
-def _part(text: Text, first: int, count: int, deadline: Deadline) -> tuple[str, int | None]:
+def _part(text: FileText, first: int, count: int, deadline: Deadline) -> tuple[str, int | None]:
     """The lines that fit, and the number of the first that did not."""
     pieces: list[str] = []
     size = 0

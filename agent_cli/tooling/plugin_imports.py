@@ -46,7 +46,7 @@ def load(file: Path) -> ModuleType:
     importable = file.suffix == ".py" and not (file.with_suffix("") / "__init__.py").exists()
     name = f"{package}.{_escaped(file.stem if importable else file.name)}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, loader=_Loader(name, str(file)))
+        spec = importlib.util.spec_from_file_location(name, loader=_PluginLoader(name, str(file)))
         assert spec and spec.loader
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
@@ -75,11 +75,11 @@ def _directory(module: str) -> Path:
 
 
 def _find(name: str, places: Sequence[str]) -> ModuleSpec | None:
-    loaders = (ExtensionFileLoader, EXTENSION_SUFFIXES), (_Loader, [".py"])
+    loaders = (ExtensionFileLoader, EXTENSION_SUFFIXES), (_PluginLoader, [".py"])
     return next(filter(None, (FileFinder(p, *loaders).find_spec(name) for p in places)), None)
 
 
-class _Finder:
+class _PluginFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
@@ -95,7 +95,7 @@ class _Finder:
         raise ModuleNotFoundError(f"No module named {written_name(name)!r}", name=name)
 
 
-class _Loader(SourceFileLoader):
+class _PluginLoader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType | None:
         if _directory(fullname) == TOOLBOX:
             return super().get_code(fullname)
@@ -150,4 +150,4 @@ class _Imports:
         return all(Path(place).parent == self._directory for place in places)
 
 
-sys.meta_path.insert(0, _Finder())
+sys.meta_path.insert(0, _PluginFinder())

@@ -80,7 +80,7 @@ async def capture(
     on_lines: Callable[[str], None] = lambda lines: None,
 ) -> dict[str, Any]:
     """`run_command` for a helper of our own, whose output is not for the user to watch."""
-    stdout, stderr = _Output(on_lines), _Output(on_lines)
+    stdout, stderr = _PipeOutput(on_lines), _PipeOutput(on_lines)
     # Not asyncio's own subprocess: its wait() lasts for as long as a grandchild holds a pipe.
     process = _start(argv, stdin, cwd)
     exited = asyncio.create_task(in_thread(process.wait))
@@ -130,7 +130,7 @@ def _start(
             ) from None
 
 
-class _Output(asyncio.Protocol):
+class _PipeOutput(asyncio.Protocol):
     """The start and the end of what comes through a pipe. It hands on each finished line."""
 
     def __init__(self, on_lines: Callable[[str], None]) -> None:

@@ -27,7 +27,7 @@ _SHELL_OPERATORS = {"|", "||", "&&", "<", ">", ">>", "2>&1"}
 
 
 @dataclass(frozen=True)
-class Options:
+class CommandOptions:
     command: Annotated[list[str], Field(min_length=1)]
     description: str = ""
     parameters: dict[str, str | Json] = field(default_factory=dict)
@@ -77,11 +77,11 @@ async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
     yield Source(tools=[tool], summary=tool.description)
 
 
-def _read_options(entry: SourceConfig) -> Options:
+def _read_options(entry: SourceConfig) -> CommandOptions:
     table = entry.table("command")
     if isinstance(table, dict) and isinstance(line := table.get("command"), str):
         table = table | {"command": _split(line, f"[{entry.label}]")}
-    return parse_table(Options, table, f"[{entry.label}]")
+    return parse_table(CommandOptions, table, f"[{entry.label}]")
 
 
 def _split(line: str, where: str) -> list[str]:
@@ -97,7 +97,7 @@ def _split(line: str, where: str) -> list[str]:
     return words
 
 
-def _properties(options: Options, where: str) -> dict[str, Json]:
+def _properties(options: CommandOptions, where: str) -> dict[str, Json]:
     """The schema of each parameter. A placeholder that is not declared is a string."""
     placeholders = _placeholders(options.command, where)
     properties: dict[str, Json] = {name: {"type": "string"} for name in placeholders}

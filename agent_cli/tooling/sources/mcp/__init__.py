@@ -13,7 +13,12 @@ from agent_cli.errors import AgentError, ToolError, UsageError
 from agent_cli.messages import Json
 from agent_cli.text import printable, suggest
 from agent_cli.tooling.sources import Prompt, Source, SourceConfig
-from agent_cli.tooling.sources.mcp.listing import ListedPrompt, ListedTool, Listing, ListingCache
+from agent_cli.tooling.sources.mcp.listing import (
+    ListedPrompt,
+    ListedTool,
+    ListingCache,
+    ServerListing,
+)
 from agent_cli.tooling.sources.mcp.settings import read_options, read_servers
 from agent_cli.tooling.tool import AnyTool, Tool
 
@@ -72,11 +77,11 @@ class _Server:
             raise
         return connection
 
-    def _renew(self, listing: Listing) -> None:
+    def _renew(self, listing: ServerListing) -> None:
         self._cache.write(listing)
         self._offer(listing)
 
-    def _offer(self, listing: Listing) -> None:
+    def _offer(self, listing: ServerListing) -> None:
         source = self.source
         source.tools = self._tools(listing)
         source.prompts = [
@@ -89,7 +94,7 @@ class _Server:
         source.warnings += news
         self._warned.update(news)
 
-    def _tools(self, listing: Listing) -> list[AnyTool]:
+    def _tools(self, listing: ServerListing) -> list[AnyTool]:
         wanted = True if self._options.tools is None else self._options.tools
         return [
             Tool(
@@ -105,7 +110,7 @@ class _Server:
             if _matches(name, wanted)
         ]
 
-    def _unmatched_patterns(self, listing: Listing) -> list[str]:
+    def _unmatched_patterns(self, listing: ServerListing) -> list[str]:
         """A message for each pattern in the settings that names no tool."""
         names = list(self._uses(listing))
         return [
@@ -117,7 +122,7 @@ class _Server:
             if not any(fnmatchcase(name, pattern) for name in names)
         ]
 
-    def _uses(self, listing: Listing) -> dict[str, tuple[ListedTool, _Use]]:
+    def _uses(self, listing: ServerListing) -> dict[str, tuple[ListedTool, _Use]]:
         uses = self._resource_tools() if listing.has_resources else []
         uses += [(listed, partial(_call, listed.name)) for listed in listing.tools]
         return {listed.name: (listed, use) for listed, use in uses}

@@ -28,8 +28,8 @@ from agent_cli.tooling.sources.mcp import content
 from agent_cli.tooling.sources.mcp.discovery import Discovery, fault_in
 from agent_cli.tooling.sources.mcp.elicitation import Elicitation
 from agent_cli.tooling.sources.mcp.links import Link, RemoteLink, StdioLink
-from agent_cli.tooling.sources.mcp.listing import ListedPrompt, ListedTool, Listing
-from agent_cli.tooling.sources.mcp.settings import Options
+from agent_cli.tooling.sources.mcp.listing import ListedPrompt, ListedTool, ServerListing
+from agent_cli.tooling.sources.mcp.settings import ServerOptions
 from agent_cli.tooling.threads import in_thread
 
 T = TypeVar("T")
@@ -45,7 +45,10 @@ class Connection:
     """Every method raises AgentError. `on_listing` hears of each start and each change."""
 
     def __init__(
-        self, entry: SourceConfig, options: Options, on_listing: Callable[[Listing], None]
+        self,
+        entry: SourceConfig,
+        options: ServerOptions,
+        on_listing: Callable[[ServerListing], None],
     ) -> None:
         self._label = entry.label
         self._elicitation = Elicitation(entry.label)
@@ -131,14 +134,14 @@ class _Session:
     """One handshake. A task holds it open, since the SDK must be left where it was entered."""
 
     client: Client
-    listing: Listing
+    listing: ServerListing
 
     def __init__(
         self,
         entry: SourceConfig,
-        options: Options,
+        options: ServerOptions,
         elicitation: Elicitation,
-        on_listing: Callable[[Listing], None],
+        on_listing: Callable[[ServerListing], None],
     ) -> None:
         self.link: Link = RemoteLink(entry, options) if options.url else StdioLink(entry, options)
         self.discovery = Discovery(entry.label)

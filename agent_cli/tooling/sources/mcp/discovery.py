@@ -15,7 +15,7 @@ from agent_cli.messages import Json, parse_json
 from agent_cli.secrets import redact
 from agent_cli.text import one_line, printable, well_formed
 from agent_cli.tooling.sources.mcp.links import LARGEST_MESSAGE
-from agent_cli.tooling.sources.mcp.listing import ListedPrompt, ListedTool, Listing
+from agent_cli.tooling.sources.mcp.listing import ListedPrompt, ListedTool, ServerListing
 
 T = TypeVar("T")
 _MOST_PAGES = 1000
@@ -70,7 +70,7 @@ class Discovery:
             for tool in found
         ]
 
-    async def listing(self, client: Client, tools: list[ListedTool]) -> Listing:
+    async def listing(self, client: Client, tools: list[ListedTool]) -> ServerListing:
         has = client.server_capabilities
         prompts = await self._extra("prompts", self._prompts(client)) if has.prompts else None
         resources = await self._extra("resources", _has_any(client)) if has.resources else None
@@ -78,7 +78,7 @@ class Discovery:
         about = client.server_info and (client.server_info.description or client.server_info.title)
         summary = about or instructions or ", ".join(tool.name for tool in tools)
         warnings, self._warnings = list(dict.fromkeys(self._warnings)), []
-        return Listing(
+        return ServerListing(
             tools=tools,
             prompts=prompts or [],
             has_resources=bool(resources),

@@ -34,7 +34,7 @@ from agent_cli.secrets import environment_without_keys, redact
 from agent_cli.text import printable, tool_name
 from agent_cli.tooling.sources import SourceConfig
 from agent_cli.tooling.sources.mcp import login
-from agent_cli.tooling.sources.mcp.settings import Options
+from agent_cli.tooling.sources.mcp.settings import ServerOptions
 from agent_cli.watchdog import signal_group, watched
 
 LARGEST_MESSAGE = 16_000_000
@@ -74,10 +74,10 @@ _FromClient = MemoryObjectReceiveStream[SessionMessage]
 
 
 class StdioLink:
-    def __init__(self, entry: SourceConfig, options: Options) -> None:
+    def __init__(self, entry: SourceConfig, options: ServerOptions) -> None:
         self._entry = entry
         self._options = options
-        self._log = Log(entry.name)
+        self._log = ServerLog(entry.name)
         self._fault: str | None = None
         self.ended = False
 
@@ -208,7 +208,7 @@ _QUOTED_CHARACTERS = 1000
 _SAVE_DELAY_SECONDS = 1
 
 
-class Log:
+class ServerLog:
     def __init__(self, server: str) -> None:
         self._path = paths.data_dir() / "logs" / f"mcp-{tool_name(server)}.log"
         self._text = ""
@@ -245,7 +245,7 @@ _NO_SUCH_SESSION = re.compile(
 
 
 class RemoteLink:
-    def __init__(self, entry: SourceConfig, options: Options) -> None:
+    def __init__(self, entry: SourceConfig, options: ServerOptions) -> None:
         try:
             self._url = httpx2.URL(options.url)
         except httpx2.InvalidURL:

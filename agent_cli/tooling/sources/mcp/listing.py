@@ -12,7 +12,7 @@ from agent_cli import __version__
 from agent_cli.config import paths
 from agent_cli.messages import Json
 from agent_cli.tooling.sources import SourceConfig
-from agent_cli.tooling.sources.mcp.settings import Options
+from agent_cli.tooling.sources.mcp.settings import ServerOptions
 
 _OLDEST_SECONDS = 24 * 60 * 60
 
@@ -34,7 +34,7 @@ class ListedPrompt:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Listing:
+class ServerListing:
     tools: list[ListedTool]
     prompts: list[ListedPrompt]
     has_resources: bool
@@ -46,7 +46,7 @@ class Listing:
 class ListingCache:
     """A file that cannot be read or written costs only a start of the server."""
 
-    def __init__(self, entry: SourceConfig, options: Options) -> None:
+    def __init__(self, entry: SourceConfig, options: ServerOptions) -> None:
         directory = entry.path(options.cwd)
         words = [shutil.which(options.command) or options.command, *options.args]
         identity = [
@@ -58,17 +58,17 @@ class ListingCache:
         digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
         self._path = paths.data_dir() / "mcp-listings" / f"{digest}.json"
 
-    def read(self) -> Listing | None:
+    def read(self) -> ServerListing | None:
         with suppress(OSError, ValueError, TypeError, KeyError):
             if not _is_old(self._path):
                 kept = json.loads(self._path.read_bytes())
                 kept["tools"] = [ListedTool(**tool) for tool in kept["tools"]]
                 kept["prompts"] = [ListedPrompt(**prompt) for prompt in kept["prompts"]]
                 # With no tool to call, nothing would ever start the server to mend the list.
-                return Listing(**kept) if kept["tools"] or kept["has_resources"] else None
+                return ServerListing(**kept) if kept["tools"] or kept["has_resources"] else None
         return None
 
-    def write(self, listing: Listing) -> None:
+    def write(self, listing: ServerListing) -> None:
         with suppress(OSError):
             paths.write_privately(self._path, json.dumps(asdict(listing)))
             for path in filter(_is_old, self._path.parent.iterdir()):

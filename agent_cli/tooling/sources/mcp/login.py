@@ -29,7 +29,7 @@ from agent_cli.network import http_client
 from agent_cli.text import one_line
 from agent_cli.tooling.sources import SourceConfig
 from agent_cli.tooling.sources.mcp.listing import ListingCache
-from agent_cli.tooling.sources.mcp.settings import Options, read_options
+from agent_cli.tooling.sources.mcp.settings import ServerOptions, read_options
 
 _CLIENT_NAME = "agent-cli"
 _BROWSER_USER = "local"  # The id under which BrowserAuth stores tokens.
@@ -89,13 +89,13 @@ async def _status(entry: SourceConfig) -> Json:
     return {"name": entry.name, "server": secrets.redact(server), "login": state, "error": None}
 
 
-def takes_login(options: Options) -> bool:
+def takes_login(options: ServerOptions) -> bool:
     """A login would replace the credential that the settings give."""
     has_own = "authorization" in map(str.lower, options.headers) or "@" in _authority(options)
     return bool(options.url) and not has_own
 
 
-def stored_login(options: Options) -> UserAuth | None:
+def stored_login(options: ServerOptions) -> UserAuth | None:
     """Sends and refreshes the tokens. Where a browser would be needed, it raises."""
     if not (takes_login(options) and _directory().exists()):
         return None
@@ -110,7 +110,7 @@ def login_command(name: str, error: Exception) -> str:
     return shlex.join(words)
 
 
-def _options_for_login(entry: SourceConfig) -> Options:
+def _options_for_login(entry: SourceConfig) -> ServerOptions:
     options = read_options(entry)
     if not options.url:
         raise UsageError(f"{entry.label} is a program, and has no login. Give it keys in 'env'.")
@@ -128,7 +128,7 @@ async def _demand_for(scopes: Sequence[str], auth: UserAuth) -> Challenge:
     return Challenge(server_url=auth.server_url, params=params)
 
 
-def _authority(options: Options) -> str:
+def _authority(options: ServerOptions) -> str:
     return urlsplit(options.url).netloc
 
 

@@ -19,7 +19,7 @@ _URL_STARTS = ("http://", "https://")
 
 
 @dataclass(frozen=True)
-class Options:
+class ServerOptions:
     # A port in `args` or `env` is often written as a number.
     __pydantic_config__ = {"coerce_numbers_to_str": True}  # noqa: RUF012
 
@@ -41,7 +41,7 @@ class Unsupported:
     reason: str
 
 
-def read_options(entry: SourceConfig) -> Options:
+def read_options(entry: SourceConfig) -> ServerOptions:
     if isinstance(entry.value, Unsupported):
         raise AgentError(f"{entry.label} {entry.value.reason}")
     table = _long_form(entry.value, entry.label) if isinstance(entry.value, str) else entry.value
@@ -55,8 +55,8 @@ def read_options(entry: SourceConfig) -> Options:
     return options
 
 
-def parse_options(table: object, where: str) -> Options:
-    options = parse_table(Options, table, where)
+def parse_options(table: object, where: str) -> ServerOptions:
+    options = parse_table(ServerOptions, table, where)
     if bool(options.command) == bool(options.url):
         raise UsageError(f"Give {where} either a 'command' or a 'url'.")
     kind, strangers = ("url", ["args", "env", "cwd"]) if options.url else ("command", ["headers"])
@@ -78,7 +78,7 @@ def _long_form(text: str, where: str) -> dict[str, object]:
     return {"command": command, "args": args}
 
 
-def _expanded(options: Options, where: str) -> Options:
+def _expanded(options: ServerOptions, where: str) -> ServerOptions:
     return replace(
         options,
         command=expand(options.command, where),

@@ -25,7 +25,7 @@ _SCHEMA = """
 
 
 @dataclass(frozen=True)
-class Options:
+class DatabaseOptions:
     path: str
     description: str = ""
     max_rows: int = 200
@@ -35,7 +35,7 @@ class Options:
 @asynccontextmanager
 async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
     table = entry.table("path")
-    options = parse_table(Options, table, f"[{entry.label}]")
+    options = parse_table(DatabaseOptions, table, f"[{entry.label}]")
     if not (options.max_rows > 0 and 0 < options.timeout < math.inf):
         raise UsageError(f"Set 'max_rows' and 'timeout' in [{entry.label}] to numbers above 0.")
     path = entry.path(options.path).absolute()
