@@ -12,7 +12,7 @@ from pathlib import Path
 
 import _ripgrep
 from _paths import may_read, readable, shown
-from _reading import Deadline, LimitError, FileText, marked, small_text
+from _reading import Deadline, FileText, LimitError, marked, small_text
 from _tree import glob_filter, regex_filter, walk
 
 from agent_cli import ToolError

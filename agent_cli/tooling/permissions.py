@@ -281,4 +281,6 @@ def _argument(tool: AnyTool, name: str, keywords: Json) -> str | None:
     """Its value or default. None if that is nothing that a pattern could match."""
     schema = tool.parameters.get("properties", {}).get(name)
     value = keywords.get(name, schema.get("default") if isinstance(schema, dict) else None)
-    return str(value) if name and isinstance(value, str | Path) else None
+    if not (name and isinstance(value, str | Path)) or (name == "path" and "\0" in str(value)):
+        return None
+    return str(value)
