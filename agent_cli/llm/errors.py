@@ -33,11 +33,11 @@ _OUTPUT_LIMIT = re.compile(r"max_\w*tokens|maxtokens|(output|completion) tokens"
 _ONLY_THE_OUTPUT_LIMIT = re.compile(r"\W*max_\w*tokens\W+must be less")
 _NOT_THE_TEXT = re.compile(
     r"\btools\W{1,3}(\d|array|max)|(many|of|\d) (tools|functions|images)|schema|\.(id|name)\b"
-    r"|call_id|temperature|top_[pk]|\bstop\b|timeout|timed out|deadline|quota|budget|than one\b"
-    r"|retries|concurren|overloaded|queue|credit|daily|monthly|per.day"
+    r"|(call|use)_id|temperature|top_[pk]|\bstop\b|than one\b|timeout|timed out|deadline|retries"
+    r"|concurren|overloaded|queue|quota|credit|(?<!token )budget|daily|monthly|per.day"
 )
 # Gateways pass these on under any status.
-_THROTTLED = re.compile(r"rate.?limit|throttl|too many requests|per.minute|wait before")
+_THROTTLED = re.compile(r"(?<![a-z])rate.?limit|throttl|too many requests|per.minute|wait before")
 _SPAN = r"(\d+(?:\.\d+)?) ?(ms|milli|[hms](?![a-z])|hour|min|sec)"
 _NAMED_WAIT = re.compile(
     rf"(?:retry|try again|wait|resets?|available in)\D{{0,24}}?((?:{_SPAN}[a-z]*,? ?(?:and )?)+)"

@@ -56,6 +56,7 @@ def ask(endpoint):
         ("`max_tokens` must be less than 8192, which is less than the `context_window`", False),
         ("The request has too many images.", False),
         ("Monthly token limit exceeded.", False),
+        ("The input exceeds the token budget, which is a separate limit.", True),
         ("The request exceeds your budget.", False),
         (
             "max_tokens is too large: 9000. This model supports at most 4096 completion tokens.",
