@@ -1,7 +1,9 @@
 """Draws a real chat as docs/chat.svg. Run as `python -m scripts.screenshot [CHAT FLAGS]`."""
 
 import os
+import subprocess
 import sys
+import tempfile
 from html import escape
 from itertools import groupby
 from pathlib import Path
@@ -12,23 +14,31 @@ from tests.support.terminal import Terminal
 COLUMNS, CELL_WIDTH, CELL_HEIGHT, MARGIN = 84, 8.4, 19, 16
 COLOURS = {"green": "#7ec77e", "cyan": "#5fc4d4", "brown": "#e0bb6a", "red": "#ee7a7a"}
 COLOURS |= {"blue": "#7aa7f0", "brightblue": "#7aa7f0", "magenta": "#c792ea"}
+PROJECT = {
+    "cart.py": "def total(price, count):\n    return price + count\n",
+    "check.py": "from cart import total\n\ngot = total(4, 3)\n"
+    'print("ok" if got == 12 else f"3 at 4 each cost 12, not {got}")\nexit(got != 12)\n',
+    ".gitignore": "__pycache__/\n",
+}
+FLAGS = ["--no-save", "--toolbox", "work", "--sandbox", "--allow", "edit_file"]
 PROMPTS = [
-    "/tool_choice none",
-    "Write a Python function that reverses a string.",
-    "/tool_choice auto",
-    "What is 1234 * 5678?",
-    "What day of the week is it in Tokyo and in Lima?",
+    "Run python3 check.py",
+    "Read cart.py and fix the bug.",
+    "Run python3 check.py again.",
 ]
 
 
-def hold_chat(flags: list[str]) -> list[list]:
+def hold_chat(flags: list[str], project: Path) -> list[list]:
+    for name, text in PROJECT.items():
+        (project / name).write_text(text)
+    subprocess.run(["git", "init", "-q"], cwd=project, check=True)
     env = os.environ | {"TERM": "xterm-256color"}
-    with Terminal([AGENT, "chat", "--no-save", *flags], env, ".", COLUMNS, 60) as chat:
+    with Terminal([AGENT, "chat", *FLAGS, *flags], env, project, COLUMNS, 90) as chat:
         chat.wait("/help", seconds=600)
-        for turn, prompt in enumerate(PROMPTS):
+        for turn, prompt in enumerate(PROMPTS, 1):
             chat.send(prompt)
-            answers = sum(not earlier.startswith("/") for earlier in PROMPTS[: turn + 1])
-            chat.wait(lambda answers=answers: chat.text.count("tok/s") == answers, seconds=600)
+            chat.wait(lambda turn=turn: chat.text.count("tok/s") == turn, seconds=900)
+        chat.send("/diff", until="@@")
         lines = chat.text.split("\n")
         return chat.rows[next(n for n, line in enumerate(lines) if "/help" in line) : len(lines)]
 
@@ -55,4 +65,5 @@ def draw(rows: list[list]) -> str:
 
 if __name__ == "__main__":
     picture = Path(__file__).parent.parent / "docs" / "chat.svg"
-    picture.write_text(draw(hold_chat(sys.argv[1:])), encoding="utf-8")
+    with tempfile.TemporaryDirectory() as project:
+        picture.write_text(draw(hold_chat(sys.argv[1:], Path(project))), encoding="utf-8")
