@@ -149,9 +149,7 @@ class Assistant:
     async def switch_tools(self, words: Sequence[str], *, on: bool) -> None:
         """With no word it is all of them. A bundled tool that was not loaded is loaded for it."""
         names = [tool_name(name) for word in words for name in TOOLBOX_SETS.get(word, [word])]
-        missing = [
-            name for name in names if name in toolbox_names() and name not in self.toolset.all
-        ]
+        missing = sorted({*names}.intersection(toolbox_names()).difference(self.toolset.all))
         named = {self.toolset.find(name).name for name in names if name not in missing}
         if on and missing:
             toolbox = [*self.choice.overrides.get("toolbox", []), *missing]
@@ -181,7 +179,7 @@ class Assistant:
         if not anew and journal.settings.system is not None:
             self.prompt.text = journal.settings.system
         if self._began_elsewhere and not anew:
-            hint = " --continue --here takes this one's latest." * self._options.latest
+            hint = " --continue --here takes this one's latest." if self._options.latest else ""
             warn(f"This conversation began in another directory, {journal.began_in}.{hint}")
 
     def new(self) -> None:
@@ -275,10 +273,9 @@ class Assistant:
 
     def unfinished(self, status: Status, error: str = "") -> Result:
         """The result of a turn that an exception has ended."""
-        result = Result(status=status, error={"message": error})
-        return replace(
-            self._turn.result(status, error) if self._turn else result, conversation=self.journal.id
-        )
+        if not self._turn:
+            return Result(status=status, error={"message": error}, conversation=self.journal.id)
+        return replace(self._turn.result(status, error), conversation=self.journal.id)
 
     async def retry(self, emit: Emit) -> Result:
         """Ask again. A turn that broke off after its tools goes on, lest they run twice."""

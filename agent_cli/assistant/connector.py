@@ -85,7 +85,7 @@ class Connector:
         if self._replay:
             model, insisted = settings.llm.endpoint.plain_model, "model" in choice.overrides
             as_recorded = choice.changed(**self._replay.settings_for(model, insisted=insisted))
-            return Target(choice, resolve(self.config, as_recorded), None, str)
+            return Target(choice, resolve(self.config, as_recorded), None)
         explain_outage: Callable[[], str] = str
         if settings.llm.endpoint.starts_server and not settings.llm.endpoint.base_url:
             served = self._serve(settings, reporter or nullcontext(_NoDownloads()))

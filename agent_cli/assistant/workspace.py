@@ -77,15 +77,10 @@ class Workspace:
 
     async def load(self, settings: Settings, choice: Choice, *, fresh: bool = False) -> Toolset:
         """Reads the plugins again. Starts the sources that are not running, or all if `fresh`."""
-        options, project, wanted, warn = (
-            self._options,
-            self.project,
-            settings.tools,
-            self.consent.warn,
-        )
+        options, project, warn = self._options, self.project, self.consent.warn
         if self._loaded and project and project.is_trusted and not Project(self.root).is_trusted:
             raise UsageError("The project's set-up has changed. Run `agent trust`, then try again.")
-        self._loaded = True
+        self._loaded, wanted = True, settings.tools
         if not options.configured_tools:
             named = {key: choice.overrides.get(key, []) for key in ("toolbox", "tools", "sources")}
             wanted = ToolSettings(**named)
@@ -110,7 +105,7 @@ class Workspace:
         """Raises UsageError if a rule or the sandbox cannot be applied."""
         wanted, profile = settings.permissions, choice.profile_name(self.config) or ""
         saved = self.config.saved_rules.get(str(self.root), [])
-        _check_rules(self.config.profiles.get(profile, {}), f"{paths.config_file()}")
+        _check_rules(self.config.profiles.get(profile, {}), str(paths.config_file()))
         _check_rules({"allow": saved}, str(paths.saved_config_file()))
         for directory in wanted.add_dir:
             if not Path(directory).is_dir():

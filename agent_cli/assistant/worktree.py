@@ -25,14 +25,14 @@ _GIT_SECONDS = 60
 
 
 @dataclass
-class Listing:
+class Scan:
     stamps: dict[bytes, int] = field(default_factory=dict)
     """For each path, a number that changes when the file does."""
     skipped: set[bytes] = field(default_factory=set)
     """What was not looked at, with all that is below it."""
 
 
-def scan(root: bytes, leave_out: Collection[bytes]) -> Listing:
+def scan(root: bytes, leave_out: Collection[bytes]) -> Scan:
     """All below a repository's root that git does not ignore, in nested repositories too."""
     stamps: dict[bytes, int] = {}
     skipped, waiting, size = {*leave_out, *_ignored(root)}, [root], 0
@@ -54,7 +54,7 @@ def scan(root: bytes, leave_out: Collection[bytes]) -> Listing:
                 f"the project has over {MOST_FILES:,} files or {MOST_BYTES // 10**6} MB "
                 "that git does not ignore"
             )
-    return Listing(stamps, skipped)
+    return Scan(stamps, skipped)
 
 
 def _entries(

@@ -79,9 +79,8 @@ def save_profile(name: str, table: Json, *, make_default: bool = False) -> Path:
 
 def save_rules(root: Path, rules: Sequence[str]) -> Path:
     saved = _read(paths.saved_config_file())
-    saved.saved_rules[str(root)] = list(
-        dict.fromkeys([*saved.saved_rules.get(str(root), []), *rules])
-    )
+    known = saved.saved_rules.get(str(root), [])
+    saved.saved_rules[str(root)] = list(dict.fromkeys([*known, *rules]))
     return _save(saved)
 
 

@@ -20,7 +20,6 @@ _ADDING_UP = ("toolbox", "tools", "allow", "deny", "add_dir")
 _CREDENTIALS = ("api_key_env", "api_key_command", "headers", "headers_env")
 _DEFAULT_PROVIDER = "local"
 _BARE_PRESET = {"api_key_env": "AGENT_CLI_API_KEY", "api_key_optional": True}
-_KEY_NEEDED = {"api_key_optional": False}
 _NOT_FOR_EXTRA_BODY = (
     *("model", "messages", "input", "system", "instructions", "tools", "tool_choice", "stream"),
     *("functions", "function_call", "previous_response_id", "conversation"),
@@ -164,11 +163,8 @@ def _preset(config: Config, own: Json, wire: str = "chat") -> Json:
     if name not in presets and (name := name.lower()) not in presets:
         raise UsageError(f"There is no provider named '{name}'. {suggest(name, presets)}")
     # A variable that the user names is one that they mean to be set.
-    return (
-        config.preset(name, wire)
-        | {"provider": name}
-        | (_KEY_NEEDED if "api_key_env" in own else {})
-    )
+    key_needed = {"api_key_optional": False} if "api_key_env" in own else {}
+    return config.preset(name, wire) | {"provider": name} | key_needed
 
 
 def _protect_keys(*tables: Json) -> None:

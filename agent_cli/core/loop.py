@@ -125,9 +125,9 @@ class Turn:
         setup, tools = self._setup, self._setup.offer.tools
         if self._corrections and not setup.client.settings.quirks.response_format_with_tools:
             return {}
-        return (
-            {choice: tools[choice]} if setup.limits.only_chosen_tool and choice in tools else tools
-        )
+        if setup.limits.only_chosen_tool and choice in tools:
+            return {choice: tools[choice]}
+        return tools
 
     def _callable(self, choice: str) -> Mapping[str, AnyTool]:
         return {} if choice == "none" else self._offered(choice)

@@ -28,9 +28,8 @@ def list_all(words: list[str], *, as_json: bool) -> None:
     elif found:
         emit(sys.stdout, conversation_table(found))
     else:
-        print(
-            f"No conversation {'holds those words' if words else 'is saved yet'}.", file=sys.stderr
-        )
+        missing = "holds those words" if words else "is saved yet"
+        print(f"No conversation {missing}.", file=sys.stderr)
 
 
 def show(prefix: str | None, form: str) -> None:

@@ -81,10 +81,10 @@ class Screen(ABC):
             if word in ("y", "yes") and not reason:
                 return Decision(allowed=True)
             if word in ("a", "always", "s", "save") and rules and not reason:
-                where = (
-                    f" Saved in {workspace.save_rules(question.rules)}." if word[0] == "s" else ""
-                )
-                self.transcript.say(f"{rules} now runs without asking.{where}", "dim")
+                told = f"{rules} now runs without asking."
+                if word in ("s", "save"):
+                    told += f" Saved in {workspace.save_rules(question.rules)}."
+                self.transcript.say(told, "dim")
                 return Decision(allowed=True, always=True)
             self.transcript.say(f"Answer {choices}, and press Enter.", "dim")
 

@@ -61,11 +61,8 @@ class _Exchange:
 
 class Recorder:
     def __init__(self, path: Path) -> None:
-        if (
-            path.exists()
-            and path.stat().st_size
-            and _first_line(path).get("format") != _HEADER["format"]
-        ):
+        in_use = path.exists() and path.stat().st_size
+        if in_use and _first_line(path).get("format") != _HEADER["format"]:
             raise UsageError(f"{path} is not a recording, and stays as it is. Name another file.")
         if not os.access(path.parent, os.W_OK):
             raise UsageError(f"Cannot write {path}. Check that its directory exists.")

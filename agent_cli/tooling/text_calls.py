@@ -122,10 +122,9 @@ def _read_markup(text: str) -> list[tuple[str, Json]]:
     while start := re.search(r"\[?\s*\{", rest):
         head = re.sub("<function=([^>]+)>", r" \1 ", rest[: start.start()])
         names = [word for word in _TOKEN.sub(" ", head).split() if word not in _FILLER]
+        rest = rest[start.start() :].lstrip()
         try:
-            value, end = json.JSONDecoder(strict=False).raw_decode(
-                rest := rest[start.start() :].lstrip()
-            )
+            value, end = json.JSONDecoder(strict=False).raw_decode(rest)
         except (ValueError, RecursionError):
             return []
         named = len(names) == 1 and isinstance(value, dict)

@@ -41,9 +41,8 @@ class ChatCommand:
         try:
             if options.use_project:
                 offer_trust(Project.find(), self._streams)
-            with closing(
-                Assistant(replace(options, undoable=True), Consent(warn=self.warn, allow_all=yes))
-            ) as assistant:
+            consent = Consent(warn=self.warn, allow_all=yes)
+            with closing(Assistant(replace(options, undoable=True), consent)) as assistant:
                 assistant.connect(SetupReporter(self._streams, yes=yes))
                 check_visible(self._attachments, assistant.settings.llm)
                 running.run(self._show(assistant, save=options.save))

@@ -25,13 +25,10 @@ _RECENT = 15
 @command("new")
 async def new(chat: Chat, _: str) -> None:
     """Start another conversation."""
-    earlier = (
-        f" /resume {chat.assistant.journal.id} returns to the last."
-        if chat.assistant.journal.id
-        else ""
-    )
+    earlier = chat.assistant.journal.id
     chat.assistant.new()
-    chat.say(f"A new conversation.{earlier}", "dim")
+    way_back = f" /resume {earlier} returns to the last." if earlier else ""
+    chat.say(f"A new conversation.{way_back}", "dim")
 
 
 @command("resume", "[ID|NAME]", lambda _: (c.name or c.id for c in catalog.listings(_RECENT)))
@@ -53,9 +50,8 @@ async def _pick(chat: Chat) -> str | None:
     if not (shown := catalog.listings(_RECENT)):
         raise UsageError("No conversation is saved yet.")
     chat.say(conversation_table(shown, numbered=True))
-    while typed := (
-        await chat.screen.ask("A number, words to search for, or Enter to stay: ")
-    ).strip():
+    question = "A number, words to search for, or Enter to stay: "
+    while typed := (await chat.screen.ask(question)).strip():
         if typed.isdecimal() and 0 < int(typed) <= len(shown):
             return shown[int(typed) - 1].id
         if found := await in_thread(partial(catalog.search, typed.split())):
@@ -100,21 +96,18 @@ async def compact(chat: Chat, _: str) -> None:
 
     chat.screen.transcript.waiting_since = time.monotonic()
     await chat.assistant.compact(show)
-    chat.say(
-        f"The messages now take about {context_tokens(chat.assistant.conversation):,} tokens.",
-        "dim",
-    )
+    size = context_tokens(chat.assistant.conversation)
+    chat.say(f"The messages now take about {size:,} tokens.", "dim")
 
 
 @command("usage")
 async def usage(chat: Chat, _: str) -> None:
     """Show this conversation's tokens and cost."""
     window = chat.assistant.client.settings.facts.context_window
-    size = f"about {context_tokens(chat.assistant.conversation):,}" + (
-        f" of {window:,}" if window else ""
-    )
+    conversation, room = chat.assistant.conversation, f" of {window:,}" if window else ""
     chat.say(
-        f"In all: {wording.usage_text(chat.assistant.conversation.spent)}\nContext: {size} tokens"
+        f"In all: {wording.usage_text(conversation.spent)}\n"
+        f"Context: about {context_tokens(conversation):,}{room} tokens"
     )
 
 
@@ -157,12 +150,8 @@ async def copy(chat: Chat, what: str) -> None:
 
     if what not in ("", "code"):
         raise UsageError("Write /copy for the answer, or /copy code for its code.")
-    said = (
-        m.text
-        for m in reversed(chat.assistant.conversation.messages)
-        if isinstance(m, AssistantMessage)
-    )
-    text = next(filter(None, said), "")
+    latest_first = reversed(chat.assistant.conversation.messages)
+    text = next((m.text for m in latest_first if isinstance(m, AssistantMessage) and m.text), "")
     if not (text := "".join(code_blocks(text)[-1:]) if what else text.strip()):
         raise UsageError(f"There is no {what or 'answer'} to copy.")
     try:

@@ -24,11 +24,8 @@ _LONGEST_OUTPUT = 30_000
 @command("diff")
 async def diff(chat: Chat, _: str) -> None:
     """Show what this conversation did to files."""
-    checkpoints, turns = (
-        chat.assistant.workspace.checkpoints,
-        chat.assistant.conversation.checkpoints(),
-    )
-    if text := await in_thread(lambda: checkpoints.diff(turns)):
+    turns = chat.assistant.conversation.checkpoints()
+    if text := await in_thread(lambda: chat.assistant.workspace.checkpoints.diff(turns)):
         chat.screen.transcript.diff(text)
     else:
         chat.say("This conversation has changed no file.", "dim")

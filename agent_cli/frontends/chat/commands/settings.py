@@ -38,11 +38,7 @@ async def profile(chat: Chat, name: str) -> None:
     chat.say(f"The profile is {name}, with {assistant.settings.llm.endpoint.model}.", "dim")
 
 
-@command(
-    "tool_choice",
-    "[CHOICE]",
-    lambda chat: ["auto", "none", "required", *chat.assistant.tools],
-)
+@command("tool_choice", "[CHOICE]", lambda c: ["auto", "none", "required", *c.assistant.tools])
 async def tool_choice(chat: Chat, choice: str) -> None:
     """auto, none, required or a tool's name."""
     if choice:

@@ -8,16 +8,11 @@ from agent_cli.text import counted, one_line
 from agent_cli.tooling.toolset import TOOLBOX_SETS, toolbox_names
 
 
-@command(
-    "tools",
-    "[on|off NAME…]",
-    lambda chat: [
-        "on",
-        "off",
-        *TOOLBOX_SETS,
-        *sorted({*chat.assistant.toolset.all, *toolbox_names()}),
-    ],
-)
+def _words_of_tools(chat: Chat) -> list[str]:
+    return ["on", "off", *TOOLBOX_SETS, *sorted({*chat.assistant.toolset.all, *toolbox_names()})]
+
+
+@command("tools", "[on|off NAME…]", _words_of_tools)
 async def tools(chat: Chat, argument: str) -> None:
     """List the tools, or switch some; `on work` adds the shell and editing."""
     assistant = chat.assistant
