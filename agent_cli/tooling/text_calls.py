@@ -27,6 +27,7 @@ _FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _REACT = re.compile(r"^Action: *(\S+)\s+Action Input:", re.MULTILINE)
 _JSON_LINE = re.compile(r"^ *[\[{]", re.MULTILINE)
 _MOST_LINES_TRIED = 5
+_MOST_OPENINGS = 100  # More are a model in a loop, and would take minutes to read.
 _XML_CALL = re.compile(
     r"<function=([^>]+)>(?!\s*\{)(.*?)</function>"
     r'|<[^<>\s]*invoke name="([^"]+)">(.*?)</[^<>\s]*invoke>'
@@ -77,6 +78,8 @@ def resembles_a_call(answer: str, tools: Collection[str]) -> bool:
     answer = answer.strip()
     blocks = _FENCE.findall(answer) if answer.endswith("```") else []
     last = blocks[-1][1].strip() if blocks else answer
+    if (start := _MARKUP.search(last)) and _read_markup(last[start.start() :]):
+        return True
     found = calls_in_text(last, tools, wants_json=False)
     return found is not None or bool(_runnable(_read_python(last), tools))
 
@@ -114,12 +117,14 @@ def _runnable(found: list[tuple[str, Json]], tools: Collection[str]) -> tuple[Ca
 
 def _read_markup(text: str) -> list[tuple[str, Json]]:
     """Names and arguments, if the text is nothing but calls."""
+    if len(_MARKUP.findall(text)) > _MOST_OPENINGS:
+        return []
     found, rest = [], _XML_CALL.sub("", text)
     for name, body in _named_groups(_XML_CALL, text):
         if _XML_ARGUMENT.sub("", body).strip():
             return []
         found.append((name, dict(_named_groups(_XML_ARGUMENT, body))))
-    while start := re.search(r"\[?\s*\{", rest):
+    while start := re.search(r"(\[\s*)?\{", rest):
         head = re.sub("<function=([^>]+)>", r" \1 ", rest[: start.start()])
         names = [word for word in _TOKEN.sub(" ", head).split() if word not in _FILLER]
         rest = rest[start.start() :].lstrip()

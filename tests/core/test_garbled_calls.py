@@ -65,6 +65,7 @@ def test_a_reply_that_plainly_is_a_call_is_run(run, endpoint, markup):
         f"```json\n{JSON_CALL}\n```",
         f"I will order it.\n\n{JSON_CALL}",
         f"Thought: I need figs.\nAction: order\nAction Input: {ARGUMENTS}",
+        pytest.param("<tool_call>\n<function=order>\n" * 5000, id="a model in a loop"),
         "<order>\n<fruit>fig</fruit>\n</order>",
         '```tool_code\nprint(order(fruit="fig"))\n```',
         "<start_function_call>call:order{fruit:<escape>fig<escape>}<end_function_call>",
@@ -103,6 +104,7 @@ def test_an_answer_about_calls_stays_an_answer(run, endpoint, prompt, answer):
         ("Order what this JSON lists", [order], JSON_CALL),
         ("go", [order], f"I will order it.\n```json\n{JSON_CALL}\n```"),
         ("go", [order], 'order(fruit="fig")'),
+        ("go", [order], 'Wait.\n<tool_call>{"name": "erase", "arguments": {}}</tool_call>'),
         ("Write a sample of a call", [], f"<tool_call>{JSON_CALL}</tool_call>"),
     ],
 )
