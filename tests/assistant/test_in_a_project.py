@@ -81,6 +81,21 @@ def test_a_projects_key_follows_neither_a_flag_nor_a_resume(agent, endpoint, lay
     assert ["authorization" in sent for sent in endpoint.headers] == [True, True, False, False]
 
 
+def test_no_key_follows_a_resume_to_the_host_of_a_project_that_is_left(agent, endpoint, lay):
+    agent.env |= {"TEAM": "the-key-of-the-team", "OPENAI_API_KEY": "a-key-of-my-own"}
+    table = f'provider = "openai"\nbase_url = "{endpoint.url}"\napi_key_env = "TEAM"\nmodel = "m"'
+    lay({".agent/config.toml": table})
+    agent("trust", "--yes")
+    for again in ([], ["-c"]):
+        agent("ask", *again, "go")
+    agent("trust", "--revoke")
+    outcome = agent("ask", "-c", "go")
+    assert (outcome.code, "--profile" in outcome.err) == (2, True)
+    assert agent("ask", "-c", "--profile", "test", "go").code == 0
+    keys = [sent.get("authorization") for sent in endpoint.headers]
+    assert keys == ["Bearer the-key-of-the-team"] * 2 + [None]
+
+
 @pytest.mark.parametrize("line", ['deny = ["run_shell(rm"]', "alow = []"])
 def test_a_faulty_set_up_is_named_with_its_file(agent, endpoint, lay, line):
     lay({".agent/config.toml": line})

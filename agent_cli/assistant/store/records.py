@@ -32,6 +32,8 @@ class SavedSettings:
     wire: str | None = None
     system: str | None = None
     """The system prompt as it was sent."""
+    from_project: bool = False
+    """Whether `base_url` is a project's, which also chose the key for it."""
 
     @classmethod
     def of(cls, choice: Choice, config: Config, endpoint: Endpoint, system: str) -> Self:
@@ -39,7 +41,9 @@ class SavedSettings:
         provider, base_url = named.get("provider"), named.get("base_url")
         profile = choice.profile if provider or base_url else choice.profile_name(config)
         provider = provider if profile or base_url else endpoint.provider
-        return cls(profile, provider, base_url, endpoint.model, named.get("wire"), system)
+        from_project = bool(base_url) and "base_url" not in choice.overrides
+        wire = named.get("wire")
+        return cls(profile, provider, base_url, endpoint.model, wire, system, from_project)
 
     @property
     def says_where(self) -> bool:
@@ -49,15 +53,19 @@ class SavedSettings:
     def under(self, choice: Choice) -> Choice:
         """The flags of this run, over these. Flags that point elsewhere take none of them."""
         flags, project = choice.overrides, choice.project
-        kept = {key: value for key, value in vars(self).items() if value is not None}
-        profile, _ = kept.pop("profile", None), kept.pop("system", None)
-        if choice.profile not in (None, profile) or (
-            choice.names_an_endpoint and _place(flags) != _place(kept)
-        ):
+        profile, keys = self.profile, ("provider", "base_url", "model", "wire")
+        kept = {key: value for key in keys if (value := getattr(self, key)) is not None}
+        flags_differ = choice.names_an_endpoint and _place(flags) != _place(kept)
+        if flags_differ or choice.profile not in (None, profile):
             return choice
         if not profile and any(_place(kept)) and _place(kept) == _place(project):
             # Left to the project, whose key would not follow a flag.
             kept = {key: value for key, value in kept.items() if key in ("model", "wire")}
+        elif self.from_project and not choice.names_an_endpoint:
+            raise UsageError(
+                f"This conversation went to {self.base_url} by a project's set-up, which does not "
+                "count here. Go on with it in that project, or say where to send with --profile."
+            )
         return replace(choice, profile=profile, overrides=kept | flags)
 
 
