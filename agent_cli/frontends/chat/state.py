@@ -115,6 +115,8 @@ class Chat:
         """At once from the last list, while a fresh one is fetched once for each endpoint."""
         url = self.assistant.settings.llm.endpoint.base_url
         if not self._listing or self._listing[0] != url:
+            if self._listing:  # Its list would pass for this endpoint's.
+                self._listing[1].cancel()
             self._models = [info.id for info in cache.known_models(url)]
             self._listing = url, asyncio.create_task(self._list_models())
         return self._models
