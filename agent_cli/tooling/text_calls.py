@@ -78,19 +78,19 @@ def resembles_a_call(answer: str, tools: Collection[str]) -> bool:
     answer = answer.strip()
     blocks = _FENCE.findall(answer) if answer.endswith("```") else []
     last = blocks[-1][1].strip() if blocks else answer
-    if (start := _MARKUP.search(last)) and _read_markup(last[start.start() :]):
+    if _read_markup(_from_first_markup(last)) or _runnable(_read_python(last), tools):
         return True
-    found = calls_in_text(last, tools, wants_json=False)
-    return found is not None or bool(_runnable(_read_python(last), tools))
+    return calls_in_text(last, tools, wants_json=False) is not None
+
+
+def _from_first_markup(text: str) -> str:
+    may_have_any = "<" in text or "[TOOL_" in text or "to=functions." in text  # Much quicker.
+    return text[start.start() :] if may_have_any and (start := _MARKUP.search(text)) else ""
 
 
 def _has_markup(prose: str, tools: Collection[str]) -> bool:
-    if "<" not in prose and "[TOOL_" not in prose and "to=functions." not in prose:
-        return False
-    if not (start := _MARKUP.search(prose)):
-        return False
-    markup = prose[start.start() :]
-    stands_apart = prose[: start.start()].rstrip(" ").endswith("\n") or _read_markup(markup)
+    markup = _from_first_markup(prose)
+    stands_apart = prose.removesuffix(markup).rstrip(" ").endswith("\n") or _read_markup(markup)
     return bool(stands_apart) and not set(re.findall(r"[\w-]+", markup[:200])).isdisjoint(tools)
 
 
@@ -117,7 +117,7 @@ def _runnable(found: list[tuple[str, Json]], tools: Collection[str]) -> tuple[Ca
 
 def _read_markup(text: str) -> list[tuple[str, Json]]:
     """Names and arguments, if the text is nothing but calls."""
-    if len(_MARKUP.findall(text)) > _MOST_OPENINGS:
+    if len(_MARKUP.findall(_from_first_markup(text))) > _MOST_OPENINGS:
         return []
     found, rest = [], _XML_CALL.sub("", text)
     for name, body in _named_groups(_XML_CALL, text):
