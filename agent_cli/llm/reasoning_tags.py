@@ -4,9 +4,10 @@ import re
 
 _HARMONY = "<|start|>assistant"
 _NAMES = ("think", "thinking", "thought", "thoughts", "reasoning", "scratchpad")
+_SPELLINGS = (*_NAMES, *map(str.upper, _NAMES), *map(str.title, _NAMES))
 _PREFIXED = ("seed:think", "mm:think", "longcat_think")
 _CLOSER_OF = {
-    **{f"<{name}>": f"</{name}>" for name in (*_NAMES, *map(str.upper, _NAMES), *_PREFIXED)},
+    **{f"<{name}>": f"</{name}>" for name in (*_SPELLINGS, *_PREFIXED)},
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
     "<|channel>thought": "<channel|>",
@@ -64,7 +65,8 @@ def _lone_closer(text: str) -> re.Match[str] | None:
     if not (closer := _LONE_CLOSER.search(text)):
         return None
     before, after = text[: closer.start()], text[closer.end() :]
-    quoted = before.count("`") % 2 or before.count("~~~") % 2 or before.endswith(("'", "*", "("))
+    fenced = before.count("```") % 2 or before.count("~~~") % 2
+    quoted = fenced or before.rpartition("\n")[2].count("`") % 2 or before.endswith(("'", "*", "("))
     in_data = re.match(r'\s*(\{\s*"|\[\s*["{]|<)', before)
     if quoted or in_data or not after.strip() or _SENTENCE_GOES_ON.match(after):
         return None

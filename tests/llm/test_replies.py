@@ -68,6 +68,8 @@ HARMONY_CALL = "<|start|>assistant<|channel|>commentary to=functions.x<|message|
         ("analysisWe add.assistantfinalSo.", "We add.", "So."),
         ("Hm.\n</think>\n\nSo.", "Hm.", "So."),
         ("So I add them.</think>42", "So I add them.", "42"),
+        ("A lone ` then.\n</think>\n\nSo.", "A lone ` then.", "So."),
+        ("<Thought>Hm.</Thought>So.", "Hm.", "So."),
         ("Hm.[/THINK]So.", "Hm.", "So."),
         *(
             (talk, "", talk)
