@@ -171,10 +171,8 @@ class Route:
         if self.settings.quirks.placeholder_parameter:
             parts = tuple(without_placeholder(part, request.tools) for part in parts)
         await self._prices.wait()
-        self.settings, usage = (
-            replace(self.settings, facts=self._prices.facts()),
-            reply.message.usage,
-        )
+        self.settings = replace(self.settings, facts=self._prices.facts())
+        usage = reply.message.usage
         usage = priced(usage, self._prices.facts(usage.input_tokens or 0))
         return replace(reply, message=replace(reply.message, parts=parts, usage=usage))
 

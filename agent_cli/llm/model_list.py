@@ -24,7 +24,7 @@ def next_page(payload: Any) -> dict[str, str] | None:
 
 def read_models(payload: Any) -> list[ModelInfo]:
     """The chat models of one page. ValueError if the payload is no list of models."""
-    rows = payload.get("data", ...) or [] if isinstance(payload, dict) else payload
+    rows = (payload["data"] or []) if isinstance(payload, dict) and "data" in payload else payload
     if not isinstance(rows, list):
         raise ValueError("no list of models")
     chat_rows = (

@@ -90,12 +90,9 @@ class TagFilter:
             if self._closer:
                 thought, closed, text = text.partition(self._closer)
                 if not closed:
-                    sizes = reversed(range(len(self._closer)))
-                    cut = len(thought) - next(
-                        n for n in sizes if thought.endswith(self._closer[:n])
-                    )
-                    self._held = thought[cut:]
-                    return reasoning + thought[:cut], ""
+                    starts = (self._closer[:n] for n in reversed(range(len(self._closer))))
+                    self._held = next(filter(thought.endswith, starts))
+                    return reasoning + thought.removesuffix(self._held), ""
                 reasoning, self._closer, self._has_thought = reasoning + thought, "", True
             start, opener = text.lstrip(), _opener(text)
             inside = start.removeprefix(opener or "")

@@ -152,8 +152,8 @@ def _suspects(body: Body, complaint: str) -> Iterator[str]:
     yield from named(_UNASKED | {name: name for name in body.fields if "cache_key" in name})
     if body.has("stream") and names("stream|streaming") and _UNSUPPORTED.search(complaint):
         yield "stream"
-    if "usual_limit" in body.features:
-        yield from ["usual_limit"] if names("max_tokens") else []
+    if "usual_limit" in body.features and names("max_tokens"):
+        yield "usual_limit"
     elif not _ABOUT_THE_VALUE.search(complaint) and "max_tokens_field" in body.features:
         yield from named({name: name for name in ("max_tokens", "max_completion_tokens")})
     if "adaptive" in body.features and names("adaptive"):
@@ -177,7 +177,8 @@ def _tool_suspects(body: Body, complaint: str) -> Iterator[str]:
     positions = [int(found[1]) for at in _TOOL_POSITIONS if (found := re.search(at, complaint))]
     if not positions and (found := _MOST_TOOLS.search(complaint)):
         most = int(found[found.lastindex or 0])
-        yield from [f"max_tools:{most}"] if 0 < most < len(body.tools) else []
+        if 0 < most < len(body.tools):
+            yield f"max_tools:{most}"
     if re.search(r"\$ref|\$defs|recursi", complaint) and '"$ref"' in json.dumps(body.fields):
         yield "$ref"
     if _ABOUT_A_SCHEMA.search(complaint):

@@ -16,8 +16,7 @@ from agent_cli.text import suggest
 from agent_cli.tooling import threads
 from agent_cli.tooling.context import current_call, expanded, real_path
 from agent_cli.tooling.mounts import PROTECTED
-from agent_cli.tooling.rules import SHELL, Globs, Rule
-from agent_cli.tooling.rules import parse_rule as parse_rule
+from agent_cli.tooling.rules import SHELL, Globs, Rule, parse_rule
 from agent_cli.tooling.sandbox import Sandbox
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolset import BUNDLED, toolbox_names

@@ -139,10 +139,8 @@ class _ToolFinder:
         if named:
             shown, others = [_described(named, _DETAIL_ROOM)], matches[: len(_MATCH_ROOMS)]
         else:
-            shown, others = (
-                list(map(_described, matches, _MATCH_ROOMS)),
-                matches[len(_MATCH_ROOMS) :],
-            )
+            shown = list(map(_described, matches, _MATCH_ROOMS))
+            others = matches[len(shown) :]
         if not shown:
             return {"tools": [], "note": "No tool matches. Try other words, in English."}
         lines = {tool.name: one_line(tool.description, 100) for tool in others}

@@ -10,7 +10,8 @@ from agent_cli import tool
 from agent_cli.errors import UsageError
 from agent_cli.messages import Call
 from agent_cli.tooling.context import CallContext
-from agent_cli.tooling.permissions import Consent, Decision, Permissions, parse_rule
+from agent_cli.tooling.permissions import Consent, Decision, Permissions
+from agent_cli.tooling.rules import parse_rule
 from agent_cli.tooling.runner import Runner
 from agent_cli.tooling.toolset import load_toolbox
 

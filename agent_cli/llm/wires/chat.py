@@ -110,7 +110,8 @@ class ChatWire(Wire):
         for name, thought in self._echoed({n: t for n, t in thoughts.items() if n}).items():
             if name == _THINKING_PARTS:
                 thinking = {"type": "thinking", "thinking": [{"type": "text", "text": thought}]}
-                item["content"] = [thinking, *[{"type": "text", "text": text}] * bool(text.strip())]
+                said = [{"type": "text", "text": text}] if text.strip() else []
+                item["content"] = [thinking, *said]
             elif "reasoning_details" not in item:  # The details hold the same text, signed.
                 item[name] = thought
         return [item]
@@ -235,10 +236,8 @@ class _ChatReader(ReplyReader):
         if piece:
             call.pieces.append(piece)
         known = len(call.name)
-        call.id, call.name = (
-            call.id or call_id,
-            name if name.startswith(call.name) else call.name + name,
-        )
+        call.id = call.id or call_id
+        call.name = name if name.startswith(call.name) else call.name + name
         call.sealed |= _signatures(fragment)
         self.size += len(call.name) - known + len(piece)
         self.size += WEIGHT_OF_A_CALL if name and not known else 0

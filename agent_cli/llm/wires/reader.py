@@ -89,7 +89,9 @@ class ReplyReader(ABC):
     def _parts(self) -> Iterable[ReplyPart]: ...
 
     def _show(self, kind: type[Text | Reasoning], piece: str) -> None:
-        self.size += len(piece := piece + "")  # Or a TypeError.
+        if not isinstance(piece, str):
+            raise TypeError("a piece of text is no string")
+        self.size += len(piece)
         if self._unshown and self._unshown[-1][0] is kind:
             self._unshown[-1][1].append(piece)
         elif piece:
@@ -127,7 +129,9 @@ def _tidied(parts: Iterable[ReplyPart]) -> Iterator[ReplyPart]:
     for part in parts:
         if isinstance(part, Call):
             call_id = well_formed(part.id)
-            ids.add(call_id := os.urandom(5).hex()[:9] if call_id in ids else call_id)
+            if call_id in ids:
+                call_id = os.urandom(5).hex()[:9]
+            ids.add(call_id)
             yield Call(call_id, well_formed(part.name), well_formed(part.arguments), part.sealed)
         else:
             yield replace(part, text=well_formed(part.text))

@@ -53,10 +53,10 @@ class Body:
 
     def drop(self, path: str) -> None:
         outer, _, inner = path.partition(".")
-        if not (inner and (rest := {k: v for k, v in self.fields[outer].items() if k != inner})):
-            del self.fields[outer]
-        else:
+        if inner and (rest := {k: v for k, v in self.fields[outer].items() if k != inner}):
             self.fields[outer] = rest
+        else:
+            del self.fields[outer]
 
 
 @dataclass

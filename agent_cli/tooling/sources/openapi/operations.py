@@ -260,11 +260,8 @@ class OperationInputs:
         elif lowered.startswith("multipart/") or not types <= {"string", "file"}:
             return None
         elif _TEXT.match(lowered) and not self._is_file(shape):
-            kind, shape, media_type = (
-                "text",
-                shape | {"type": "string"},
-                media_type.replace("*", "plain"),
-            )
+            kind, shape = "text", shape | {"type": "string"}
+            media_type = media_type.replace("*", "plain")
         else:
             kind, shape = "file", {"type": "string"}
         schema = self._converter.convert(shape, self._used)
