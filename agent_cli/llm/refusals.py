@@ -36,8 +36,8 @@ _ABOUT_THE_VALUE = re.compile(
 )
 _ABOUT_A_SEAL = re.compile(
     r"(invalid|corrupt).{0,20}(signature|encrypted)|signature.{0,20}(invalid|not valid)"
-    r"|encrypted content.*could not|bound to a different|thinking.{0,12}cannot be modified"
-    r"|without its required|item with id"
+    r"|encrypted content.*could not|bound to a different|thinking.{0,80}cannot be modified"
+    r"|block_binding|prefix.mismatch|without its required|item with id"
 )
 _ABOUT_AN_IMAGE = re.compile(
     r"image|\bvision\b|multi.?modal|mmproj|media.type|content.{0,30}(be|expected) a (valid )?string"

@@ -177,8 +177,15 @@ def test_only_what_was_refused_is_given_up(run, endpoint, wire, complaint, gone,
     assert [(gone in body, kept in body) for body in after] == [(False, True)] * 2
 
 
-def test_bound_reasoning_survives_a_change_of_what_came_before(agent, endpoint):
-    complaint = "messages.1.content.0: Invalid `signature` in `thinking` block. It is bound."
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "messages.1.content.0: Invalid `signature` in `thinking` block. It is bound.",
+        "`thinking` blocks in the latest assistant message cannot be modified.",
+        "The prefix has changed. See thinking.block_binding.",
+    ],
+)
+def test_bound_reasoning_survives_a_change_of_what_came_before(agent, endpoint, complaint):
     script = [
         reply("messages", think("Hm.", "OLD"), say("One.")),
         reply("messages", think("Ha.", "NEW"), call("nope")),
