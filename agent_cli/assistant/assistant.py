@@ -17,7 +17,7 @@ from agent_cli.assistant.store.journal import Journal
 from agent_cli.assistant.store.records import SavedSettings
 from agent_cli.assistant.workspace import Workspace
 from agent_cli.config.resolve import Choice, resolve
-from agent_cli.config.settings import Settings
+from agent_cli.config.settings import PermissionSettings, Settings
 from agent_cli.core import compaction, subagents
 from agent_cli.core.budget import Budget
 from agent_cli.core.conversation import Conversation, FilesChanged, Undo
@@ -126,17 +126,19 @@ class Assistant:
         """Take up other settings. If they are refused, nothing changes."""
         target = await in_thread(lambda: self.connector.prepare(choice))
         client, toolset, skills = self.client, self.toolset, self.workspace.skills
-        new_prompt = target.settings.prompt != self.settings.prompt
+        before, after = self.settings, target.settings
         try:
-            if reload or target.settings.tools != self.settings.tools:
-                toolset = await self.workspace.load(target.settings, choice, fresh=reload)
+            if reload or after.tools != before.tools:
+                toolset = await self.workspace.load(after, choice, fresh=reload)
             self._adopt(target, toolset)
         except BaseException:
             self.workspace.skills = skills
             raise
         else:
-            if new_prompt:
+            if after.prompt != before.prompt:
                 self._begin(anew=True)
+            if lifted := _guards_lifted(before.permissions, after.permissions):
+                self.consent.warn(f"These settings go without {', '.join(lifted)}.")
             await client.aclose()
         finally:
             await self.workspace.keep_only(self.toolset)
@@ -334,6 +336,11 @@ class Assistant:
         spawn = subagents.subagent_tool(setup, self.conversation)
         tools = {**setup.offer.tools, spawn.name: spawn}
         return replace(setup, offer=replace(setup.offer, tools=tools))
+
+
+def _guards_lifted(before: PermissionSettings, after: PermissionSettings) -> list[str]:
+    rules = [f"the rule that denies {rule}" for rule in before.deny if rule not in after.deny]
+    return ["the sandbox", *rules] if before.sandbox and not after.sandbox else rules
 
 
 def _news_in(messages: Sequence[Message]) -> list[TextPart]:

@@ -98,3 +98,9 @@ def test_the_system_prompt_can_be_set_again_after_a_resume(agent, endpoint):
     chat.send("/system Second.", until="is set")
     chat.send("two", until="tok/s")
     assert endpoint.contents("system") == ["Second."]
+
+
+def test_a_resume_that_brings_a_laxer_profile_says_so(agent, endpoint):
+    agent.configure(f'[profiles.safe]\nbase_url = "{endpoint.url}"\nmodel = "m"\ndeny = ["touch"]')
+    agent("ask", "--name", "old", "one")
+    agent.chat("--profile", "safe").send("/resume old", until="without the rule that denies touch")
