@@ -70,7 +70,8 @@ class ToolCommands:
             async with self._loaded(name) as toolset:
                 return self._rows([toolset.find(name)] if name else list(toolset.all.values()))
 
-        rows, out = running.run(describe()), self._streams.out
+        with self._streams.capturing(partial(tell, self._streams.err)):
+            rows, out = running.run(describe()), self._streams.out
         if as_json or name:
             emit_json(out, rows if as_json else rows[0], indent=2)
             return

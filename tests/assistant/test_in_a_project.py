@@ -210,6 +210,11 @@ def test_a_file_whose_name_starts_with_a_tilde_is_attached(agent, endpoint, lay)
     assert "heron" in endpoint.contents("user")[0]
 
 
+def test_what_a_plugin_prints_as_it_loads_is_spelled_out(agent):
+    (agent.home / "tools/loud.py").write_text('print("\\x1b]0;TITLE\\x07")')
+    assert "\\x1b]0;TITLE" in agent("tools", "list").err
+
+
 def test_a_pdf_is_attached_as_its_text(agent, endpoint, lay):
     (agent.cwd / "bill.pdf").write_bytes(pdf("Total: 42"))
     agent("ask", "--attach", "bill.pdf", "go")
