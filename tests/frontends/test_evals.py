@@ -100,9 +100,23 @@ def test_a_failure_shows_what_was_expected_and_what_happened(agent, evaluate, en
 
 
 def test_a_case_without_an_answer_fails_whatever_it_checks(evaluate, endpoint):
-    endpoint.play(failure(400, "No such model."))
+    endpoint.play(failure(400, "Bad request."))
     run = evaluate(CASE + 'never_calls = ["touch"]')
-    assert (run.code, "No such model." in run.out) == (1, True)
+    assert (run.code, "Bad request." in run.out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"), [(401, "Wrong key"), (402, "No credit"), (404, "No such model")]
+)
+def test_a_fault_that_every_case_would_meet_ends_the_suite(
+    agent, evaluate, endpoint, status, cause
+):
+    endpoint.play(text("Hi."), failure(status, cause))
+    suite = "".join(CASE.replace("one", name) + "max_steps = 1\n" for name in "abcd")
+    run = evaluate(suite, "--jobs", "1", "--json", "--junit", "report.xml")
+    assert (run.code, len(endpoint.bodies), run.err.count(cause)) == (1, 2, 1)
+    assert [row["passed"] for row in json.loads(run.out)] == [True, False, False, False]
+    assert ElementTree.parse(agent.cwd / "report.xml").getroot().get("errors") == "3"
 
 
 def test_nobody_is_asked_on_a_terminal(agent, endpoint):

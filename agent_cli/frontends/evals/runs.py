@@ -11,7 +11,7 @@ from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.attachments import check_visible, read_attachment
 from agent_cli.assistant.options import Options
 from agent_cli.core import subagents
-from agent_cli.errors import AgentError
+from agent_cli.errors import AgentError, UnusableModelError
 from agent_cli.frontends import running
 from agent_cli.frontends.evals.checks import Conduct, Failure
 from agent_cli.frontends.evals.reports import CaseRow, Report, Trial
@@ -89,6 +89,8 @@ class Evaluation:
         started = time.monotonic()
         trial.failures = await self._converse(case, trial.conduct, assistant)
         trial.seconds = round(time.monotonic() - started, 3)
+        if isinstance(assistant.failure, UnusableModelError):
+            raise AgentError(f"The suite ends: {assistant.failure}")
 
     async def _converse(self, case: Case, whole: Conduct, assistant: Assistant) -> list[Failure]:
         """It ends at the first turn that fails, since the later ones build on that."""
