@@ -30,9 +30,10 @@ class PipeFlags:
         "--input csv|jsonl", "Read records, and fill in each {column} of the prompt."
     )
     output: str | None = _batch(
-        "--output FILE", "Write rows to this JSON Lines or .csv file, and resume it."
+        "--output FILE",
+        "Save the rows in this JSON Lines or .csv file. A second run adds what is missing.",
     )
-    jobs: int | None = _batch("--jobs -j N", "Work on this many at a time; 4 by default.")
+    jobs: int | None = _batch("--jobs -j N", "Ask for this many rows at a time; 4 by default.")
 
 
 def ask(

@@ -1,12 +1,18 @@
 """The commands that have few flags of their own."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from typer import Exit, Option
 
-from agent_cli.cli.flags import ConversationFlags, EndpointFlags, ToolFlags, TurnFlags
+from agent_cli.cli.flags import ConversationFlags, EndpointFlags, ToolFlags, TurnFlags, flag
 
 Yes = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
+
+
+@dataclass(frozen=True)
+class NewProfileFlags(EndpointFlags):
+    profile: str | None = flag("Model", "--profile -p NAME", "Save the choice under this name.")
 
 
 def chat(
@@ -41,14 +47,14 @@ def doctor(endpoint: EndpointFlags, tools: ToolFlags) -> None:
 
 
 def init(
-    endpoint: EndpointFlags,
+    endpoint: NewProfileFlags,
     project: Annotated[
-        bool, Option("--project", help="Start a set-up for this project instead.")
+        bool, Option("--project", help="Instead, make .agent/ and AGENTS.md in this project.")
     ] = False,
 ) -> None:
     """Choose a provider and a model.
 
-    They are saved as the default profile, under the name that --profile gives.
+    You are asked for what the flags leave out, and the choice becomes your default profile.
     """
     from agent_cli.cli.options import options_from
     from agent_cli.frontends.init import set_up, start_project
@@ -60,7 +66,8 @@ def init(
 
 
 def trust(
-    yes: Yes = False, revoke: Annotated[bool, Option("--revoke", help="End the trust.")] = False
+    yes: Yes = False,
+    revoke: Annotated[bool, Option("--revoke", help="Stop trusting this project.")] = False,
 ) -> None:
     """See and allow this project's own config, tools and skills."""
     from agent_cli.frontends import trust
@@ -81,13 +88,15 @@ def undo(
 def usage(
     by: Annotated[
         Literal["day", "model", "directory"],
-        Option(metavar="day|model|directory", help="What a row stands for."),
+        Option(metavar="day|model|directory", help="How to group the requests."),
     ] = "day",
     since: Annotated[
         str | None,
         Option(metavar="DAY", help="From this day: 2026-12-01, today, or 7d for the last week."),
     ] = None,
-    until: Annotated[str | None, Option(metavar="DAY", help="Up to and with this day.")] = None,
+    until: Annotated[
+        str | None, Option(metavar="DAY", help="Up to and including this day.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a list of objects.")] = False,
 ) -> None:
     """Show the tokens and money that were spent."""

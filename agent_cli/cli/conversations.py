@@ -21,15 +21,18 @@ def _bare(context: typer.Context, as_json: AsJson = False) -> None:
 
 @app.command("list")
 def list_all(as_json: AsJson = False) -> None:
-    """List them, newest first. This is the default."""
+    """List the conversations, newest first. This is the default."""
     from agent_cli.frontends import conversations
 
     conversations.list_all([], as_json=as_json)
 
 
 @app.command()
-def search(words: list[str], as_json: AsJson = False) -> None:
-    """Find those whose messages, calls or results hold all these words."""
+def search(
+    words: Annotated[list[str], typer.Argument(metavar="WORD", help="What to look for.")],
+    as_json: AsJson = False,
+) -> None:
+    """Find the conversations that hold all these words."""
     from agent_cli.frontends import conversations
 
     conversations.list_all(words, as_json=as_json)
@@ -37,7 +40,7 @@ def search(words: list[str], as_json: AsJson = False) -> None:
 
 @app.command()
 def show(name: Annotated[str | None, _ID] = None) -> None:
-    """Show one as the chat did; by default the latest."""
+    """Show a conversation as the chat did. By default the latest."""
     from agent_cli.frontends import conversations
 
     conversations.show(name, "screen")
@@ -46,17 +49,23 @@ def show(name: Annotated[str | None, _ID] = None) -> None:
 @app.command()
 def export(
     name: Annotated[str | None, _ID] = None,
-    form: Annotated[Literal["markdown", "json"], typer.Option("--format")] = "markdown",
+    form: Annotated[
+        Literal["markdown", "json"],
+        typer.Option("--format", metavar="markdown|json", help="How to write it."),
+    ] = "markdown",
 ) -> None:
-    """Print one whole, as Markdown or JSON."""
+    """Print a whole conversation. By default the latest."""
     from agent_cli.frontends import conversations
 
     conversations.show(name, form)
 
 
 @app.command()
-def rename(conversation: Annotated[str, _ID], name: str) -> None:
-    """Give one a name, which serves in place of its id."""
+def rename(
+    conversation: Annotated[str, _ID],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Its new name.")],
+) -> None:
+    """Name a conversation. The name works wherever its id does."""
     from agent_cli.frontends import conversations
 
     conversations.rename(conversation, name)
@@ -64,7 +73,7 @@ def rename(conversation: Annotated[str, _ID], name: str) -> None:
 
 @app.command()
 def delete(names: Annotated[list[str], _ID]) -> None:
-    """Delete these for good."""
+    """Delete conversations for good."""
     from agent_cli.frontends import conversations
 
     conversations.delete(names)

@@ -18,10 +18,10 @@ _runs, _output = partial(flag, "Runs"), partial(flag, "Output")
 @dataclass(frozen=True)
 class ComparedFlags(EndpointFlags):
     profile: list[str] | None = flag(
-        "Model", "--profile -p NAME", "Use this profile; several are compared.", profiles
+        "Model", "--profile -p NAME", "Use this profile. Give several to compare them.", profiles
     )  # type: ignore[assignment]
     model: list[str] | None = flag(
-        "Model", "--model -m ID", "Use this model; several are compared.", models
+        "Model", "--model -m ID", "Use this model. Give several to compare them.", models
     )  # type: ignore[assignment]
 
 

@@ -1,6 +1,7 @@
 """Flags that several commands share. A field named as a setting overrides that setting."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from functools import partial, wraps
@@ -36,13 +37,17 @@ def flag(
 class CommandWithHeadings(TyperCommand):
     """Typer groups flags only in its Rich help, which is slow to import."""
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [re.sub("[{}]", "", piece) for piece in super().collect_usage_pieces(ctx)]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _HEADINGS}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
                 usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
                 heading = getattr(parameter, "rich_help_panel", None) or usual
-                sections.setdefault(heading, []).append((record[0].split(" <")[0], record[1]))
+                names, meaning = record[0].split(" <")[0], record[1].removesuffix("  [required]")
+                sections.setdefault(heading, []).append((names, meaning))
         sections["Options"] = sections.pop("Options", [])
         for heading, records in sections.items():
             if records:
@@ -67,9 +72,9 @@ class EndpointFlags:
     model: str | None = _model(
         "--model -m ID", "Use this model. `agent models` lists them.", complete.models
     )
-    base_url: str | None = _model("--base-url URL", "Send requests to this address.")
+    base_url: str | None = _model("--base-url URL", "Use the endpoint at this address.")
     wire: str | None = _model(
-        "--wire API", "The address's API: chat, responses or messages.", complete.wires
+        "--wire API", "The API to speak: chat, responses or messages.", complete.wires
     )
 
 
@@ -85,20 +90,20 @@ class ToolFlags:
     no_tools: bool = _tools("--no-tools", "Give the model no tools.")
     tool_search: bool | None = _tools(
         "--tool-search/--no-tool-search",
-        "Have the model search for an API's tools. By default, if there are many.",
+        "Let the model look tools up as it needs them. On by default if there are many.",
     )
     allow: list[str] | None = _permissions(
         "--allow RULE",
-        "Run this unasked: a tool, or as in 'run_shell(git diff *)'.",
+        "Run a tool without asking, or only some calls, as in 'run_shell(git diff *)'.",
         complete.tools,
     )
     deny: list[str] | None = _permissions(
-        "--deny RULE", "Never run this, even with --yes.", complete.tools
+        "--deny RULE", "Never run this tool or these calls, even with --yes.", complete.tools
     )
     yes: bool = _permissions("--yes -y", "Run every tool without asking.")
     sandbox: bool | None = _permissions(
         "--sandbox/--no-sandbox",
-        "Run shell commands unasked, with no network and no writing outside the project.",
+        "Run shell commands without asking, with no network and no writing outside the project.",
     )
     sandbox_network: bool | None = _permissions(
         "--sandbox-network", "Let commands in the sandbox use the network."
@@ -119,7 +124,9 @@ class TurnFlags:
         "`first` thinks before the first step only.",
         complete.reasoning,
     )
-    temperature: float | None = _model("--temperature N", "Higher gives more varied answers.")
+    temperature: float | None = _model(
+        "--temperature N", "A higher number gives more varied answers."
+    )
     fallback: str | None = _model(
         "--fallback NAME", "A profile or model to use if the first is down.", complete.profiles
     )
@@ -128,7 +135,9 @@ class TurnFlags:
         "--attach -a FILE", "Send a text file, a PDF or an image along."
     )
     system: str | None = _prompt("--system -s TEXT", "Replace the system prompt.")
-    system_file: str | None = _prompt("--system-file FILE", "Replace it with this file's text.")
+    system_file: str | None = _prompt(
+        "--system-file FILE", "Read the system prompt from this file."
+    )
     append_system: str | None = _prompt("--append-system TEXT", "Add to the system prompt.")
     tool_choice: str | None = _tools(
         "--tool-choice CHOICE",
@@ -136,14 +145,14 @@ class TurnFlags:
         complete.tool_choices,
     )
     only_chosen_tool: bool | None = _tools(
-        "--only-chosen-tool", "Hide the other tools for that first call."
+        "--only-chosen-tool", "Offer only the tool of --tool-choice for that call."
     )
     subagents: bool | None = _tools(
         "--subagents/--no-subagents", "Let the model hand tasks to copies of itself."
     )
     max_tokens: int | None = _limits("--max-tokens N", "Cut a reply off after this many tokens.")
     max_steps: int | None = _limits(
-        "--max-steps N", "Stop after this many requests; 50 by default."
+        "--max-steps N", "End a turn after this many requests; 50 by default."
     )
     max_total_tokens: int | None = _limits(
         "--max-total-tokens N", "Stop once this many tokens are used."
@@ -152,7 +161,7 @@ class TurnFlags:
     timeout: float | None = _limits(
         "--timeout SECONDS", "Give up if the model sends nothing for this long."
     )
-    no_save: bool = _conversation("--no-save", "Keep no record of this run.")
+    no_save: bool = _conversation("--no-save", "Save no conversation, usage or undo history.")
     record: str | None = _conversation("--record FILE", "Save the model's replies, for --replay.")
     replay: str | None = _conversation(
         "--replay FILE", "Use recorded replies, with no model. Tools still run."
@@ -165,7 +174,7 @@ class ConversationFlags:
     continue_: bool = _conversation("--continue -c", "Go on with the latest conversation.")
     here: bool = _conversation("--here", "With --continue: the latest begun in this directory.")
     resume: str | None = _conversation(
-        "--resume ID", "Go on with the one that has this id or name.", complete.conversations
+        "--resume ID", "Go on with the conversation of this id or name.", complete.conversations
     )
     fork: bool = _conversation("--fork", "Go on in a copy, and leave the original as it is.")
     name: str | None = _conversation("--name NAME", "Name the conversation, to find it again.")

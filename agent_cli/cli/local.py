@@ -14,7 +14,7 @@ def _bare(context: typer.Context) -> None:
 
 @app.command()
 def status() -> None:
-    """Say whether it is running, and when it will stop. This is the default."""
+    """Say whether the server is running. This is the default."""
     from agent_cli.local import server
     from agent_cli.text import printable
 
@@ -31,7 +31,7 @@ def status() -> None:
 
 @app.command()
 def stop() -> None:
-    """Stop it now and free its memory, even if a chat is using it."""
+    """Stop the server now, even if a chat is using it."""
     from agent_cli.local import server
 
     reports = [f"Stopped the local server at {record.url}." for record, _ in server.list_shared()]

@@ -37,6 +37,7 @@ def _app(wanted: str) -> typer.Typer:
     """With only the wanted command, if it is one: Typer builds every flag of all that it has."""
     app = typer.Typer(
         help="Chat with a model that calls your own tools, through any OpenAI-compatible endpoint.",
+        epilog="`agent` alone starts a chat. `agent COMMAND --help` lists a command's flags.",
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -46,6 +47,8 @@ def _app(wanted: str) -> typer.Typer:
         module, attribute = _COMMANDS[name].split(".")
         command = getattr(import_module(f"agent_cli.cli.{module}"), attribute)
         if isinstance(command, typer.Typer):
+            for subcommand in command.registered_commands:
+                subcommand.cls = CommandWithHeadings
             app.add_typer(command, name=name)
         else:
             app.command(name, cls=CommandWithHeadings)(with_flag_groups(command))
@@ -89,5 +92,12 @@ def _with_default_command(arguments: list[str]) -> list[str]:
     first = arguments[0] if arguments else "-"
     if " " in first and not first.startswith("-"):
         raise UsageError('To ask a question, write agent ask "...". For a chat, run agent alone.')
-    chats = first.startswith("-") and first not in _ROOT_OPTIONS and os.isatty(0) and os.isatty(1)
-    return ["chat", *arguments] if chats and "_AGENT_COMPLETE" not in os.environ else arguments
+    if first == "help":
+        return [*arguments[1:], "--help"]
+    if not first.startswith("-") or first in _ROOT_OPTIONS or "_AGENT_COMPLETE" in os.environ:
+        return arguments
+    if os.isatty(0) and os.isatty(1):
+        return ["chat", *arguments]
+    if arguments:
+        raise UsageError('Name a command before the flags, as in agent ask --no-tools "...".')
+    return arguments

@@ -16,7 +16,7 @@ app = typer.Typer(help="List MCP servers, and log in to them or out.", no_args_i
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The server's name in the config.")]
 Files = Annotated[
     list[Path] | None,
-    typer.Option("--mcp", metavar="FILE", help="Add the servers of an mcpServers file."),
+    typer.Option("--mcp", metavar="FILE", help="Add the MCP servers that this file lists."),
 ]
 
 
@@ -45,7 +45,9 @@ def list_all(
 def login(
     name: Name,
     files: Files = None,
-    scope: Annotated[list[str] | None, typer.Option(help="Ask for this OAuth scope too.")] = None,
+    scope: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Ask for this OAuth scope too.")
+    ] = None,
 ) -> None:
     """Log in to a remote server, in your browser."""
     from agent_cli.frontends.running import run

@@ -5,13 +5,13 @@ from typing import Annotated
 import typer
 
 from agent_cli.cli import completions
-from agent_cli.cli.flags import CommandWithHeadings, EndpointFlags, ToolFlags, with_flag_groups
+from agent_cli.cli.flags import EndpointFlags, ToolFlags, with_flag_groups
 
-app = typer.Typer(help="See what the model sees, call a tool, or start one.", no_args_is_help=True)
-_NAME = typer.Argument(metavar="NAME", autocompletion=completions.tools)
+app = typer.Typer(help="List the tools, try one, or write a new one.", no_args_is_help=True)
+_NAME = typer.Argument(metavar="NAME", help="The name of a tool.", autocompletion=completions.tools)
 
 
-@app.command("list", cls=CommandWithHeadings)
+@app.command("list")
 @with_flag_groups
 def list_all(
     endpoint: EndpointFlags,
@@ -26,14 +26,15 @@ def list_all(
     ToolCommands(options_from(endpoint, flags), yes=flags.yes).list_tools(name, as_json)
 
 
-@app.command(cls=CommandWithHeadings)
+@app.command()
 @with_flag_groups
 def run(
     endpoint: EndpointFlags,
     flags: ToolFlags,
     name: Annotated[str, _NAME],
     arguments: Annotated[
-        list[str] | None, typer.Argument(help="KEY=VALUE pairs, or one JSON object.")
+        list[str] | None,
+        typer.Argument(metavar="KEY=VALUE", help="Its arguments. One JSON object will do too."),
     ] = None,
 ) -> None:
     """Call a tool with no model, and print what the model would get."""
@@ -46,8 +47,10 @@ def run(
 
 
 @app.command()
-def new(name: str) -> None:
-    """Start a plugin in your tools directory, and print its path."""
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="What to call the tool.")],
+) -> None:
+    """Make a Python file for a new tool, and print its path."""
     import sys
 
     from agent_cli.frontends.tools import create_plugin

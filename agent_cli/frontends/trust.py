@@ -18,8 +18,8 @@ def trust(*, yes: bool, revoke: bool) -> int:
         tell(streams.out, f"{project.root} is not trusted now.")
         return 0
     if not project.has_setup:
-        tell(streams.out, f"There is nothing to trust: {project.root} has no {CONFIG}, {TOOLS}/")
-        tell(streams.out, f"or {SKILLS}/ of its own. `agent init --project` starts a set-up.")
+        lack = f"{project.root} has no {CONFIG}, {TOOLS}/ or {SKILLS}/ of its own"
+        tell(streams.out, f"There is nothing to trust: {lack}. `agent init --project` starts one.")
         return 0
     tell(streams.out, project.summary() + "\n", _HANG)
     if not (yes or project.is_trusted):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import tomllib
@@ -18,6 +19,21 @@ def test_help_imports_nothing_heavy(agent):
     modules = imported(agent, "--help")
     assert "typer" in modules
     assert not modules & {"openai", "rich", "prompt_toolkit", "pydantic", "asyncio"}
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["eval", "tools run", "tools new", "conversations search", "conversations export", "mcp login"],
+)
+def test_help_explains_every_word_and_shows_no_python_type(agent, command):
+    shown = agent("help", *command.split()).out
+    assert shown.startswith(f"Usage: agent {command} [OPTIONS] ")
+    assert not re.search(r"[<{]|\[required|^  [A-Z.]+$", shown, re.MULTILINE)
+
+
+def test_flags_before_the_command_get_advice(agent):
+    run = agent("--model", "m", "ask", "Hello.")
+    assert (run.code, "Name a command before the flags" in run.err) == (2, True)
 
 
 def test_ask_imports_no_library_that_it_does_not_use(agent, endpoint):
