@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from typing import Any
 
 from agent_cli.events import ToolResult, Usage
@@ -13,6 +14,8 @@ _TERMINAL_CODE = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*(?:[@-~]|\Z)|\(B|\]8;[^\x07\x1b\n]*(?:\x07|\x1b\\)|\Z)"
 )
 _TEXT_KEYS = ("stdout", "stderr", "text", "matches", "files")
+_COLUMN_GAP = re.compile(r"\S {2,}(?=\S)")
+_NARROWEST_COLUMN = 24
 
 
 def call_text(name: str, arguments: Json, limit: int) -> str:
@@ -113,6 +116,25 @@ def columns(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join([*map(str.ljust, row[:-1], widths), row[-1]]).rstrip() for row in rows)
     return "".join(f"{line}\n" for line in lines)
+
+
+def fit_columns(text: str, width: int) -> str:
+    """Wraps aligned rows within their last column. Any other text stays as it is."""
+    lines = text.split("\n")
+    starts = [{gap.end() for gap in _COLUMN_GAP.finditer(line)} for line in lines if line]
+    if len(starts) < 2 or not (last := max(set.intersection(*starts), default=0)):
+        return text
+
+    def fit(line: str) -> str:
+        if len(line) <= width:
+            return line
+        if width - last >= _NARROWEST_COLUMN:
+            head, indent = line[:last], " " * last
+        else:
+            head, indent = line[:last].rstrip() + "\n    ", "    "
+        return head + f"\n{indent}".join(textwrap.wrap(line[last:], max(width - len(indent), 1)))
+
+    return "\n".join(map(fit, lines))
 
 
 def _json(value: Any, indent: int | None = None) -> str:

@@ -84,3 +84,15 @@ def test_a_diff_is_coloured_and_stays_text(monkeypatch):
 def test_usage_gives_the_share_that_was_cached():
     usage = events.Usage(input_tokens=1200, cached_tokens=900)
     assert wording.usage_text(usage) == "1,200 in (900 cached, 75%)"
+
+
+def test_a_table_wraps_within_its_last_column():
+    table = wording.columns([["/new", "Start another one, and keep this one"], ["/exit", "Leave"]])
+    assert wording.fit_columns(table, 32).splitlines() == [
+        "/new   Start another one, and",
+        "       keep this one",
+        "/exit  Leave",
+    ]
+    assert wording.fit_columns(table, 26).splitlines()[:2] == ["/new", "    Start another one, and"]
+    prose = "It is long.  Very long indeed.\nSo is this line here."
+    assert wording.fit_columns(prose, 10) == prose

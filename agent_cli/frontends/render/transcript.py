@@ -55,7 +55,8 @@ class Transcript:
                 self._show_call(event)
 
     def say(self, text: str, style: str = "") -> None:
-        self.add([Text(printable(text).rstrip("\n"), style)], "note")
+        fitted = wording.fit_columns(printable(text).rstrip("\n"), self.painter.console.width)
+        self.add([Text(fitted, style)], "note")
 
     def add(self, lines: Iterable[RenderableType], kind: str = "") -> None:
         """Lines are set off by a blank one, unless they follow others of their kind."""
