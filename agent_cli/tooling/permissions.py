@@ -156,7 +156,7 @@ class Permissions:
         """Run, ask or deny. A tool that wants no consent runs on "ask" too."""
         name, subject = tool.name, _subject(tool)
         value = _argument(tool, subject, keywords)
-        deny = [rule for rule in self._deny if rule.tool == name]
+        deny = [rule for rule in self._deny if rule.tool in (name, tool.renamed_from)]
         granted = map(parse_rule, [*self._saved, *self._consent.granted])
         allow = [rule for rule in (*self._allow, *granted) if rule.tool == name]
         if whole := next((rule for rule in deny if not rule.pattern or value is None), None):

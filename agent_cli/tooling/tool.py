@@ -32,6 +32,8 @@ class Tool(Generic[P, R]):
     convert: Callable[[Json], Json] | None = None
     """Validates arguments and turns them into Python values. By default the schema validates."""
     source: str = "script"
+    renamed_from: str = ""
+    """Its name in its source, if another tool has that name too. A deny rule holds for both."""
 
     def __post_init__(self) -> None:
         self.name = tool_name(self.name)

@@ -68,7 +68,7 @@ class Toolset:
             sources[name] = replace(source, tools=[])
             for tool in source.tools:
                 if uses[tool.name] > 1:
-                    tool = replace(tool, name=f"{name}_{tool.name}")
+                    tool = replace(tool, name=f"{name}_{tool.name}", renamed_from=tool.name)
                 if tool.name in taken:
                     source.warnings.append(f"{tool.name} of {name} is left out: its name is taken.")
                 elif tool.name not in off:

@@ -219,3 +219,10 @@ def test_a_pdf_is_attached_as_its_text(agent, endpoint, lay):
     (agent.cwd / "bill.pdf").write_bytes(pdf("Total: 42"))
     agent("ask", "--attach", "bill.pdf", "go")
     assert "Total: 42" in endpoint.contents("user")[0]
+
+
+def test_a_deny_rule_holds_for_a_tool_that_a_clash_has_renamed(agent, endpoint):
+    agent.configure('[commands]\ndouble = "touch made"')
+    endpoint.play(calls(("double_double", {})), text("Hi."))
+    made = agent("ask", "--json", "--yes", "--deny", "double", "go").json["tool_calls"]
+    assert [call["status"] for call in made] == ["denied"]
