@@ -4,12 +4,26 @@ import re
 import zlib
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import cast
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Control characters but tab and newline, and the marks that reorder text on screen.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]+")
 _NAME_LENGTH = 64
+
+
+class _LazyRegex:
+    def __init__(self, pattern: str, flags: int) -> None:
+        self._source = pattern, flags
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(re.compile(*self._source), name)
+
+
+def lazy_regex(pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """Compiled on first use. Most runs never need the long ones, which would slow every start."""
+    return cast(re.Pattern[str], _LazyRegex(pattern, flags))
 
 
 def well_formed(text: str) -> str:

@@ -22,9 +22,9 @@ PROJECT = {
 }
 FLAGS = ["--no-save", "--toolbox", "work", "--sandbox", "--allow", "edit_file"]
 PROMPTS = [
-    "Run python3 check.py",
-    "Read cart.py and fix the bug.",
-    "Run python3 check.py again.",
+    "Use run_shell to run: python3 check.py",
+    "Use read_file to read cart.py",
+    "Use edit_file on cart.py to fix it.",
 ]
 
 

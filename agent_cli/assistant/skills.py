@@ -13,7 +13,7 @@ from agent_cli.errors import ToolError
 from agent_cli.messages import Json
 from agent_cli.secret_files import looks_secret
 from agent_cli.secrets import redact
-from agent_cli.text import one_line, suggest, well_formed
+from agent_cli.text import lazy_regex, one_line, suggest, well_formed
 from agent_cli.tooling.tool import AnyTool, Tool
 
 MOST_SKILLS = 100
@@ -23,8 +23,8 @@ LONGEST_CATALOG = 16_000
 _LONGEST_NAME = 64
 _LONGEST_DESCRIPTION = 1024
 _MOST_FILES_NAMED = 50
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
-_PLAIN_VALUE = re.compile(r"^(description: +)([^\s\"'|>].*(?:\n +\S.*)*)", re.MULTILINE)
+_FRONT_MATTER = lazy_regex(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
+_PLAIN_VALUE = lazy_regex(r"^(description: +)([^\s\"'|>].*(?:\n +\S.*)*)", re.MULTILINE)
 _PARAMETERS = {
     "properties": {
         "name": {"type": "string", "description": "The skill's name."},

@@ -1,13 +1,13 @@
 """Forms that an answer must have: how to ask for each, and how to check it."""
 
 import json
-import re
 from typing import Any, Protocol
 
 from agent_cli import schemas
 from agent_cli.messages import Json, parse_json
+from agent_cli.text import lazy_regex
 
-_CONSTRAINT = re.compile(
+_CONSTRAINT = lazy_regex(
     r"\$ref|\$dynamicRef|(all|any|one)Of|not|if|const|enum|required|contains|multipleOf|pattern"
     r"|items|properties|propertyNames|dependen(cies|tRequired|tSchemas)|(exclusiveM|m)(in|ax)imum"
     r"|m(in|ax)Length|(min|max|additional|unevaluated|pattern|prefix|unique)(Items|Properties)"

@@ -10,49 +10,49 @@ from typing import Any, get_args
 
 from agent_cli.config.keys import key_source
 from agent_cli.config.settings import LlmSettings, WireName
-from agent_cli.text import one_line
+from agent_cli.text import lazy_regex, one_line
 
 LONGEST_WAIT = 60
 
 # An overflow names the context, or says that some input is too much.
-_PLAIN_OVERFLOW = re.compile(
+_PLAIN_OVERFLOW = lazy_regex(
     r"context.?(length|window|size|limit|overflow)|(available|model.s) context"
     r"|\bn_ctx|max_model_len|input token count|reduce the length"
     r"|\b(prompt|input|conversation)( is)? too (long|large)|exceeds? [\d,]+ tokens"
     r"|max_tokens must be at least 1, got -"  # vLLM's own default is the room that is left.
 )
-_INPUT = re.compile(r"input|prompt|messages?\b|conversation|history|context|输入|上下文")
-_VAGUER_INPUT = re.compile(r"tokens?\b|\b(request|payload|body|content|text|sequence)\b")
-_TOO_MUCH = re.compile(
+_INPUT = lazy_regex(r"input|prompt|messages?\b|conversation|history|context|输入|上下文")
+_VAGUER_INPUT = lazy_regex(r"tokens?\b|\b(request|payload|body|content|text|sequence)\b")
+_TOO_MUCH = lazy_regex(
     r"too.?(long|large|big|many|much)|exceed|(longer|larger|greater|more) than|maximum.{0,25}length"
     r"|(over|above|beyond) the.{0,20}(limit|max)|range of.{0,20}length|(must|should) be (<|less)"
     r"|(not|n't) fit|at most \d+ (tok|char)|overflow|must have less than|shorten|token limit"
     r"|\d tokens\b.{0,30}(>|limit|max|only)|超[长过出]|过长"
 )
-_OUTPUT_LIMIT = re.compile(r"max_\w*tokens|maxtokens|(output|completion) tokens")
-_ONLY_THE_OUTPUT_LIMIT = re.compile(r"\W*max_\w*tokens\W+must be less")
-_NOT_THE_TEXT = re.compile(
+_OUTPUT_LIMIT = lazy_regex(r"max_\w*tokens|maxtokens|(output|completion) tokens")
+_ONLY_THE_OUTPUT_LIMIT = lazy_regex(r"\W*max_\w*tokens\W+must be less")
+_NOT_THE_TEXT = lazy_regex(
     r"\btools\W{1,3}(\d|array|max)|(many|of|\d) (tools|functions|images)|schema|\.(id|name)\b"
     r"|(call|use)_id|temperature|top_[pk]|\bstop\b|than one\b|timeout|timed out|deadline|retries"
     r"|concurren|overloaded|queue|quota|credit|(?<!token )budget|daily|monthly|per.day"
 )
 # Gateways pass these on under any status.
-_THROTTLED = re.compile(r"(?<![a-z])rate.?limit|throttl|too many requests|per.minute|wait before")
+_THROTTLED = lazy_regex(r"(?<![a-z])rate.?limit|throttl|too many requests|per.minute|wait before")
 _SPAN = r"(\d+(?:\.\d+)?) ?(ms|milli|[hms](?![a-z])|hour|min|sec)"
-_NAMED_WAIT = re.compile(
+_NAMED_WAIT = lazy_regex(
     rf"(?:retry|try again|wait|resets?|available in)\D{{0,24}}?((?:{_SPAN}[a-z]*,? ?(?:and )?)+)"
 )
-_WAIT_FIELD = re.compile(r"retry.?(?:after|delay)\W*_?(ms|seconds)?\W+(\d+(?:\.\d+)?)")
+_WAIT_FIELD = lazy_regex(r"retry.?(?:after|delay)\W*_?(ms|seconds)?\W+(\d+(?:\.\d+)?)")
 _SECONDS_IN = {"ms": 0.001, "milli": 0.001, "m": 60, "min": 60, "h": 3600, "hour": 3600}
-_NO_CREDIT = re.compile(
+_NO_CREDIT = lazy_regex(
     r"insufficient.(quota|credit|balance|funds)|exceeded_current_quota|balance is too low"
     r"|spend.limit"
 )
-_NO_TOOLS = re.compile(
+_NO_TOOLS = lazy_regex(
     r"support[a-z]* (for )?(tool|function)|tool.*not supported|--jinja|auto-tool"
 )
-_BAD_KEY = re.compile(r"(invalid|incorrect|valid).api.?key|api.key.(not valid|invalid)")
-_NO_MODEL = re.compile(r"model.not.found|(unknown|invalid|no such).model")
+_BAD_KEY = lazy_regex(r"(invalid|incorrect|valid).api.?key|api.key.(not valid|invalid)")
+_NO_MODEL = lazy_regex(r"model.not.found|(unknown|invalid|no such).model")
 
 
 class Kind(Enum):

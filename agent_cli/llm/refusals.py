@@ -11,6 +11,7 @@ from agent_cli.llm.errors import Fault, Kind
 from agent_cli.llm.request import Request
 from agent_cli.llm.wires.wire import Body, without_images
 from agent_cli.messages import AssistantMessage, Message, UserMessage
+from agent_cli.text import lazy_regex
 
 # Optional fields, and how a complaint names each. What the user never asked for goes first.
 _UNASKED = {
@@ -30,26 +31,26 @@ _ASKED = {
     "chat_template_kwargs": "chat.?template.?kwargs",
 }
 _ECHOES = ("reasoning_content", "reasoning_details", "extra_content", "thought_signature")
-_UNSUPPORTED = re.compile("support|permitted|allowed|unknown|unrecogni")
-_ABOUT_THE_VALUE = re.compile(
+_UNSUPPORTED = lazy_regex("support|permitted|allowed|unknown|unrecogni")
+_ABOUT_THE_VALUE = lazy_regex(
     r"too (large|high|small|low)|at (most|least)|(less|greater) than|range|between|exceed|[<>]=?"
 )
-_ABOUT_A_SEAL = re.compile(
+_ABOUT_A_SEAL = lazy_regex(
     r"(invalid|corrupt).{0,20}(signature|encrypted)|signature.{0,20}(invalid|not valid)"
     r"|encrypted content.*could not|bound to a different|thinking.{0,80}cannot be modified"
     r"|block_binding|prefix.mismatch|without its required|item with id"
 )
-_ABOUT_AN_IMAGE = re.compile(
+_ABOUT_AN_IMAGE = lazy_regex(
     r"image|\bvision\b|multi.?modal|mmproj|media.type|content.{0,30}(be|expected) a (valid )?string"
 )
-_ABOUT_A_SCHEMA = re.compile(
+_ABOUT_A_SCHEMA = lazy_regex(
     r"schema|grammar|function.?declaration|tools[\[./](\d|function)|\.parameters"
     r"|(tool|function)\b.{0,80}parameters"
 )
 _TOOL_POSITIONS = (r"function.?declarations\W(\d+)", r"tools\W+(\d+)\W", r"\btool (\d+)\b")
-_TOOL_NAME = re.compile(r"(?:function|tool)(?: name)?:? ['\"`]?([\w-]+)")
-_TOOL_NAME_FIRST = re.compile(r"([\w-]+)['\"`] (?:function|tool)")
-_MOST_TOOLS = re.compile(
+_TOOL_NAME = lazy_regex(r"(?:function|tool)(?: name)?:? ['\"`]?([\w-]+)")
+_TOOL_NAME_FIRST = lazy_regex(r"([\w-]+)['\"`] (?:function|tool)")
+_MOST_TOOLS = lazy_regex(
     r"tools\b.*?(?:maximum|at most|more than|limit)\D{0,30}(\d+)"
     r"|(?:maximum|at most|more than|up to)\D{0,20}(\d+) (?:tools|functions)"
     r"|maximum (?:number of )?tools\D{0,30}(\d+)"

@@ -11,10 +11,10 @@ from typing import Any
 
 from agent_cli.messages import Call, Json, parse_json
 from agent_cli.schemas import resolve
-from agent_cli.text import tool_name
+from agent_cli.text import lazy_regex, tool_name
 from agent_cli.tooling.tool import AnyTool
 
-_AROUND_A_NAME = re.compile(
+_AROUND_A_NAME = lazy_regex(
     r"^(assistant(?=<))?(<[^<>]*>\s*)*((commentary|analysis) )?(to=)?"
     r"((functions?|tools?|default_api)[.:/])?|(\s*<.*|:\d+|\(\))$",
     re.DOTALL,

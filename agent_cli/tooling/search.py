@@ -1,7 +1,6 @@
 """Two tools that stand in for the sources' tools, when those are too many or too long to offer."""
 
 import json
-import re
 import threading
 import weakref
 from collections import Counter
@@ -11,7 +10,7 @@ from itertools import accumulate
 from agent_cli.errors import ToolError
 from agent_cli.messages import Json
 from agent_cli.schemas import outline, vocabulary
-from agent_cli.text import one_line, suggest
+from agent_cli.text import lazy_regex, one_line, suggest
 from agent_cli.tooling.sources import Source
 from agent_cli.tooling.tool import AnyTool, Tool
 
@@ -40,10 +39,10 @@ _LONGEST_QUERY = 400
 _LONGEST_INDEXED = 2000
 _WEIGHTS = {"names": 1.0, "titles": 1.0, "details": 0.5}
 # A description's first sentence, after the method and the path that an API's starts with.
-_TITLE = re.compile(r"\s*(?:[A-Z]+ /\S* - )?(.{0,200}?)(?: - |\. |\n|$)")
-_WORD = re.compile(r"[^\W_]+")
-_CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_FILLER = re.compile(
+_TITLE = lazy_regex(r"\s*(?:[A-Z]+ /\S* - )?(.{0,200}?)(?: - |\. |\n|$)")
+_WORD = lazy_regex(r"[^\W_]+")
+_CAMEL_HUMP = lazy_regex(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_FILLER = lazy_regex(
     "a|about|an|and|any|are|as|at|be|been|by|can|did|do|does|for|from|has|have|how|i|in|is|it|its"
     "|many|much|of|on|or|our|please|some|someone|that|the|their|there|these|this|those|to|up|was"
     "|we|what|when|which|who|with|you|your"

@@ -9,32 +9,33 @@ from itertools import islice
 from typing import Any
 
 from agent_cli.messages import Call, Json
+from agent_cli.text import lazy_regex
 from agent_cli.tooling.repair import mended_name, python_expression, python_literal
 
-_MARKUP = re.compile(
+_MARKUP = lazy_regex(
     r"<\|?(\w+:|start_)?(tool|function)[_▁]?(calls?|use|code)\w*\|?>|<function( name)?="
     r"|<(｜DSML｜|\w+:)?invoke name=|<\|(start_action|action_start)\|>|functools(?=\[\s*\{)"
     r"|<｜(tool▁call|DSML)|<\|python_tag\|>|\[TOOL_(CALLS|REQUEST)\]"
     r"|(<\|start\|>assistant)? ?(<\|channel\|>)?(commentary|analysis)? ?to=functions\.",
     re.IGNORECASE,
 )
-_SENTENCE = re.compile(r",?( [a-z]+){3}\b")
-_CODE = re.compile(r"^ *(```|~~~).*?(^ *\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
-_ONE_FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
-_TOKEN = re.compile(r"<[^<>\s]*>|\[/?[A-Z_]+\]|```\w*")
+_SENTENCE = lazy_regex(r",?( [a-z]+){3}\b")
+_CODE = lazy_regex(r"^ *(```|~~~).*?(^ *\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
+_ONE_FENCE = lazy_regex(r"```\w*\n(.*)```", re.DOTALL)
+_TOKEN = lazy_regex(r"<[^<>\s]*>|\[/?[A-Z_]+\]|```\w*")
 _FILLER = {"assistant", "commentary", "analysis", "function", "functools", "json"}
-_FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-_REACT = re.compile(r"^Action: *(\S+)\s+Action Input:", re.MULTILINE)
-_JSON_LINE = re.compile(r"^ *[\[{]", re.MULTILINE)
+_FENCE = lazy_regex(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_REACT = lazy_regex(r"^Action: *(\S+)\s+Action Input:", re.MULTILINE)
+_JSON_LINE = lazy_regex(r"^ *[\[{]", re.MULTILINE)
 _MOST_LINES_TRIED = 5
 _MOST_OPENINGS = 100  # More are a model in a loop, and would take minutes to read.
-_XML_CALL = re.compile(
+_XML_CALL = lazy_regex(
     r"<function=([^>]+)>(?!\s*\{)(.*?)</function>"
     r'|<[^<>\s]*invoke name="([^"]+)">(.*?)</[^<>\s]*invoke>'
     r"|<tool_call>\s*([\w.-]+)\s*((?:<arg_key>.*?)?)</tool_call>",
     re.DOTALL,
 )
-_XML_ARGUMENT = re.compile(
+_XML_ARGUMENT = lazy_regex(
     r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>"
     r'|<[^<>\s]*parameter name="([^"]+)"[^>]*>(.*?)</[^<>\s]*parameter>'
     r"|<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>",

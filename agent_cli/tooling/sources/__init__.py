@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agent_cli.config import paths
 from agent_cli.tooling.tool import AnyTool
 
 
@@ -39,7 +40,7 @@ class SourceConfig:
         return {short_key: self.value} if isinstance(self.value, str) else self.value
 
     def path(self, text: str) -> Path:
-        return self.base / Path(text).expanduser()
+        return self.base / paths.expanded(text)
 
 
 @dataclass(frozen=True)

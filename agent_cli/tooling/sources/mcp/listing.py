@@ -85,6 +85,6 @@ def _is_old(path: Path) -> bool:
 
 def _last_change(directory: Path, word: str) -> int | None:
     with suppress(OSError, ValueError, RuntimeError):  # Most words are no path.
-        if (path := directory / Path(word).expanduser()).is_file():
+        if (path := directory / paths.expanded(word)).is_file():
             return path.stat().st_mtime_ns
     return None
