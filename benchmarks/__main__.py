@@ -29,15 +29,19 @@ def ask(script: list[Raw], client: list[str] | None, *flags: str, stdin: str = "
     """`client` takes a base URL and a prompt. None is agent."""
     with FakeEndpoint(checking=False) as endpoint, scratch_home() as env:
         endpoint.play(*script)
-        ours = [AGENT, "ask", "--max-steps", "500", "--model", "m", *flags, "--base-url"]
+        ours = [AGENT, "ask", "--max-steps", "2000", "--model", "m", *flags, "--base-url"]
         return measure([*(client or ours), endpoint.url, "go"], env, "END", stdin)
 
 
 def workloads(options: argparse.Namespace) -> None:
     peers = {name: [command] for name, command in (peer.split("=", 1) for peer in options.peer)}
     others = {"the plain loop": PLAIN_LOOP, **peers}
-    long_answer = Raw([*[delta(content="word ") * 100] * 500, delta(content="END"), ending()])
-    scripts = {"one call": steps(1), "40 steps": steps(40), "50,000 chunks": [long_answer]}
+    scripts = {"one call": steps(1), "40 steps": steps(40)}
+    for size in (1, 100, 50_000):
+        writes = [delta(content="word ") * size] * (50_000 // size)
+        scripts[f"50,000 chunks, {size:,} a write"] = [
+            Raw([*writes, delta(content="END"), ending()])
+        ]
     for workload, script in scripts.items():
         clients = {"agent": None, **others}
         costs = alternating(
@@ -47,25 +51,13 @@ def workloads(options: argparse.Namespace) -> None:
             report(f"{workload}: agent / {name}", costs["agent"].seconds, costs[name].seconds)
 
 
-def per_step(count: int) -> Cost:
-    """Timed at the endpoint, from the first request to the last, which leaves start-up out."""
-    arrivals: list[float] = []
-
-    def clocked(reply: Raw) -> Raw:
-        return Raw([lambda: arrivals.append(time.perf_counter()), *reply.parts])
-
-    cost = ask(list(map(clocked, steps(count))), None)
-    return Cost((arrivals[-1] - arrivals[0]) / count, cost.megabytes)
-
-
 def long_runs(options: argparse.Namespace) -> None:
-    jobs = {str(count): partial(per_step, count) for count in (40, 400)}
-    costs = alternating(options.rounds, jobs | {"plain": partial(ask, steps(400), PLAIN_LOOP)})
-    report(
-        "a step of 400 / a step of 40", *(costs[n].seconds * 1000 for n in ("400", "40")), unit="ms"
-    )
-    memory = costs["400"].megabytes, costs["plain"].megabytes
-    report("memory at 400 steps: agent / the plain loop", *memory, "MB")
+    counts = (0, 100, 1000)
+    costs = alternating(options.rounds, {str(n): partial(ask, steps(n), None) for n in counts})
+    short, long = ((costs[str(n)].cpu_seconds - costs["0"].cpu_seconds) / n for n in counts[1:])
+    report("CPU time of a step of 1,000 / of 100", long * 1000, short * 1000, "ms")
+    ours, plain = (ask(steps(400), client).megabytes for client in (None, PLAIN_LOOP))
+    report("memory at 400 steps: agent / the plain loop", ours, plain, "MB")
 
 
 def first_prompt(env: dict[str, str]) -> Cost:
@@ -126,16 +118,6 @@ def mcp_servers(options: argparse.Namespace) -> None:
     report("tools list with two MCP servers / the slower one", both, max(alone))
 
 
-def batches(_: argparse.Namespace) -> None:
-    slow = Raw([lambda: time.sleep(0.2), *text("END").parts])
-    small, large = (
-        ask([slow], None, "--each", "--jobs", "16", stdin="line\n" * count)
-        for count in (1000, 10_000)
-    )
-    report("--each on 1,000 lines / the ideal", small.seconds, 1000 * 0.2 / 16)
-    report("--each memory at 10,000 lines / at 1,000", large.megabytes, small.megabytes, "MB")
-
-
 def rendering(options: argparse.Namespace) -> None:
     from agent_cli.events import Text
     from agent_cli.frontends.render.transcript import Transcript
@@ -164,10 +146,7 @@ def rendering(options: argparse.Namespace) -> None:
 
 
 # Rendering comes last: a child's peak memory starts at this process's, which Rich would raise.
-GROUPS = {
-    g.__name__: g
-    for g in (long_runs, batches, workloads, start_up, listing, mcp_servers, rendering)
-}
+GROUPS = {g.__name__: g for g in (long_runs, workloads, start_up, listing, mcp_servers, rendering)}
 
 
 def main() -> None:

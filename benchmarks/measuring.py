@@ -24,6 +24,7 @@ def get_weather(city: str) -> dict:
 class Cost:
     seconds: float
     megabytes: float = 0
+    cpu_seconds: float = 0
 
 
 @contextmanager
@@ -46,7 +47,8 @@ def measure(argv: Sequence[str], env: dict[str, str], expected: str, stdin: str 
         if status or not any(expected in line for line in output):
             output.seek(0)
             raise SystemExit(f"{argv} failed:\n{output.read()[-1000:]}")
-    return Cost(seconds, usage.ru_maxrss / 1024)  # Linux counts in KiB.
+    megabytes = usage.ru_maxrss / 1024  # Linux counts in KiB.
+    return Cost(seconds, megabytes, usage.ru_utime + usage.ru_stime)
 
 
 def alternating(rounds: int, jobs: dict[str, Callable[[], Cost]]) -> dict[str, Cost]:
@@ -59,4 +61,4 @@ def alternating(rounds: int, jobs: dict[str, Callable[[], Cost]]) -> dict[str, C
 
 
 def report(what: str, value: float, baseline: float, unit: str = "s") -> None:
-    print(f"{what:<52}{value / baseline:6.2f}   {value:.4g} / {baseline:.4g} {unit}", flush=True)
+    print(f"{what:<56}{value / baseline:6.2f}   {value:.4g} / {baseline:.4g} {unit}", flush=True)

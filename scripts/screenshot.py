@@ -11,19 +11,21 @@ from pathlib import Path
 from tests.support.command import AGENT
 from tests.support.terminal import Terminal
 
-COLUMNS, CELL_WIDTH, CELL_HEIGHT, MARGIN = 84, 8.4, 19, 16
+COLUMNS, CELL_WIDTH, CELL_HEIGHT, MARGIN = 100, 8.4, 19, 16
 COLOURS = {"green": "#7ec77e", "cyan": "#5fc4d4", "brown": "#e0bb6a", "red": "#ee7a7a"}
 COLOURS |= {"blue": "#7aa7f0", "brightblue": "#7aa7f0", "magenta": "#c792ea"}
 PROJECT = {
     "cart.py": "def total(price, count):\n    return price + count\n",
-    "check.py": "from cart import total\n\ngot = total(4, 3)\n"
-    'print("ok" if got == 12 else f"3 at 4 each cost 12, not {got}")\nexit(got != 12)\n',
+    "test_cart.py": "import unittest\n\nfrom cart import total\n\n\n"
+    "class Cart(unittest.TestCase):\n"
+    "    def test_three_at_four_each(self):\n        self.assertEqual(total(4, 3), 12)\n",
     ".gitignore": "__pycache__/\n",
 }
 FLAGS = ["--no-save", "--toolbox", "work", "--sandbox", "--allow", "edit_file"]
+# A starter model has to be led by the hand.
 PROMPTS = [
-    "Use run_shell to run: python3 check.py",
-    "Use read_file to read cart.py",
+    "Use run_shell to run: python3 -m unittest",
+    "Use read_file on cart.py, then use edit_file to fix the bug: total(4, 3) must be 12.",
     "Use edit_file on cart.py to fix it.",
 ]
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -69,7 +70,7 @@ def calls_in_text(
     doubtful = (
         _has_markup(prose, tools)
         or _has_named_form(text, prose, tools)
-        or (not wants_json and _ends_in_json(prose, tools))
+        or (not wants_json and _has_json_call(prose, tools))
     )
     return () if doubtful else None
 
@@ -103,9 +104,14 @@ def _has_named_form(text: str, prose: str, tools: Collection[str]) -> bool:
     return not set(names).isdisjoint(tools)
 
 
-def _ends_in_json(prose: str, tools: Collection[str]) -> bool:
-    starts = islice(_JSON_LINE.finditer(prose), _MOST_LINES_TRIED)
-    return any(_runnable(_read_json(prose[start.start() :]), tools) for start in starts)
+def _has_json_call(prose: str, tools: Collection[str]) -> bool:
+    """One that starts a line, rather than stands in a sentence."""
+    for start in islice(_JSON_LINE.finditer(prose), _MOST_LINES_TRIED):
+        with suppress(ValueError, RecursionError):
+            value, _ = json.JSONDecoder(strict=False).raw_decode(prose, start.end() - 1)
+            if _runnable(_as_calls(value), tools):
+                return True
+    return False
 
 
 def _runnable(found: list[tuple[str, Json]], tools: Collection[str]) -> tuple[Call, ...]:

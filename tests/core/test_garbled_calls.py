@@ -63,6 +63,7 @@ def test_a_reply_that_plainly_is_a_call_is_run(run, endpoint, markup):
         f"Let me see.\n<tool_call>{JSON_CALL}</tool_call>",
         f"<tool_call>{JSON_CALL}</tool_call>\nIt is ordered.",
         f"```json\n{JSON_CALL}\n```",
+        f"The call is:\n\n{JSON_CALL}\n\nPlease run it.",
         f"I will order it.\n\n{JSON_CALL}",
         f"Thought: I need figs.\nAction: order\nAction Input: {ARGUMENTS}",
         pytest.param("<tool_call>\n<function=order>\n" * 5000, id="a model in a loop"),
