@@ -97,11 +97,12 @@ def _check(flags: PipeFlags, start: ConversationFlags) -> None:
     refuse(each=flags.each, continue_=start.continue_, resume=start.resume)
     refuse(each=flags.each, name=start.name)
     refuse(each=flags.each, no_stdin=flags.no_stdin)
-    if flags.output is not None and not (flags.each and flags.output):
-        raise UsageError("--output goes with --each, and takes the name of a file.")
-    if flags.input is not None and not (flags.each and flags.input.lower() in ("csv", "jsonl")):
-        raise UsageError(
-            "--input goes with --each, and takes csv or jsonl. Give the file on stdin."
-        )
-    if flags.jobs is not None and not (flags.each and 1 <= flags.jobs <= _MOST_JOBS):
-        raise UsageError(f"--jobs goes with --each, and takes a number from 1 to {_MOST_JOBS}.")
+    for name in ("output", "input", "jobs"):
+        if getattr(flags, name) is not None and not flags.each:
+            raise UsageError(f"--{name} goes with --each, which asks once for each line of stdin.")
+    if flags.output == "":
+        raise UsageError("--output takes the name of a file.")
+    if flags.input is not None and flags.input.lower() not in ("csv", "jsonl"):
+        raise UsageError("--input takes csv or jsonl. Give the file on stdin.")
+    if flags.jobs is not None and not 1 <= flags.jobs <= _MOST_JOBS:
+        raise UsageError(f"--jobs takes a number from 1 to {_MOST_JOBS}.")

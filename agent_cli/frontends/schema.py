@@ -58,8 +58,10 @@ def read_schema(value: str | Json, warn: Warn, base: Path = Path()) -> JsonAnswe
     path = str(base / os.path.expanduser(value))  # noqa: PTH111  Unlike Path's, these never raise.
     if value.lstrip().startswith("{"):
         schema = parse_json(value)
-    elif os.path.exists(path) or not re.search("[:,]", value):  # noqa: PTH110
+    elif os.path.exists(path) or not (re.search("[:,]", value) or value.isidentifier()):  # noqa: PTH110
         schema = parse_json(as_text(read_bytes(path), path, warn))
+    elif value.isidentifier():
+        raise ValueError(f"no file has that name. For one field, write '{value}: string'.")
     else:
         schema = _from_fields(value)
     if not isinstance(schema, dict):

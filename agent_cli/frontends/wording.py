@@ -120,13 +120,14 @@ def columns(rows: list[list[str]]) -> str:
 
 def fit_columns(text: str, width: int) -> str:
     """Wraps aligned rows within their last column. Any other text stays as it is."""
-    lines = text.split("\n")
+    if max(map(len, lines := text.split("\n"))) <= width:
+        return text
     starts = [{gap.end() for gap in _COLUMN_GAP.finditer(line)} for line in lines if line]
     if len(starts) < 2 or not (last := max(set.intersection(*starts), default=0)):
         return text
 
     def fit(line: str) -> str:
-        if len(line) <= width:
+        if not line:
             return line
         if width - last >= _NARROWEST_COLUMN:
             head, indent = line[:last], " " * last

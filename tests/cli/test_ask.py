@@ -73,6 +73,7 @@ def test_an_idle_stdin_names_the_flag(agent, endpoint):
         (["--json", "--live", "go"], b"", "--json and --live"),
         (["--each", "--continue", "go"], b"a", "--each and --continue"),
         (["--no-tools", "--toolbox", "run_shell", "go"], b"", "--no-tools and --toolbox"),
+        (["--schema", "name", "go"], b"", "write 'name: string'"),
         (["--jobs", "2", "go"], b"", "--jobs goes with --each"),
         (["--continue", "go"], b"", "no saved conversation"),
         (["--attach", "missing.png", "go"], b"", "missing.png"),

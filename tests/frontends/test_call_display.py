@@ -57,6 +57,7 @@ def test_the_last_lines_of_output_are_live(transcript, nested):
             ],
         ),
         ({"text": "a\r\n" * 7}, ["✓ run()  0 ms", "└ a", *"aaaa", "… 2 more lines /result 1"]),
+        ({"text": "a\n" * 6}, ["✓ run()  0 ms", "└ a", *"aaaaa"]),
         ({"files": ["a", "b"], "note": "Cut."}, ["✓ run()  0 ms", "└ a", "b", 'note: "Cut."']),
         ({"matches": []}, ["✓ run()  0 ms", "└ no matches"]),
         ({"files": [{"id": 1}]}, ["✓ run()  0 ms", '└ {"files": [{"id": 1}]}']),
@@ -93,6 +94,6 @@ def test_a_table_wraps_within_its_last_column():
         "       keep this one",
         "/exit  Leave",
     ]
-    assert wording.fit_columns(table, 26).splitlines()[:2] == ["/new", "    Start another one, and"]
+    assert wording.fit_columns(table, 26).splitlines()[-2:] == ["/exit", "    Leave"]
     prose = "It is long.  Very long indeed.\nSo is this line here."
     assert wording.fit_columns(prose, 10) == prose

@@ -28,7 +28,6 @@ from agent_cli.text import counted, well_formed
 _STAMP = re.compile(r"([0-9a-f]{8})-[0-9a-f]{16}")
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[.,]?\d[\d.,]*([eE][-+]?\d+)?%?")
-_ELSEWHERE = "It is left as it is. Choose another --output, or remove the file to start anew."
 # A row's place is the number of its input, and null while this run has not come to that.
 _INDEX = """
     PRAGMA journal_mode = OFF;
@@ -135,14 +134,16 @@ class OutputFile:
                     if not stamp.startswith(self._job):
                         raise UsageError(
                             f"{path} holds answers from another prompt, system prompt, "
-                            f"attachment, schema or model. {_ELSEWHERE}"
+                            "attachment, schema or model. It is left as it is. "
+                            "Choose another --output, or remove the file to start over."
                         )
                     if done:
                         self._keep(None, stamp, row)
                         kept += 1
-            except _NoRowError as line:
+            except _NoRowError as line:  # It may be the input, so never advise removing it.
                 raise UsageError(
-                    f"Line {line} of {path} is not what this batch writes. {_ELSEWHERE}"
+                    f"Line {line} of {path} is not what this batch writes. "
+                    "It is left as it is. Choose another --output."
                 ) from None
         return kept
 

@@ -82,7 +82,9 @@ class CallView:
             return short + pointer * short.endswith("…")
         # A command says how it went at its end.
         from_end = wording.is_command(result)
-        chosen = lines[-LINES_SHOWN:] if from_end else lines[:LINES_SHOWN]
+        # One more line takes no more room than a note of it.
+        count = len(lines) if len(lines) == LINES_SHOWN + 1 else LINES_SHOWN
+        chosen = lines[-count:] if from_end else lines[:count]
         shown = [line if len(line) <= 2 * room else line[: 2 * room - 1] + "…" for line in chosen]
         if hidden := len(lines) - len(shown):
             more = f"… {counted(hidden, 'earlier line' if from_end else 'more line')}{pointer}"
