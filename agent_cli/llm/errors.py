@@ -159,7 +159,7 @@ def _kind(status: int | None, complaint: str, retry_after: float | None) -> Kind
         (status == 410 or "model_retired" in complaint, Kind.RETIRED),
         # One request that is over the allowance for a minute stays so, however long it waits.
         (status == 413 or (status == 429 and "request too large" in complaint), Kind.OVERFLOW),
-        (status != 429 and _is_overflow(status, complaint), Kind.OVERFLOW),
+        (_is_overflow(status, complaint), Kind.OVERFLOW),
         (waits_long and _THROTTLED.search(complaint), Kind.QUOTA),
         (status == 429 or _THROTTLED.search(complaint), Kind.RATE_LIMIT),
         (status == 404 or _NO_MODEL.search(complaint), Kind.NO_MODEL),
@@ -176,6 +176,8 @@ def _is_overflow(status: int | None, complaint: str) -> bool:
     """A wrong yes costs the user a summary in place of their history, and a wrong no a turn."""
     if _THROTTLED.search(complaint) or _ONLY_THE_OUTPUT_LIMIT.match(complaint):
         return False
+    if status == 429:  # Some relays give any upstream error this status.
+        return bool(re.search(r"context.?(length|window)|prompt is too long", complaint))
     if _PLAIN_OVERFLOW.search(complaint):
         return True
     said = re.sub(r"input (should|validation|tag)", "", complaint)  # A validator's own words.

@@ -77,6 +77,21 @@ def test_an_overflow_is_known_by_what_it_says(ask, endpoint, complaint, is_overf
 
 
 @pytest.mark.parametrize(
+    ("complaint", "is_overflow"),
+    [
+        ("This model's maximum context length is 4096 tokens.", True),
+        ("Too many tokens in the request.", False),
+        ("Rate limit reached. Try a shorter context length.", False),
+    ],
+)
+def test_a_429_is_an_overflow_only_if_it_plainly_says_so(ask, endpoint, complaint, is_overflow):
+    endpoint.play(failure(429, complaint, Retry_After="0"))
+    with pytest.raises(AgentError) as raised:
+        ask(Request("", [GO]))
+    assert isinstance(raised.value, ContextOverflowError) == is_overflow
+
+
+@pytest.mark.parametrize(
     "fields",
     [
         {"message": "Exhausted.", "details": [{"retryDelay": "180s"}]},
