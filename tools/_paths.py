@@ -13,7 +13,7 @@ from agent_cli.tooling.context import current_call, real_path
 
 def readable(path: str) -> Path:
     """The real location of what has this name, or else the one name that looks like it."""
-    real = _permitted(path, _real(path), writing=False)
+    real = _permitted(path, _inherited(_real(path)), writing=False)
     if not real.exists():
         real = _permitted(path, _real(_lookalike(real)), writing=False)
     if not may_read(real):
@@ -57,6 +57,12 @@ def _real(path: str | Path) -> Path:
     if any(map(Path.is_symlink, [real, *real.parents])):
         raise ToolError(f"{path} is a loop of symbolic links. Choose another path.")
     return real
+
+
+def _inherited(real: Path) -> Path:
+    """A fork has the original's saved results, but its history names the original's directory."""
+    own = (saved := current_call.get().saved_results) and saved.resolve() / real.name
+    return own if own and own.parent.parent == real.parent.parent and own.is_file() else real
 
 
 def _permitted(path: str, real: Path, *, writing: bool) -> Path:

@@ -187,6 +187,21 @@ def test_a_long_result_lasts_as_long_as_its_conversation(agent, endpoint, save):
         assert not Path(cut["saved_to"]).exists()
 
 
+def test_a_fork_keeps_the_long_results_and_a_stranger_cannot_read_them(agent, endpoint):
+    endpoint.play(calls(("run_shell", {"command": "seq 100000"})), text("Hi."))
+    original = agent("ask", "--json", "--toolbox", "work", "--yes", "go").json["conversation"]
+    search = ("search_files", {"pattern": "^50000$", "path": endpoint.results[0]["saved_to"]})
+
+    def searched(*flags):
+        endpoint.play(calls(search), text("Hi."))
+        return agent("ask", "--json", *flags, "look").json["tool_calls"][0]["status"]
+
+    assert searched() == "error"
+    assert searched("--resume", original, "--fork") == "ok"
+    agent("conversations", "delete", original)
+    assert searched("--continue") == "ok"
+
+
 def test_tools_found_by_search_go_by_their_real_names(agent, endpoint):
     agent.configure('[commands]\ngreet = "echo {who}"')
     wrapped = ("call_tool", {"name": "greet", "arguments": '{"who": "Oslo"}'})

@@ -48,6 +48,12 @@ def results_of(conversation: str) -> Path:
     return paths.data_dir() / "results" / conversation
 
 
+def share_results(original: str, fork: str) -> None:
+    """By hard links, so that either conversation can be deleted. Most have no such results."""
+    with suppress(OSError):
+        shutil.copytree(results_of(original), results_of(fork), copy_function=os.link)
+
+
 def listings(limit: int | None = None) -> list[Listing]:
     """Newest first."""
     return list(islice(_listings(), limit))

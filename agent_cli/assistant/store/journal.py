@@ -139,6 +139,8 @@ class Journal:
             parent=self._parent,
         )
         fcntl.flock(self._file, fcntl.LOCK_EX)
+        if self._parent:
+            catalog.share_results(self._parent, name)
         try:
             if self._name:
                 catalog.rename(name, self._name)
