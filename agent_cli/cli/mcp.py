@@ -79,6 +79,7 @@ def _find(name: str, files: list[Path] | None) -> "SourceConfig":
 
 def _servers(files: list[Path] | None) -> "dict[str, SourceConfig]":
     from agent_cli.config.file import load, load_project
+    from agent_cli.config.paths import expanded
     from agent_cli.config.project import Project
     from agent_cli.tooling.sources.mcp import read_servers
     from agent_cli.tooling.toolset import configured_sources, sources_in
@@ -86,5 +87,5 @@ def _servers(files: list[Path] | None) -> "dict[str, SourceConfig]":
     entries = configured_sources(load())
     if path := (project := Project.find()).config_file:
         entries += sources_in(load_project(path)[1], project.root)
-    entries += [entry for path in files or [] for entry in read_servers(path.expanduser())]
+    entries += [entry for path in files or [] for entry in read_servers(expanded(path))]
     return {entry.name: entry for entry in entries if entry.kind == "mcp"}

@@ -8,6 +8,7 @@ from pathlib import Path
 from agent_cli.assistant.attachments import as_text, read_bytes
 from agent_cli.assistant.options import Options
 from agent_cli.cli.flags import ConversationFlags, EndpointFlags, ToolFlags, TurnFlags
+from agent_cli.config.paths import expanded
 from agent_cli.config.resolve import Choice, with_paths_from
 from agent_cli.config.settings import OWNER_OF_KEY, reasoning_level
 from agent_cli.errors import UsageError, Warn
@@ -47,8 +48,8 @@ def options_from(
         sources=_sources(tools),
         configured_tools=not tools.no_tools,
         use_project=not tools.no_project,
-        record=Path(turn.record).expanduser() if turn.record else None,
-        replay=Path(turn.replay).expanduser() if turn.replay else None,
+        record=expanded(turn.record) if turn.record else None,
+        replay=expanded(turn.replay) if turn.replay else None,
         save=not turn.no_save,
         undoable=not turn.no_save,
         name=start.name,
@@ -87,7 +88,7 @@ def _sources(flags: ToolFlags) -> list[SourceConfig]:
     for path in flags.mcp or []:
         from agent_cli.tooling.sources.mcp import read_servers
 
-        entries += read_servers(Path(path).expanduser().absolute())
+        entries += read_servers(expanded(path).absolute())
     # A file of servers is like the config: one that fails costs only its own tools.
     return [replace(entry, required=entry.kind != "mcp") for entry in entries]
 

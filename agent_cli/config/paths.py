@@ -32,7 +32,7 @@ def tools_dir() -> Path:
     return config_dir() / "tools"
 
 
-def expanded(name: str) -> Path:
+def expanded(name: str | os.PathLike[str]) -> Path:
     """Unlike Path.expanduser, it takes `~notes.txt` for a file's name."""
     return Path(os.path.expanduser(name))  # noqa: PTH111
 

@@ -17,6 +17,7 @@ from agent_cli.assistant.attachments import Attachment, read_attachment
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.store.journal import Journal
 from agent_cli.config.file import SOURCE_KINDS, Config
+from agent_cli.config.paths import expanded
 from agent_cli.config.resolve import Choice
 from agent_cli.config.validation import parse_table
 from agent_cli.core.answer_format import AnswerFormat
@@ -81,8 +82,8 @@ class Agent:
             sources=sources,
             configured_tools=configured_tools,
             use_project=project,
-            record=Path(record).expanduser() if record else None,
-            replay=Path(replay).expanduser() if replay else None,
+            record=expanded(record) if record else None,
+            replay=expanded(replay) if replay else None,
             save=saves,
             undoable=saves,
             name=save if isinstance(save, str) else None,
