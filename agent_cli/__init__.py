@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from agent_cli import events
     from agent_cli.api import Agent
     from agent_cli.errors import AgentError, ToolError
+    from agent_cli.files.documents import Image
     from agent_cli.tooling.context import working_directory
     from agent_cli.tooling.process import run_command
     from agent_cli.tooling.tool import tool
-    from agent_cli.util.documents import Image
 
 __version__ = "0.2.0"
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
 _HOMES = {
     "Agent": "api",
     "AgentError": "errors",
-    "Image": "util.documents",
+    "Image": "files.documents",
     "ToolError": "errors",
     "run_command": "tooling.process",
     "tool": "tooling.tool",

@@ -26,13 +26,13 @@ from agent_cli.config.validation import parse_table
 from agent_cli.core.loop import AnswerFormat
 from agent_cli.errors import AgentError
 from agent_cli.events import Event, Notice, Result
+from agent_cli.files.documents import Image
 from agent_cli.messages import image_part
 from agent_cli.permissions.approval import Approval, ApprovalRequest
 from agent_cli.sources import sources_in
 from agent_cli.system import threads
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.tool import Tool, tool
-from agent_cli.util.documents import Image
 from agent_cli.util.json_values import Json
 
 _log = logging.getLogger("agent_cli")

@@ -12,12 +12,12 @@ from functools import cached_property
 from typing import Literal, Self
 
 from agent_cli.events import Approver, ToolStatus, Usage
-from agent_cli.util.documents import Image, image_type
-from agent_cli.util.frozen import frozen
+from agent_cli.files.documents import Image, image_type
 from agent_cli.util.json_values import Json, parse_json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
-@frozen
+@quick_dataclass
 class TextPart:
     text: str
     commentary: bool = False
@@ -30,14 +30,14 @@ class TextPart:
     """The state that the notice reports, so that a later change can be noticed."""
 
 
-@frozen
+@quick_dataclass
 class ReasoningPart:
     text: str
     sealed: Json = field(default_factory=dict)
     type: Literal["reasoning"] = "reasoning"
 
 
-@frozen
+@quick_dataclass
 class ImagePart:
     name: str
     url: str
@@ -50,7 +50,7 @@ def image_part(image: Image) -> ImagePart:
     return ImagePart(image.name, f"data:{image_type(image.data)};base64,{encoded}")
 
 
-@frozen
+@quick_dataclass
 class Call:
     id: str
     name: str
@@ -87,7 +87,7 @@ ReplyPart = TextPart | ReasoningPart | Call
 Origin = Literal["prompt", "steering", "loop"]
 
 
-@frozen
+@quick_dataclass
 class UserMessage:
     parts: tuple[TextPart | ImagePart, ...]
     tool_choice: str = "auto"
@@ -114,7 +114,7 @@ class UserMessage:
         return tuple(part for part in self.parts if isinstance(part, ImagePart))
 
 
-@frozen
+@quick_dataclass
 class AssistantMessage:
     parts: tuple[ReplyPart, ...] = ()
     author: str = ""
@@ -143,7 +143,7 @@ class AssistantMessage:
         return tuple(part for part in self.parts if isinstance(part, Call))
 
 
-@frozen
+@quick_dataclass
 class ToolMessage:
     call_id: str
     content: str
@@ -184,7 +184,7 @@ def latest_notices(messages: Iterable[Message]) -> dict[str, TextPart]:
     return {part.topic: part for part in notices_in(messages) if part.topic}
 
 
-@frozen
+@quick_dataclass
 class ToolSpec:
     """A tool as the model sees it."""
 

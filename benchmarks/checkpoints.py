@@ -10,8 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from agent_cli.storage.checkpoints import Checkpoints
 from agent_cli.system.environment import Environment
+from agent_cli.undo.checkpoints import Checkpoints
 from benchmarks.measuring import Cost, alternating, report
 
 DIRECTORIES = 2_500

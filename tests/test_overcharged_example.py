@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sources.postgres_server import PostgresServer, find_binaries
+from tests.sources.databases.postgres_server import PostgresServer, find_binaries
 from tests.support.replies import calls, text
 
 pytest.importorskip("pydantic_monty")

@@ -13,10 +13,10 @@ from _paths import display_path, readable_path, writable_path
 from _reading import BOM, MAX_EDITABLE_BYTES, first_bytes, normalize, refuse_binary
 
 from agent_cli import ToolError
-from agent_cli.system.files import replace_if_unchanged
+from agent_cli.files.atomic import replace_if_unchanged
+from agent_cli.files.documents import count_base64_placeholders, has_notebook_name, without_base64
+from agent_cli.files.notebooks import parse_notebook, replace_in_cells
 from agent_cli.system.placeholders import is_placeholder
-from agent_cli.util.documents import count_base64_placeholders, has_notebook_name, without_base64
-from agent_cli.util.notebooks import parse_notebook, replace_in_cells
 
 CONTEXT_LINES = 3
 MAX_DIFF_LINES = 2000

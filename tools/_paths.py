@@ -6,8 +6,8 @@ from pathlib import Path
 from _lookalikes import describe_difference, fold
 
 from agent_cli import ToolError, working_directory
+from agent_cli.files.secret_files import looks_secret
 from agent_cli.tooling.context import current_call
-from agent_cli.util.secret_files import looks_secret
 
 
 def readable_path(path: str) -> Path:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from _paths import roots
 
-from agent_cli.system import programs
+from agent_cli.process import programs
 from agent_cli.tooling.context import current_call
 
 

@@ -14,7 +14,7 @@ from _programs import find_program
 from _script_functions import ScriptFunctions, counts
 
 from agent_cli import ToolError
-from agent_cli.system.watchdog import killed_if_orphaned
+from agent_cli.process.watchdog import killed_if_orphaned
 from agent_cli.tooling.context import current_call
 from agent_cli.tooling.toolbox import require_code_extra
 from agent_cli.util.text import one_line, suggest

@@ -20,7 +20,7 @@ from _reading import (
 from _tree import walk
 
 from agent_cli import ToolError
-from agent_cli.util.secret_files import looks_secret, secrets_among
+from agent_cli.files.secret_files import looks_secret, secrets_among
 
 EXCERPT_LENGTH = 300
 DOCUMENT_SUFFIXES = (".pdf", ".docx")

@@ -1,9 +1,9 @@
 """Runs shell commands and background jobs within the restrictions of the current call."""
 
 from agent_cli import ToolError
+from agent_cli.process.jobs import Jobs
 from agent_cli.tooling import shell
 from agent_cli.tooling.context import current_call
-from agent_cli.tooling.jobs import Jobs
 
 _STARTED = (
     "The job has started, and lasts at most until this program exits. You will be told when it "

@@ -9,7 +9,7 @@ import httpx2
 from _limits import for_script
 
 from agent_cli import AgentError, Image, ToolError
-from agent_cli.util import documents
+from agent_cli.files import documents
 from agent_cli.util.network import http_client
 
 MAX_SECONDS = 30

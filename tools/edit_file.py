@@ -129,7 +129,7 @@ def _preview(path: str, old_text: str, new_text: str, replace_all: bool = False)
         raise
 
 
-@tool(mutates=True, confirm=True, preview=_preview)
+@tool(writes="path", mutates=True, confirm=True, preview=_preview)
 def edit_file(path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
     """Replace one piece of text in a file.
 

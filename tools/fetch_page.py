@@ -22,7 +22,7 @@ def _parse(url: str) -> httpx2.URL:
     return parsed
 
 
-@tool(mutates=False, confirm=True, preview=lambda url, start: f"GET {_parse(url)}")
+@tool(host="url", mutates=False, confirm=True, preview=lambda url, start: f"GET {_parse(url)}")
 def fetch_page(url: str, start: Annotated[int, Field(ge=0)] = 0) -> dict[str, str] | Image:
     """Fetch a web page, a PDF or an image.
 

@@ -15,7 +15,7 @@ MAX_FILES = 300
 MAX_FILES_FOR_A_SCRIPT = 100_000
 
 
-@tool(mutates=False)
+@tool(reads="path", mutates=False)
 def list_files(path: str = ".", glob: str = "*") -> dict[str, object]:
     """List the files in a directory and its subdirectories.
 

@@ -26,7 +26,7 @@ MAX_BYTES = 70_000
 DEFAULT_LINE_COUNT = 500
 
 
-@tool(mutates=False, confirm=is_secret)
+@tool(reads="path", mutates=False, confirm=is_secret)
 def read_file(
     path: str,
     start_line: int = 1,

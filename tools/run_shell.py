@@ -11,7 +11,7 @@ MAX_SECONDS = 600
 
 
 # The tool's time limit is longer than the command's, whose error includes the output so far.
-@tool(mutates=True, confirm=True, timeout=MAX_SECONDS + 5)
+@tool(command="command", mutates=True, confirm=True, timeout=MAX_SECONDS + 5)
 async def run_shell(
     command: str,
     timeout: Annotated[float, Field(gt=0, le=MAX_SECONDS)] = 60,

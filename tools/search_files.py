@@ -23,7 +23,7 @@ DOCUMENTS_HINT = (
 )
 
 
-@tool(mutates=False)
+@tool(reads="path", mutates=False)
 def search_files(
     pattern: str,
     path: str = ".",

@@ -24,7 +24,7 @@ def _preview(path: str, content: str) -> str:
     return _plan(path, content).preview()
 
 
-@tool(mutates=True, confirm=True, preview=_preview)
+@tool(writes="path", mutates=True, confirm=True, preview=_preview)
 def write_file(path: str, content: str) -> str:
     """Create a text file, or replace all of its content.
 

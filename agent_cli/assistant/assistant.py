@@ -30,13 +30,13 @@ from agent_cli.core.loop import AnswerFormat
 from agent_cli.errors import AgentError
 from agent_cli.events import Result, Status
 from agent_cli.messages import Message
+from agent_cli.process.jobs import Jobs
 from agent_cli.project.system_prompt import SystemPrompt
 from agent_cli.storage import catalog
 from agent_cli.storage.journal import Journal
 from agent_cli.storage.records import FilesChanged, SavedSettings
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import calling
-from agent_cli.tooling.jobs import Jobs
 from agent_cli.tooling.source import Prompt
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import expand_sets, toolbox_names
@@ -45,7 +45,7 @@ from agent_cli.util.text import pluralize, tool_name
 
 if TYPE_CHECKING:
     from agent_cli.config.agent_file import AgentFile
-    from agent_cli.storage.checkpoints import Checkpoints
+    from agent_cli.undo.checkpoints import Checkpoints
 
 
 class Assistant:

@@ -9,12 +9,12 @@ from pathlib import Path
 from agent_cli.config.paths import expanded
 from agent_cli.config.settings import LlmSettings
 from agent_cli.errors import ToolError, UsageError, Warn
+from agent_cli.files import documents
 from agent_cli.messages import ImagePart, TextPart, UserMessage, image_part
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
 from agent_cli.tooling.toolbox import load_toolbox
-from agent_cli.util import documents
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates
 
@@ -22,7 +22,7 @@ LARGEST_INPUT = 10_000_000
 _LINE_RANGE = r"(.+):(\d{1,9})(?:-(\d{1,9}))?"
 
 
-@frozen
+@quick_dataclass
 class TextFile:
     name: str
     text: str

@@ -7,11 +7,11 @@ from agent_cli.core.budget import StopError
 from agent_cli.core.hooks import Hook, TurnContext
 from agent_cli.errors import ToolError
 from agent_cli.events import Notice
-from agent_cli.system.programs import shell_command
+from agent_cli.process.programs import shell_command
+from agent_cli.process.terminal_output import final_text
 from agent_cli.tooling.context import CallContext, calling
 from agent_cli.tooling.process import run_command
 from agent_cli.util.secrets import redact
-from agent_cli.util.terminal_output import final_text
 from agent_cli.util.text import one_line, pluralize, printable
 
 _MAX_RETRIES = 5

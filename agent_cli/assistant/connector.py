@@ -16,16 +16,16 @@ from agent_cli.config.resolve import Overrides, model_rules, resolve
 from agent_cli.config.settings import Endpoint, LlmSettings, PriceTier, Settings
 from agent_cli.errors import UsageError
 from agent_cli.llm.client import Client, ModelClient
+from agent_cli.process.git import find_root
 from agent_cli.system.environment import Environment
-from agent_cli.system.git import find_root
 from agent_cli.system.threads import in_thread
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
     from agent_cli import local
-    from agent_cli.llm.recorded_messages import RunContext
-    from agent_cli.llm.recording import Recorder, Replay
+    from agent_cli.replay.messages import RunContext
+    from agent_cli.replay.recording import Recorder, Replay
 
 Reporting = AbstractContextManager["local.Reporter"]
 _STARTER_NOTICE = (
@@ -38,7 +38,7 @@ def _no_explanation() -> str:
     return ""
 
 
-@frozen
+@quick_dataclass
 class ResolvedModel:
     """A model's settings and credentials, which are all that a request to it needs."""
 
@@ -167,7 +167,7 @@ class Connector:
         return any(name in rules and rules[name] != getattr(llm.facts, name) for name in names)
 
     def _run_context(self, resolved: ResolvedModel) -> "RunContext":
-        from agent_cli.llm.recorded_messages import RunContext
+        from agent_cli.replay.messages import RunContext
 
         is_default = resolved.settings.prompt.system is None
         return RunContext(
@@ -177,7 +177,7 @@ class Connector:
         )
 
     def _use_recording(self, recording: "Recorder | Replay") -> None:
-        from agent_cli.llm.recording import Replay
+        from agent_cli.replay.recording import Replay
 
         if isinstance(recording, Replay):
             self._replay = recording

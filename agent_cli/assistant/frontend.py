@@ -8,7 +8,7 @@ from agent_cli.assistant.attachments import Attachment
 from agent_cli.events import Event
 from agent_cli.permissions.approval import Approval, ApprovalRequest
 from agent_cli.system.threads import in_thread
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
     from agent_cli.assistant.connector import Reporting
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@frozen
+@quick_dataclass
 class Draft:
     """What the user wants to send."""
 

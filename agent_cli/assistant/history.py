@@ -7,6 +7,7 @@ from typing import Any
 
 from agent_cli.core.conversation import Conversation
 from agent_cli.errors import ToolError, UsageError
+from agent_cli.files.documents import Image
 from agent_cli.messages import (
     AssistantMessage,
     Call,
@@ -17,7 +18,6 @@ from agent_cli.messages import (
     UserMessage,
     image_part,
 )
-from agent_cli.util.documents import Image
 from agent_cli.util.json_values import Json, parse_json
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates

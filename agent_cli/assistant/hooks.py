@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 from agent_cli.core.hooks import Hook, PendingCall, RunCall, TurnContext, with_note
 from agent_cli.messages import ToolMessage, UserMessage
+from agent_cli.process.jobs import Jobs
 from agent_cli.project.instructions import Instructions
 from agent_cli.system.threads import in_thread
-from agent_cli.tooling.jobs import Jobs
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
-    from agent_cli.storage.checkpoints import Checkpoint
+    from agent_cli.undo.checkpoints import Checkpoint
 
 
-@frozen
+@quick_dataclass
 class DirectoryInstructions(Hook):
     """Adds a subdirectory's AGENTS.md to the first result that is about a path beneath it."""
 
@@ -38,7 +38,7 @@ class DirectoryInstructions(Hook):
         return with_note(result, "instructions", "\n\n".join(each.text for each in sections))
 
 
-@frozen
+@quick_dataclass
 class OneChangeAtATime(Hook):
     """Keeps calls that change things from overlapping, whichever subagent makes them."""
 
@@ -87,7 +87,7 @@ class Checkpointing(Hook):
         return await in_thread(self._checkpoint.finish) if self._checkpoint else None
 
 
-@frozen
+@quick_dataclass
 class Steering(Hook):
     """Adds what the user has said during a turn to the conversation, before the next request."""
 
@@ -100,7 +100,7 @@ class Steering(Hook):
             turn.conversation.add(message)
 
 
-@frozen
+@quick_dataclass
 class JobEndings(Hook):
     """Tells the model, with the next result, of the background jobs that have ended."""
 

@@ -10,13 +10,13 @@ from agent_cli.messages import Message
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
-    from agent_cli.llm.recording import Recorder, Replay
+    from agent_cli.replay.recording import Recorder, Replay
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Options:
     environment: Environment
     overrides: Overrides = field(default_factory=Overrides)
@@ -62,7 +62,7 @@ class Options:
     def recorder(self) -> "Recorder | None":
         if self.recording is None:
             return None
-        from agent_cli.llm.recording import Recorder
+        from agent_cli.replay.recording import Recorder
 
         return self.recording if isinstance(self.recording, Recorder) else None
 

@@ -21,7 +21,7 @@ from agent_cli.util.json_values import Json
 if TYPE_CHECKING:
     from agent_cli.assistant.runtime import Runtime
     from agent_cli.config.agent_file import AgentFile
-    from agent_cli.permissions.sandbox import Sandbox
+    from agent_cli.sandbox.sandbox import Sandbox
 
 
 class PolicyBuilder:
@@ -122,7 +122,7 @@ class PolicyBuilder:
         return bool(config and config.untrusted_sandbox) and not is_refused
 
     def _sandbox(self, wanted: PermissionSettings) -> "Sandbox":
-        from agent_cli.permissions.sandbox import Sandbox
+        from agent_cli.sandbox.sandbox import Sandbox
 
         key = (*wanted.add_dir, wanted.sandbox_network)
         if key not in self._sandboxes:

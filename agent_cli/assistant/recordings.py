@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from agent_cli.system.environment import Environment
 
 if TYPE_CHECKING:
-    from agent_cli.llm.recording import Recorder, Replay
+    from agent_cli.replay.recording import Recorder, Replay
 
 FileName = str | os.PathLike[str]
 
@@ -15,11 +15,11 @@ def open_recording(
     record: FileName | None, replay: FileName | None, environment: Environment
 ) -> "Recorder | Replay | None":
     if record:
-        from agent_cli.llm.recording import recorder_for
+        from agent_cli.replay.recording import recorder_for
 
         return recorder_for(environment.path(record))
     if replay:
-        from agent_cli.llm.recording import Replay
+        from agent_cli.replay.recording import Replay
 
         return Replay(environment.path(replay))
     return None

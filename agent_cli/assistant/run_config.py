@@ -23,14 +23,14 @@ from agent_cli.core.loop import AnswerFormat, RunConfig
 from agent_cli.messages import UserMessage
 from agent_cli.permissions.approval import Approvals
 from agent_cli.permissions.check import PermissionCheck
+from agent_cli.process.jobs import Jobs
 from agent_cli.project.instructions import Instructions
 from agent_cli.project.system_prompt import Surroundings, SystemPrompt, build_prompt
 from agent_cli.storage.journal import Journal
 from agent_cli.storage.usage import UsageLog
 from agent_cli.tooling.context import CallContext
-from agent_cli.tooling.jobs import Jobs
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
     from agent_cli.assistant.subagents import SubagentSetup
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from agent_cli.user_hooks.runner import Session
 
 
-@frozen
+@quick_dataclass
 class SharedRun:
     """What the conversations of one batch or suite have in common."""
 
@@ -46,7 +46,7 @@ class SharedRun:
     checkpointing: Checkpointing
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class SessionState:
     """What an assistant keeps when it goes on to another conversation."""
 
@@ -110,7 +110,7 @@ class SessionState:
         return build_prompt(runtime.settings.prompt, self.surroundings(runtime), sources)
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class RunConfigBuilder:
     """Builds the RunConfig of one turn, and those of its subagents."""
 

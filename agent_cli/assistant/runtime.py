@@ -12,7 +12,7 @@ from agent_cli.llm.client import Client
 from agent_cli.permissions.policy import Policy
 from agent_cli.tooling.runner import Limits
 from agent_cli.tooling.toolset import SPAWN_SUBAGENT, ActiveTools
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import CHARACTERS_PER_TOKEN, suggest, tool_name
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _SHARE_OF_WINDOW_FOR_A_RESULT = 0.25
 _MIN_RESULT_BYTES = 1000
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Runtime:
     """What one set of settings gives. It is replaced whole, so a failed switch changes nothing."""
 

@@ -14,8 +14,8 @@ from agent_cli.messages import TextPart, UserMessage
 from agent_cli.tooling.context import current_call
 from agent_cli.tooling.tool import AnyTool, Tool
 from agent_cli.tooling.toolset import SPAWN_SUBAGENT
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ It sees nothing of this conversation. Several can work at once."""
 _TASK = {"type": "string", "minLength": 1, "description": "The task, with all that it needs."}
 
 
-@frozen
+@quick_dataclass
 class SubagentSetup:
     """How one subagent runs."""
 

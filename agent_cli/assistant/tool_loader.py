@@ -21,7 +21,7 @@ from agent_cli.tooling.source import SourceConfig
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import load_toolbox, toolbox_names
 from agent_cli.tooling.toolset import Toolset, by_name
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from agent_cli.user_hooks.loaded import LoadedHooks
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class LoadedTools:
     toolset: Toolset
     skills: "dict[str, Skill]"

@@ -21,7 +21,7 @@ from agent_cli.events import Result, Usage
 from agent_cli.llm.request import Reply
 from agent_cli.messages import ToolMessage
 from agent_cli.system.environment import Environment
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _DEFAULT_EXPORT_SECONDS = 3
 _USAGE_ATTRIBUTES = {
@@ -78,7 +78,7 @@ class Tracer:
                 raise
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Tracing(Hook):
     tracer: Tracer
     agent_name: str

@@ -12,17 +12,17 @@ from agent_cli.assistant.options import Options
 from agent_cli.config import file, paths
 from agent_cli.config.settings import Settings
 from agent_cli.errors import UsageError
+from agent_cli.process.git import find_root
 from agent_cli.project import layout
 from agent_cli.storage import catalog
 from agent_cli.storage.journal import Journal
-from agent_cli.system.git import find_root
 from agent_cli.tooling.context import CallContext
 
 if TYPE_CHECKING:
     from agent_cli.project.claude_rules import ClaudeRules
     from agent_cli.project.config import ProjectConfig
     from agent_cli.project.trust import Project
-    from agent_cli.storage.checkpoints import Checkpoints
+    from agent_cli.undo.checkpoints import Checkpoints
 
 NOT_TRUSTED = (
     "This project's own config, tools, skills and hooks are skipped, because they are new or have "
@@ -57,7 +57,7 @@ class Workspace:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def checkpoints(self, settings: Settings) -> "Checkpoints":
-        from agent_cli.storage.checkpoints import Checkpoints
+        from agent_cli.undo.checkpoints import Checkpoints
 
         return Checkpoints(
             self.environment,

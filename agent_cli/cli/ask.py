@@ -8,7 +8,7 @@ from typer import Argument, Exit
 
 from agent_cli.cli.flags import ConversationFlags, EndpointFlags, ToolFlags, TurnFlags, flag
 from agent_cli.errors import UsageError
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
     from agent_cli.assistant.options import Options
@@ -19,7 +19,7 @@ _output = partial(flag, "Output")
 _batch = partial(flag, "Batches")
 
 
-@frozen
+@quick_dataclass
 class PipeFlags:
     json: bool = _output("--json", "Print the answer, calls and counts as one object.")
     jsonl: bool = _output("--jsonl", "Print each event as a line of JSON.")

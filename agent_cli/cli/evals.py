@@ -10,14 +10,14 @@ from agent_cli.cli.ask import MAX_JOBS
 from agent_cli.cli.completions import models, profiles
 from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags, flag
 from agent_cli.errors import UsageError
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _MAX_REPEATS = 1000
 _runs = partial(flag, "Runs")
 _output = partial(flag, "Output")
 
 
-@frozen
+@quick_dataclass
 class ComparedFlags(EndpointFlags):
     profile: list[str] | None = flag(
         "Model", "--profile -p NAME", "Use this profile. Give several to compare them.", profiles
@@ -27,7 +27,7 @@ class ComparedFlags(EndpointFlags):
     )  # type: ignore[assignment]
 
 
-@frozen
+@quick_dataclass
 class EvalFlags:
     schema: str | None = flag(
         "Prompt", "--schema FILE|FIELDS", "Ask for answers in JSON that fits a schema."

@@ -11,7 +11,7 @@ from typer import Option
 from typer.core import TyperCommand
 
 from agent_cli.cli import completions as complete
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
 def flag(
@@ -71,7 +71,7 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-@frozen
+@quick_dataclass
 class EndpointFlags:
     profile: str | None = _model(
         "--profile -p NAME", "Use this profile of your config.", complete.profiles
@@ -88,7 +88,7 @@ class EndpointFlags:
     )
 
 
-@frozen
+@quick_dataclass
 class ToolFlags:
     agent: str | None = _prompt(
         "--agent NAME|FILE", "Use this named agent. `agent agents` lists them.", complete.agents
@@ -142,7 +142,7 @@ class ToolFlags:
     )
 
 
-@frozen
+@quick_dataclass
 class TurnFlags:
     reasoning: str | None = _model(
         "--reasoning LEVEL",
@@ -206,7 +206,7 @@ class TurnFlags:
     debug: bool = flag("Options", "--debug", "Show each request and reply, without keys.")
 
 
-@frozen
+@quick_dataclass
 class ConversationFlags:
     continue_: bool = _conversation("--continue -c", "Resume the latest conversation.")
     here: bool = _conversation("--here", "With --continue: the latest begun in this directory.")

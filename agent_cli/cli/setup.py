@@ -5,10 +5,10 @@ from typing import Annotated
 from typer import Exit, Option
 
 from agent_cli.cli.flags import EndpointFlags, ToolFlags, flag
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
-@frozen
+@quick_dataclass
 class NewProfileFlags(EndpointFlags):
     profile: str | None = flag("Model", "--profile -p NAME", "Save the choice under this name.")
 

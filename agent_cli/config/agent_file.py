@@ -8,15 +8,15 @@ from agent_cli.config.file import SOURCE_KINDS, Config, parse_config
 from agent_cli.config.settings import ENDPOINT_KEYS, OWNER_OF_KEY
 from agent_cli.config.validation import parse_settings, parse_table
 from agent_cli.errors import UsageError
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line, suggest
 
 _FRONT_MATTER = r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)"
 _LIST_KEYS = ("tools", "toolbox", "only_tools", "allow", "deny", "add_dir", "sources")
 
 
-@frozen
+@quick_dataclass
 class _OwnKeys:
     """The keys that an agent has and a profile lacks."""
 
@@ -27,7 +27,7 @@ class _OwnKeys:
     schema: str | Json | None = None
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class AgentFile:
     name: str
     path: Path

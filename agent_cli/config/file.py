@@ -11,14 +11,14 @@ from agent_cli.config.settings import CHAT_KEYS, ChatSettings
 from agent_cli.config.validation import parse_settings, parse_table
 from agent_cli.errors import UsageError
 from agent_cli.system.environment import Environment
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 SOURCE_KINDS = ("commands", "docs", "mcp", "openapi", "postgres", "sqlite")
 _SAVED_HEADER = "# Written by agent. Comments here are not kept.\n\n"
 
 
-@frozen
+@quick_dataclass
 class Config:
     """The user's config. A profile stays a table, since only the keys that it sets override."""
 

@@ -13,7 +13,7 @@ from agent_cli.config.settings import Endpoint
 from agent_cli.errors import UsageError
 from agent_cli.system.environment import Environment
 from agent_cli.util import secrets
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 VARIABLE_NAME = re.compile("[A-Z_][A-Z0-9_]*")
 _COMMAND_TIMEOUT = 120
@@ -22,7 +22,7 @@ _WHITESPACE = " \t\r\n"
 KeyCommand = str | Sequence[str]
 
 
-@frozen
+@quick_dataclass
 class Credentials:
     """The key and the extra headers that go with every request to one endpoint."""
 
@@ -131,7 +131,7 @@ def run_key_command(command: KeyCommand, environment: Environment, writable: Seq
     """
     import subprocess
 
-    from agent_cli.system.programs import trusted_path
+    from agent_cli.process.programs import trusted_path
 
     try:
         words = _words(command)
@@ -191,7 +191,7 @@ def _words(command: KeyCommand) -> list[str]:
 
 
 def _program(name: str, environment: Environment, writable: Sequence[Path]) -> str:
-    from agent_cli.system.programs import find_program
+    from agent_cli.process.programs import find_program
 
     if "/" in name:
         return str(environment.path(name))

@@ -14,8 +14,8 @@ from agent_cli.config.settings import CHAT_KEYS, DEFAULT_TOOLBOX, ENDPOINT_KEYS,
 from agent_cli.config.validation import parse_settings
 from agent_cli.errors import UsageError
 from agent_cli.util import secrets
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _RESERVED_BODY_FIELDS = (
 )
 
 
-@frozen
+@quick_dataclass
 class Overrides:
     """What beats the profile."""
 

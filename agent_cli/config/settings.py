@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from annotated_types import Ge, Gt
 
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 Count = Annotated[int, Gt(0)]
 Positive = Annotated[float, Gt(0)]
@@ -31,7 +31,7 @@ def reasoning_level(typed: str) -> str:
     return "off" if typed.lower() == "none" else typed.lower()
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Endpoint:
     """Where requests go, for which model, and where their key comes from."""
 
@@ -66,7 +66,7 @@ class Endpoint:
         return f"{self.provider or urlsplit(self.base_url).hostname}/{self.plain_model}"
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class PriceTier:
     """The prices that change for a request with more than `above` input tokens."""
 
@@ -79,7 +79,7 @@ class PriceTier:
     price_cache_write: NotNegative | None = None
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ModelFacts:
     """A model's limits and prices. Prices are USD per million tokens. Unknowns are None."""
 
@@ -103,7 +103,7 @@ class ModelFacts:
         return replace(self, **prices) if prices else self
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Quirks:
     """How this endpoint and model differ from the standard of their wire."""
 
@@ -140,7 +140,7 @@ class Quirks:
     response_format_with_tools: bool = True
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class RequestSettings:
     """What the user wants of each reply."""
 
@@ -151,7 +151,7 @@ class RequestSettings:
     timeout: Positive = 180
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class LlmSettings:
     endpoint: Endpoint
     facts: ModelFacts
@@ -164,7 +164,7 @@ class LlmSettings:
         return wanted != "off" if wanted else self.quirks.reasoning_by_default
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class LoopSettings:
     max_steps: Count = 50
     max_total_tokens: Count | None = None
@@ -177,14 +177,14 @@ class LoopSettings:
     clear_results: bool = True
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class PromptSettings:
     system: str | None = None
     append_system: str = ""
     short_prompt: bool = False
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ToolSettings:
     toolbox: list[str] = field(default_factory=lambda: list(DEFAULT_TOOLBOX))
     tools: list[str] = field(default_factory=list)
@@ -195,7 +195,7 @@ class ToolSettings:
     max_result_bytes: Annotated[int, Ge(1000)] = 90_000
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class PermissionSettings:
     allow: list[str] = field(default_factory=list)
     deny: list[str] = field(default_factory=list)
@@ -205,7 +205,7 @@ class PermissionSettings:
     plan: bool = False
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Settings:
     llm: LlmSettings
     loop: LoopSettings
@@ -218,7 +218,7 @@ class Settings:
     trace: bool = False
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ChatSettings:
     """The `[chat]` table."""
 

@@ -15,12 +15,12 @@ from agent_cli.tooling.runner import Limits
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import RUN_CODE
 from agent_cli.tooling.toolset import CALL_TOOL, FIND_TOOLS
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _MAX_CONCURRENT_CALLS = 128
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class CallRunner:
     """Runs the tool calls of one turn."""
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from agent_cli.events import Usage
 from agent_cli.messages import AssistantMessage, Call, Message, ToolMessage, UserMessage
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _INTERRUPTED = json.dumps(
     {"error": "The call was interrupted. It may have had its effect in part or in full."}
@@ -18,7 +18,7 @@ _NO_ANSWER_YET = AssistantMessage.from_text("(The user wrote again before an ans
 _SUMMARY_READ = AssistantMessage.from_text("Understood.")
 
 
-@frozen
+@quick_dataclass
 class Summary:
     """Replaces the first `covers` messages when the conversation is sent."""
 
@@ -26,28 +26,28 @@ class Summary:
     covers: int
 
 
-@frozen
+@quick_dataclass
 class Clearing:
     """Leaves out these tool results when the conversation is sent."""
 
     indexes: tuple[int, ...]
 
 
-@frozen
+@quick_dataclass
 class Undo:
     """Removes the last turn, or only its answer."""
 
     whole_turn: bool = True
 
 
-@frozen
+@quick_dataclass
 class Spent:
     """The usage of a request that left no message here: a summary's or a subagent's."""
 
     usage: Usage
 
 
-@frozen
+@quick_dataclass
 class Annotation:
     """The base class of what a hook saves with a turn. It is never sent to the model."""
 

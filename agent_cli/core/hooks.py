@@ -20,8 +20,8 @@ from agent_cli.messages import Call, ToolMessage, UserMessage
 from agent_cli.tooling import runner
 from agent_cli.tooling.context import CallContext
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line, suggest
 
 
@@ -34,7 +34,7 @@ class TurnContext:
     is_subagent: bool = False
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class PendingCall:
     """A tool call on its way through the chain. A hook may pass on a changed copy."""
 

@@ -28,9 +28,9 @@ from agent_cli.tooling.runner import Limits
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import RUN_CODE
 from agent_cli.tooling.toolset import ActiveTools
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
 from agent_cli.util.option_names import advice, option
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import pluralize
 
 _MAX_CORRECTIONS = 2
@@ -53,7 +53,7 @@ class AnswerFormat(Protocol):
         """The answer's value, and the ways in which it misses the form."""
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class RunConfig:
     """Everything that a turn works with."""
 

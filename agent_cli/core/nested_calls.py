@@ -21,8 +21,8 @@ from agent_cli.tooling.source import Source
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import RUN_CODE
 from agent_cli.tooling.toolset import ASK_USER, CALL_TOOL, FIND_TOOLS
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 MAX_CONCURRENT_CALLS = 64
 MAX_RESULT_BYTES = 50_000_000
@@ -53,7 +53,7 @@ async def _run_call(hooks: Sequence[Hook], pending: PendingCall) -> ToolMessage:
         return await run_call(chain, pending)
 
 
-@frozen
+@quick_dataclass
 class _OncePermitted(Hook):
     """Acts if the hooks before it have permitted the call."""
 

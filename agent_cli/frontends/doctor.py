@@ -14,7 +14,7 @@ from agent_cli.config import paths
 from agent_cli.config.resolve import resolve
 from agent_cli.errors import AgentError
 from agent_cli.events import Event, Notice, ReplyEnd, Usage
-from agent_cli.permissions.sandbox import Sandbox
+from agent_cli.sandbox.sandbox import Sandbox
 from agent_cli.system import signals
 from agent_cli.terminal.frontend import TerminalFrontend
 from agent_cli.terminal.streams import Streams, tell

@@ -15,7 +15,7 @@ from agent_cli.llm.errors import ApiError, ErrorKind
 from agent_cli.llm.request import Request
 from agent_cli.llm.wires.wire import EFFORTS, Body, without_images
 from agent_cli.messages import AssistantMessage, Message, UserMessage
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 # Optional fields, each with the pattern by which an error names it. Those that we add on our own
 # are dropped first and silently. The user hears when one that they asked for is dropped.
@@ -78,7 +78,7 @@ _MAX_TOOLS = re.compile(
 )
 
 
-@frozen
+@quick_dataclass
 class Adjustment:
     """The next attempt after a rejection."""
 

@@ -6,14 +6,14 @@ from typing import Literal
 from agent_cli.config.settings import LlmSettings
 from agent_cli.llm.tool_schemas import parameters_for
 from agent_cli.messages import AssistantMessage, Message, ToolSpec
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 Finish = Literal["stop", "length", "context_full", "filtered"]
 """Why a reply ended: normally, at the token limit, at the context's end, or by a refusal."""
 
 
-@frozen
+@quick_dataclass
 class Request:
     system: str
     messages: Sequence[Message]
@@ -26,7 +26,7 @@ class Request:
     """A key that requests with a common prefix share. It reveals nothing of their text."""
 
 
-@frozen
+@quick_dataclass
 class Reply:
     message: AssistantMessage
     finish: Finish

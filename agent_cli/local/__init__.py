@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from agent_cli.errors import AgentError
 from agent_cli.system.environment import Environment
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
     from agent_cli.local.server import Ollama
@@ -24,7 +24,7 @@ class Reporter(Protocol):
         """Show how many bytes are done, from any thread. `total` is None if it is unknown."""
 
 
-@frozen
+@quick_dataclass
 class LocalModel:
     """A model that a running Ollama serves."""
 

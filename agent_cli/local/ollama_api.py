@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import httpx2
 
 from agent_cli.errors import UsageError
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
 from agent_cli.util.network import http_client
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 Version = tuple[int, ...]
 
@@ -23,7 +23,7 @@ _DEFAULT_PORTS = {"": 11434, "http": 80, "https": 443}
 _LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-@frozen
+@quick_dataclass
 class ListedModel:
     name: str
     is_cloud: bool

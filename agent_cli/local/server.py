@@ -13,12 +13,12 @@ from typing import IO, Any, Self
 
 from agent_cli.config import paths
 from agent_cli.errors import AgentError
-from agent_cli.system.background import start_detached
+from agent_cli.process.background import start_detached
+from agent_cli.process.programs import find_program, trusted_path
+from agent_cli.process.watchdog import watched
 from agent_cli.system.environment import Environment
-from agent_cli.system.programs import find_program, trusted_path
-from agent_cli.system.watchdog import watched
 from agent_cli.util import secrets
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _START_TIMEOUT_SECONDS = 60
 _START_POLL_SECONDS = 0.01
@@ -38,7 +38,7 @@ def log_file() -> Path:
     return local_dir() / "ollama.log"
 
 
-@frozen
+@quick_dataclass
 class Ollama:
     """The `ollama` program: the user's, or else the one that `agent` installs."""
 
@@ -80,7 +80,7 @@ class Ollama:
         return AgentError(f"Ollama ({self.program}) did not start. See why in {log_file()}.")
 
 
-@frozen
+@quick_dataclass
 class OllamaServer:
     """A server that was started by the user or by `agent`."""
 

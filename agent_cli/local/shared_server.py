@@ -23,10 +23,10 @@ from pathlib import Path
 from threading import Thread
 
 from agent_cli.local.server import Ollama, OllamaServer, free_url, local_dir, start_logged
-from agent_cli.system.background import daemonize, start_detached
+from agent_cli.process.background import daemonize, start_detached
+from agent_cli.process.watchdog import watched
 from agent_cli.system.locks import lock, try_lock
-from agent_cli.system.watchdog import watched
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _RECORD = "record.json"
 _USERS_LOCK = "users.lock"
@@ -34,7 +34,7 @@ _START_LOCK = "start.lock"
 _SUPERVISOR_POLL_SECONDS = 0.2
 
 
-@frozen
+@quick_dataclass
 class ServerRecord:
     """The content of record.json."""
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from agent_cli.local.ollama_api import Version, normalized_name
 from agent_cli.local.server import local_dir
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
-@frozen
+@quick_dataclass
 class Starter:
     """Published weights. NAME.Modelfile, beside this module, has their template for tool calls."""
 

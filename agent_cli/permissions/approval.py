@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from agent_cli.errors import DeniedError
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
 from agent_cli.util.option_names import advice
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ApprovalRequest:
     call_id: str
     tool: str
@@ -22,7 +22,7 @@ class ApprovalRequest:
     """The rules that "always" would add. Empty if no rule could cover this call."""
 
 
-@frozen
+@quick_dataclass
 class Approval:
     """The user's answer to a request."""
 

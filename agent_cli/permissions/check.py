@@ -12,10 +12,10 @@ from agent_cli.permissions.policy import Decision, Policy, text_argument
 from agent_cli.system import threads
 from agent_cli.tooling.context import CallContext, calling
 from agent_cli.tooling.toolbox import BUNDLED
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
-@frozen
+@quick_dataclass
 class PermissionCheck(Hook):
     policy: Policy
     approvals: Approvals

@@ -14,11 +14,11 @@ from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import UNRESTRICTED, Restrictions
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import BUNDLED
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
-    from agent_cli.permissions.sandbox import Sandbox
+    from agent_cli.sandbox.sandbox import Sandbox
 
 _READ_FILE = "read_file"
 _EDIT_FILE = "edit_file"
@@ -34,7 +34,7 @@ _PLANNING = (
 )
 
 
-@frozen
+@quick_dataclass
 class Decision:
     """The outcome of a permission check. The defaults allow nothing."""
 
@@ -53,7 +53,7 @@ class Decision:
     restrictions: Restrictions = field(default_factory=Restrictions)
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Policy:
     """The rules and the sandbox that hold for a project."""
 
@@ -200,7 +200,7 @@ class Policy:
 
     def _is_protected(self, path: Path) -> bool:
         """Whether a change here could make git or this program run something."""
-        from agent_cli.permissions.mounts import PROTECTED
+        from agent_cli.sandbox.mounts import PROTECTED
 
         places = [config_dir(), *self.outside_code]
         if any(path.is_relative_to(os.path.realpath(place)) for place in places):
@@ -235,7 +235,7 @@ def _decide_on_command(
     """Check a command line. `name` is the tool's name in the rules that would allow it."""
     if approver and not deny:
         return Decision("approve", approved_by=approver)
-    from agent_cli.permissions.shell_parser import ShellLine, suggested_pattern
+    from agent_cli.process.shell_parser import ShellLine, suggested_pattern
 
     line = ShellLine(text)
     for rule in deny:

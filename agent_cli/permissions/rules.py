@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
 
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import tool_name
 
 SHELL = "run_shell"
@@ -23,7 +23,7 @@ _WILDCARD = r"[*?\[\]\\]"
 _CURLY_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
-@frozen
+@quick_dataclass
 class Rule:
     """An entry of `allow` or `deny`. With no pattern, it covers every call of the tool."""
 
@@ -40,7 +40,7 @@ class Rule:
         For a deny rule, `*` is anything, the program's name matches in any letter case, and a space
         inside a word counts as one between words.
         """
-        from agent_cli.permissions.side_effects import side_effects
+        from agent_cli.process.side_effects import side_effects
 
         pattern_words = shlex.split(self.pattern)
         if for_deny:

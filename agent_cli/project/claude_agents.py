@@ -6,12 +6,12 @@ from pathlib import Path
 from agent_cli.config.agent_file import AgentFile
 from agent_cli.config.validation import parse_settings
 from agent_cli.errors import UsageError
-from agent_cli.project import front_matter
+from agent_cli.files import front_matter
 from agent_cli.project.claude_rules import RuleList
 from agent_cli.project.claude_tools import OUR_NAMES
 from agent_cli.tooling.toolbox import toolbox_names
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
 
 _KNOWN_KEYS = ("name", "description", "tools", "disallowedTools", "maxTurns", "color")
@@ -24,7 +24,7 @@ _LIST_ITEM = re.compile(r"[^\s,()]+(?:\([^()]*\))?")
 _MCP_TOOL = re.compile(r"mcp__(.+?)__([\w-]+)")
 
 
-@frozen
+@quick_dataclass
 class ClaudeAgent:
     agent: AgentFile
     ignored: list[str]

@@ -18,7 +18,7 @@ from agent_cli.messages import ToolMessage
 from agent_cli.permissions.policy import Policy
 from agent_cli.permissions.rules import SHELL, Rule, parse_rule
 from agent_cli.project.claude_tools import OUR_NAMES, names_of
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 Effect = Literal["allow", "ask", "deny"]
 
@@ -28,7 +28,7 @@ _EDITING_TOOLS = ["edit_file", "write_file"]
 _NAME_ARGUMENTS = {"spawn_subagent": "agent", "read_skill": "name"}
 
 
-@frozen
+@quick_dataclass
 class _CallRule:
     """A rule that our own form cannot express."""
 
@@ -182,7 +182,7 @@ class ClaudeRules:
         return lines
 
 
-@frozen
+@quick_dataclass
 class _RuleCheck(Hook):
     """Denies, forces or spares the question. Deny beats ask, which beats allow."""
 

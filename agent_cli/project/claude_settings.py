@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_cli.errors import UsageError
+from agent_cli.files.json_files import parse_object
 from agent_cli.project.claude_rules import ClaudeRules
 from agent_cli.project.files import MAX_CONFIG_CHARACTERS, follow_inside, read_whole, unreadable
-from agent_cli.project.json_files import parse_object
 from agent_cli.util.json_values import Json
 
 if TYPE_CHECKING:

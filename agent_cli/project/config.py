@@ -13,8 +13,8 @@ from agent_cli.permissions.rules import parse_rule
 from agent_cli.project.files import MAX_CONFIG_CHARACTERS, follow_inside, read_whole, unreadable
 from agent_cli.project.layout import CLAUDE_SETTINGS, CONFIG
 from agent_cli.project.trust import Project
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
     from agent_cli.project.claude_settings import ClaudeSettings
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _RESTRICTING_KEYS = ("deny", "sandbox")
 
 
-@frozen
+@quick_dataclass
 class ProjectConfig:
     """What counts of `.agent/config.toml` and of the settings in `.claude`."""
 

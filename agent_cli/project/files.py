@@ -5,8 +5,8 @@ import stat
 from pathlib import Path
 
 from agent_cli.errors import UsageError
+from agent_cli.files.secret_files import looks_secret
 from agent_cli.util.option_names import advice
-from agent_cli.util.secret_files import looks_secret
 
 MAX_CONFIG_CHARACTERS = 1_000_000
 

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from agent_cli.errors import AgentError
+from agent_cli.process.git import run_git
 from agent_cli.system.environment import Environment
-from agent_cli.system.git import run_git
 from agent_cli.util.text import one_line, pluralize
 
 _TIMEOUT_SECONDS = 1.5

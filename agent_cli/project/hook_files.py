@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from agent_cli.errors import UsageError
+from agent_cli.files.json_files import parse_object
 from agent_cli.project.files import MAX_CONFIG_CHARACTERS, read_whole
-from agent_cli.project.json_files import parse_object
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse"),
@@ -27,7 +27,7 @@ _HOOK_KEYS = ("type", "command", "args", "timeout", "if", "description", "status
 _LIST_OF_NAMES = re.compile(r"[\w\s|,-]*")
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class CommandHook:
     """A shell command that runs at an event."""
 

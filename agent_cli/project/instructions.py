@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from agent_cli.config import paths
 from agent_cli.errors import Warn
+from agent_cli.files.secret_files import looks_secret
 from agent_cli.project.files import follow_inside, is_file, read_start
 from agent_cli.system.environment import Environment
-from agent_cli.util.frozen import frozen
-from agent_cli.util.secret_files import looks_secret
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates
 
@@ -25,7 +25,7 @@ _CODE = r"^ {0,3}```.*?(?:^ {0,3}```|\Z)|`[^`\n]*`"
 _IMPORT = r"(?<!\S)@([\w.~/][^\s`]*)"
 
 
-@frozen
+@quick_dataclass
 class Section:
     """One file's instructions under a heading, as the model gets them."""
 
@@ -40,7 +40,7 @@ class _WaitingFile(NamedTuple):
     """Whether it is the user's own file or one that it imports, and not the project's."""
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Instructions:
     """The instruction files of one project."""
 

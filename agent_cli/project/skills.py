@@ -11,14 +11,14 @@ from itertools import islice
 from pathlib import Path
 
 from agent_cli.errors import ToolError, Warn
-from agent_cli.project import front_matter
+from agent_cli.files import front_matter
+from agent_cli.files.secret_files import looks_secret
 from agent_cli.project.files import follow_inside, read_whole
 from agent_cli.project.layout import CLAUDE_COMMANDS, CLAUDE_SKILLS
 from agent_cli.tooling.source import Prompt
 from agent_cli.tooling.tool import AnyTool, Tool
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
-from agent_cli.util.secret_files import looks_secret
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates, one_line, suggest
 
@@ -46,7 +46,7 @@ _PARAMETERS = {
 }
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Skill:
     name: str
     description: str

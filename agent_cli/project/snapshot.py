@@ -108,7 +108,7 @@ class Snapshot:
                 self._add_script(script)
 
     def _read_mcp_servers(self, path: Path) -> None:
-        from agent_cli.project.json_files import parse_object
+        from agent_cli.files.json_files import parse_object
 
         text = read_start(path, MAX_BYTES)
         self.mcp_servers = parse_object(text)

@@ -16,7 +16,7 @@ from agent_cli.messages import Message, TextPart, latest_notices
 from agent_cli.project.instructions import Instructions, Section
 from agent_cli.system.environment import Environment, system_name
 from agent_cli.tooling.source import Source
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates
 
@@ -48,7 +48,7 @@ Facts = Mapping[str, str]
 """What is so, by topic: "directory", "date", "sandbox", "sources" and "plan"."""
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Surroundings:
     """Where the model works now."""
 
@@ -76,7 +76,7 @@ class Surroundings:
         }
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class SystemPrompt:
     text: str
     facts: Facts = field(default_factory=dict)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from agent_cli.config import paths
 from agent_cli.errors import UsageError
+from agent_cli.process.git import find_root
 from agent_cli.project import layout
 from agent_cli.project.snapshot import Snapshot, fingerprint_of
 from agent_cli.project.trust_record import GroupTrust, TrustRecord, delete_record, load_record
 from agent_cli.system.environment import Environment
-from agent_cli.system.git import find_root
 
 if TYPE_CHECKING:
     from agent_cli.project.hook_files import HookFile

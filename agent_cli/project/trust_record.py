@@ -11,10 +11,10 @@ from pathlib import Path
 
 from agent_cli.config import paths
 from agent_cli.errors import UsageError
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
-@frozen
+@quick_dataclass
 class GroupTrust:
     """The state in which a group of the project's files was trusted."""
 

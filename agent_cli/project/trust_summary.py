@@ -7,8 +7,8 @@ from hashlib import sha256
 from agent_cli.project import layout
 from agent_cli.project.snapshot import MODULE_SUFFIXES, Snapshot
 from agent_cli.project.trust import Project
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 
 _HOOKS = "Runs these hooks, outside the sandbox"
@@ -37,7 +37,7 @@ _HEADING_OF_DIRECTORY = {
 }
 
 
-@frozen
+@quick_dataclass
 class Item:
     """One line of the summary."""
 

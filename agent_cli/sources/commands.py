@@ -14,14 +14,14 @@ from pydantic import Field
 
 from agent_cli.config.validation import parse_table
 from agent_cli.errors import AgentError, ToolError, UsageError
+from agent_cli.process.programs import find_program
 from agent_cli.sources.programs import scripts_in, writable_directories
-from agent_cli.system.programs import find_program
 from agent_cli.tooling.process import run_command
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.tooling.tool import Tool
 from agent_cli.util import json_schema
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest
 
 _PLACEHOLDER = re.compile(r"(?<!\{)\{([A-Za-z_]\w*)\}")
@@ -32,7 +32,7 @@ _SHELL_OPERATORS = {"|", "||", "&&", "<", ">", ">>", "2>&1"}
 _TIMEOUT_MARGIN_SECONDS = 5
 
 
-@frozen
+@quick_dataclass
 class CommandOptions:
     command: Annotated[list[str], Field(min_length=1)]
     description: str = ""

@@ -6,11 +6,11 @@ from importlib import import_module
 
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.tooling.source import Source, SourceConfig
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import tool_name
 
 
-@frozen
+@quick_dataclass
 class OpenedSources:
     working: dict[str, Source]
     failures: dict[str, str]

@@ -13,8 +13,8 @@ from agent_cli.sources.databases.rows import RowLimits
 from agent_cli.sources.databases.tools import DatabaseOptions, database_source
 from agent_cli.tooling.process import capture
 from agent_cli.tooling.source import Source, SourceConfig
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _FILE_HEADER = b"SQLite format 3\0"
 # The child imports `databases` as a top-level package, so that it loads nothing else of ours.
@@ -26,7 +26,7 @@ main()
 """
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class SqliteOptions(DatabaseOptions):
     path: str
 

@@ -15,8 +15,8 @@ from agent_cli.errors import AgentError, UsageError
 from agent_cli.messages import AssistantMessage, Message, ToolMessage
 from agent_cli.storage import records
 from agent_cli.system.locks import try_lock
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
 
 _SUFFIX = ".jsonl"
@@ -26,7 +26,7 @@ _MAX_NAME_CHARS = 60
 _EXCERPT_CHARS = 100
 
 
-@frozen
+@quick_dataclass
 class Listing:
     """A saved conversation as a list shows it."""
 

@@ -20,9 +20,9 @@ from agent_cli.core.conversation import (
 )
 from agent_cli.errors import UsageError
 from agent_cli.messages import AssistantMessage, ToolMessage, UserMessage
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json, parse_json
 from agent_cli.util.option_names import option
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates
 
@@ -32,14 +32,14 @@ TORN = {"type": "torn"}
 """Follows a line that a crash left unfinished, so that the file is still only appended to."""
 
 
-@frozen
+@quick_dataclass
 class FilesChanged(Annotation):
     """The turn changed files, and this checkpoint can restore them."""
 
     checkpoint: str
 
 
-@frozen
+@quick_dataclass
 class SavedSettings:
     """The settings that a conversation keeps when it is resumed."""
 

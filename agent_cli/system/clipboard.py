@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from agent_cli.process.programs import find_program, trusted_path
 from agent_cli.system.environment import Environment
-from agent_cli.system.programs import find_program, trusted_path
 
 _TIMEOUT_SECONDS = 5
 

@@ -6,10 +6,10 @@ from dataclasses import field
 from pathlib import Path
 from typing import Self
 
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
-@frozen
+@quick_dataclass
 class Environment:
     """Where one assistant works. Several in one process each have their own."""
 

@@ -48,7 +48,7 @@ def is_command(result: Any) -> bool:
 
 def output_text(output: str) -> str:
     """A command's output without its colours, and with only the last state of a progress bar."""
-    from agent_cli.util.terminal_output import final_text
+    from agent_cli.process.terminal_output import final_text
 
     text = final_text(_UNFINISHED_ESCAPE.sub("", output))
     return text.replace("\r\n", "\n").strip("\n")

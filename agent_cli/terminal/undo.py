@@ -4,11 +4,11 @@ import sys
 
 from agent_cli.config.paths import data_dir
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.storage.checkpoints import Checkpoints, UndoPlan
-from agent_cli.storage.diffs import display_name
+from agent_cli.process.git import find_root
 from agent_cli.system.environment import Environment
-from agent_cli.system.git import find_root
 from agent_cli.terminal.streams import emit, tell
+from agent_cli.undo.checkpoints import Checkpoints, UndoPlan
+from agent_cli.undo.diffs import display_name
 from agent_cli.util.text import pluralize
 
 

@@ -9,9 +9,9 @@ from typing import Any, NoReturn, Protocol
 
 from agent_cli.errors import ToolError
 from agent_cli.events import Event
+from agent_cli.process.jobs import Jobs
 from agent_cli.system.environment import Environment
-from agent_cli.tooling.jobs import Jobs
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 Confine = Callable[[list[str]], AbstractContextManager[list[str]]]
 """Gives the command line to run in place of this one. It is valid inside the `with` block."""
@@ -21,7 +21,7 @@ def _refuse_to_run(argv: list[str]) -> NoReturn:
     raise ToolError("No permission check has allowed this call to run a program.")
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Restrictions:
     """What the permission check allows one call. The defaults allow nothing."""
 
@@ -35,7 +35,7 @@ UNRESTRICTED = Restrictions(may_read=lambda path: True, confine=nullcontext)
 """For what users do themselves, such as `!COMMAND` in the chat."""
 
 
-@frozen
+@quick_dataclass
 class SeenFiles:
     """Which content of each file the model last saw, so that a write can notice later changes."""
 
@@ -66,7 +66,7 @@ class _NoNestedCalls:
         raise ToolError("Other tools can be called only within a conversation.")
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class CallContext:
     environment: Environment
     restrictions: Restrictions = field(default_factory=Restrictions)

@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from agent_cli.errors import ToolError
-from agent_cli.system.process_groups import (
+from agent_cli.process.groups import (
     has_survivors,
     is_group_empty,
     kill_group,
     start_group,
     terminate_group,
 )
+from agent_cli.process.terminal_output import final_text
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import current_call_or_process
 from agent_cli.tooling.results import MAX_SAVED_BYTES
 from agent_cli.util.secrets import redact, without_keys
-from agent_cli.util.terminal_output import final_text
 
 # Of a longer output, the start is kept as far as a saved result can hold it, and so is the end.
 _MAX_HEAD_BYTES = MAX_SAVED_BYTES

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent_cli.errors import ToolError
+from agent_cli.files.documents import Image, image_type
 from agent_cli.messages import ImagePart, image_part
-from agent_cli.util.documents import Image, image_type
 from agent_cli.util.json_values import Json
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates
@@ -92,7 +92,7 @@ def _without_terminal_codes(value: object) -> object:
     """A result of `run_command` with its output as a terminal would leave it. Others stay as is."""
     if not isinstance(value, dict) or not value.keys() >= _COMMAND_FIELDS:
         return value
-    from agent_cli.util.terminal_output import final_text
+    from agent_cli.process.terminal_output import final_text
 
     streams = [name for name in ("stdout", "stderr") if isinstance(value[name], str)]
     return value | {name: final_text(value[name]) for name in streams}

@@ -15,15 +15,15 @@ from agent_cli.tooling.context import CallContext, calling
 from agent_cli.tooling.deadline import Deadline
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import BUNDLED
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _MIN_SECONDS_BETWEEN_CHECKS = 0.05
 _SCALARS = (str, int, float, bool, type(None))
 _SMALL_BYTES = 1000
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Limits:
     timeout: float
     """In seconds. A tool can set its own instead."""

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from agent_cli.system.programs import shell_command
+from agent_cli.process.programs import shell_command
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import CallContext, Restrictions
 from agent_cli.tooling.process import run_confined
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 SURVIVORS_LINE = "[What this command left running is stopped now.]\n"
 SURVIVORS_NOTE = (
@@ -24,7 +24,7 @@ exit $code
 _MAX_EXPLAINED_CHARACTERS = 50_000
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class SandboxRestrictions(Restrictions):
     """The restrictions of a call whose programs run in the sandbox."""
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
-@frozen
+@quick_dataclass
 class SourceConfig:
     """`[KIND.NAME]` in the config."""
 
@@ -37,7 +37,7 @@ class SourceConfig:
         return self.environment.path(text, self.base)
 
 
-@frozen
+@quick_dataclass
 class Prompt:
     """A message that the user can send as a slash command."""
 

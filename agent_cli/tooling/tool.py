@@ -30,6 +30,14 @@ class Tool(Generic[P, R]):
     timeout: float | None = None
     mutates: bool | None = None
     """Whether it changes things. None if it does not say."""
+    reads: str = ""
+    """The argument that is a path to read. The rules for reading files bind it."""
+    writes: str = ""
+    """The argument that is a path to write. The rules for writing files, and undo, cover it."""
+    command: str = ""
+    """The argument that is a shell line. A rule's pattern matches each command in it."""
+    host: str = ""
+    """The argument that is a URL or a host. A rule's pattern matches the host."""
     runs_program: bool = False
     """Whether it runs a program through `run_command` that the sandbox must confine."""
     convert: Callable[[Json], Json] | None = None
@@ -85,6 +93,10 @@ def tool(
     preview: Callable[..., str] | None = None,
     timeout: float | None = None,
     mutates: bool | None = None,
+    reads: str = "",
+    writes: str = "",
+    command: str = "",
+    host: str = "",
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -97,6 +109,10 @@ def tool(
     preview: Callable[..., str] | None = None,
     timeout: float | None = None,
     mutates: bool | None = None,
+    reads: str = "",
+    writes: str = "",
+    command: str = "",
+    host: str = "",
 ) -> Any:
     """Offer a function to the model. The function can still be called as before.
 
@@ -112,6 +128,11 @@ def tool(
             after it wait for it. False if it only reads: it can then run in plan mode, and needs no
             checkpoint. By default a call may overlap with others, but counts as a change for
             plan mode and for undo.
+        reads: The argument that is a path to read. The rules for reading files bind it.
+        writes: The argument that is a path to write. The rules for writing files bind it, and
+            undo covers it.
+        command: The argument that is a shell line, which a rule's pattern then matches.
+        host: The argument that is a URL or a host, which a rule's pattern then matches.
     """
 
     def decorate(function: Callable[..., Any]) -> AnyTool:
@@ -132,6 +153,10 @@ def tool(
             preview=preview,
             timeout=timeout,
             mutates=mutates,
+            reads=reads,
+            writes=writes,
+            command=command,
+            host=host,
         )
 
     if function is not None and not callable(function):

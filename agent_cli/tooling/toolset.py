@@ -9,7 +9,7 @@ from agent_cli.errors import UsageError, Warn
 from agent_cli.tooling.source import Source
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import BUNDLED, RUN_CODE, STOP_JOB, has_code_extra, load_toolbox
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest, tool_name
 
 FIND_TOOLS = "find_tools"
@@ -18,7 +18,7 @@ ASK_USER = "ask_user"
 SPAWN_SUBAGENT = "spawn_subagent"
 
 
-@frozen
+@quick_dataclass
 class ActiveTools:
     """The tools of one turn."""
 

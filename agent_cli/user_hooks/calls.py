@@ -18,15 +18,15 @@ from agent_cli.system.threads import in_thread
 from agent_cli.user_hooks.outcome import Outcome
 from agent_cli.user_hooks.rewrites import WrittenFiles
 from agent_cli.user_hooks.runner import HookRunner, name_of
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line
 
 _MAX_QUOTED_ARGUMENTS = 1000
 
 
-@frozen
+@quick_dataclass
 class BeforeCall(Hook):
     """Runs the PreToolUse hooks. It comes before the permission check, which has the last word."""
 
@@ -74,7 +74,7 @@ class BeforeCall(Hook):
         return outcome
 
 
-@frozen
+@quick_dataclass
 class AfterCall(Hook):
     """Runs the PostToolUse hooks. It comes inside the checkpoint, so undo covers their changes."""
 

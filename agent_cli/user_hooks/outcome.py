@@ -4,10 +4,10 @@ import json
 import re
 from typing import Literal
 
-from agent_cli.util.frozen import frozen
+from agent_cli.process.terminal_output import final_text
 from agent_cli.util.json_values import Json, parse_json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
-from agent_cli.util.terminal_output import final_text
 
 MAX_TEXT_CHARACTERS = 10_000
 
@@ -17,7 +17,7 @@ _ANSWER_KEY = re.compile(r'"(decision|permissionDecision|continue|hookSpecificOu
 _NO_REASON = "It gave no reason."
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Outcome:
     """What one hook has answered. An empty text means that it did not say this."""
 

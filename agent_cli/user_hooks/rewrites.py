@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
 
+from agent_cli.files.secret_files import looks_secret
 from agent_cli.project.files import is_file
 from agent_cli.tooling.context import CallContext
-from agent_cli.util.frozen import frozen
-from agent_cli.util.secret_files import looks_secret
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 
 _MAX_FILE_BYTES = 20_000_000
@@ -21,7 +21,7 @@ _MAX_COMPARED_LINES = 5_000
 _MAX_DIFF_CHARACTERS = 4_000
 
 
-@frozen
+@quick_dataclass
 class Rewrite:
     path: str
     record: str

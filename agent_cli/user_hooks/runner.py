@@ -9,16 +9,16 @@ from agent_cli.core.conversation import Conversation
 from agent_cli.core.hooks import PendingCall
 from agent_cli.errors import ToolError, Warn
 from agent_cli.permissions.policy import Policy
+from agent_cli.process.programs import shell_command, trusted_path
 from agent_cli.project.hook_files import CommandHook
-from agent_cli.system.programs import shell_command, trusted_path
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
 from agent_cli.tooling.process import run_command
 from agent_cli.user_hooks.loaded import LoadedHooks
 from agent_cli.user_hooks.outcome import Outcome, read_outcome
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
 from agent_cli.util.option_names import advice
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
 
 
@@ -39,7 +39,7 @@ class Session:
     """Set when a hook has asked to end the present turn."""
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class HookRunner:
     """Runs hooks for one conversation, outside the sandbox and in the project's root."""
 

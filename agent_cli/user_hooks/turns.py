@@ -10,12 +10,12 @@ from agent_cli.errors import AgentError
 from agent_cli.events import Result
 from agent_cli.messages import TextPart, UserMessage
 from agent_cli.user_hooks.runner import HookRunner, Session
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 MAX_STOP_OBJECTIONS = 8
 
 
-@frozen
+@quick_dataclass
 class TurnHooks(Hook):
     runner: HookRunner
     open_sessions: list[Session]

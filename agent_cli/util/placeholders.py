@@ -4,8 +4,8 @@ import json
 import re
 import unicodedata
 
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line, suggest
 
 _BRACES = re.compile(r"\{(?P<escaped>\{[^{}]*\})\}|\{(?P<name>[^{}\n]+)\}")
@@ -17,7 +17,7 @@ class UnknownColumnError(Exception):
     """A placeholder names a column that the record lacks. The message follows "Line N"."""
 
 
-@frozen
+@quick_dataclass
 class Filled:
     """A template with its placeholders filled in."""
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from agent_cli import tool
 from agent_cli.permissions.policy import Policy
 from agent_cli.permissions.rules import parse_rule
-from agent_cli.permissions.sandbox import Sandbox
+from agent_cli.sandbox.sandbox import Sandbox
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.toolbox import BUNDLED
 

@@ -16,11 +16,11 @@ from agent_cli.permissions.check import PermissionCheck
 from agent_cli.permissions.policy import Policy
 from agent_cli.permissions.report import ineffective_rules
 from agent_cli.permissions.rules import parse_rule
-from agent_cli.permissions.sandbox import Sandbox
-from agent_cli.storage.checkpoints import Checkpoints
+from agent_cli.process import jobs
+from agent_cli.sandbox.sandbox import Sandbox
 from agent_cli.system.environment import Environment
-from agent_cli.tooling import jobs
 from agent_cli.tooling.toolbox import load_toolbox
+from agent_cli.undo.checkpoints import Checkpoints
 from agent_cli.util import secrets
 from tests.support.command import wait_until
 from tests.support.replies import calls, text

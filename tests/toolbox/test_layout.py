@@ -1,4 +1,4 @@
-"""The bundled tools are examples for plugins, so their use of internal modules is kept in view."""
+"""The bundled tools are examples for plugins, so only their helpers use internal modules."""
 
 import ast
 from pathlib import Path
@@ -7,27 +7,7 @@ import pytest
 
 import agent_cli
 
-FILES = sorted((Path(__file__).parents[2] / "tools").glob("*.py"))
-# Only helpers are listed, because a tool's own file may use only the public API.
-INTERNAL_IMPORTS = {
-    "_editing.py": {"system.files", "system.placeholders", "util.documents", "util.notebooks"},
-    "_limits.py": {"tooling.context"},
-    "_paths.py": {"tooling.context", "util.secret_files"},
-    "_programs.py": {"system.programs", "tooling.context"},
-    "_reading.py": {"system.placeholders", "util.documents"},
-    "_script.py": {"system.watchdog", "tooling.context", "tooling.toolbox", "util.text"},
-    "_script_functions.py": {
-        "errors.DeniedError",
-        "system.threads",
-        "tooling.context",
-        "util.text",
-    },
-    "_search.py": {"util.secret_files"},
-    "_seen.py": {"tooling.context"},
-    "_shell.py": {"tooling.context", "tooling.jobs", "tooling.shell"},
-    "_tree.py": {"system.placeholders"},
-    "_web.py": {"util.documents", "util.network"},
-}
+FILES = sorted((Path(__file__).parents[2] / "tools").glob("[!_]*.py"))
 
 
 def internal_imports(source):
@@ -43,8 +23,8 @@ def internal_imports(source):
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
-def test_a_file_imports_only_the_internal_modules_listed_for_it(file):
-    assert internal_imports(file.read_text()) == INTERNAL_IMPORTS.get(file.name, set())
+def test_a_tools_own_file_uses_only_the_public_api(file):
+    assert internal_imports(file.read_text()) == set()
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ from importlib import import_module
 import pytest
 
 from agent_cli import ToolError
-from agent_cli.permissions.placeholders import placeholders
+from agent_cli.process.git import find_root
+from agent_cli.sandbox.placeholders import placeholders
 from agent_cli.sources.programs import writable_directories
-from agent_cli.storage.worktree import scan
 from agent_cli.system.environment import Environment
-from agent_cli.system.git import find_root
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
+from agent_cli.undo.worktree import scan
 
 
 @pytest.fixture

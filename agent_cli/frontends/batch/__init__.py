@@ -18,16 +18,16 @@ from agent_cli.frontends.batch.progress import Progress
 from agent_cli.frontends.batch.row_files import RowFiles
 from agent_cli.system.threads import in_thread
 from agent_cli.terminal.streams import describe_unexpected, emit_json
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
 from agent_cli.util.placeholders import as_text, has_placeholder
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
 
 # How far the other workers may run ahead of a slow row on stdout. This bounds the memory in use.
 _ROWS_AHEAD_PER_WORKER = 16
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Job:
     """What the command line asks of a batch."""
 

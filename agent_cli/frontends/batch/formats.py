@@ -14,9 +14,9 @@ from agent_cli.events import Result
 from agent_cli.frontends.batch.inputs import Inputs, Item
 from agent_cli.frontends.batch.records import BOM, unique_names
 from agent_cli.terminal.streams import emit_json
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
 from agent_cli.util.placeholders import as_text
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import fix_surrogates
 
 MAX_ROW_CHARS = 100_000_000
@@ -34,7 +34,7 @@ def digest(value: object, length: int = 16) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
-@frozen
+@quick_dataclass
 class Stamp:
     """The digests in a row's `batch` field, written as `JOB-INPUT[-REQUEST][.ANSWER]`."""
 
@@ -322,7 +322,7 @@ def flatten(warning: object) -> str:
     return " ".join(str(warning).split())
 
 
-@frozen
+@quick_dataclass
 class _ParsedRow:
     line: int
     cells: list[str] | None

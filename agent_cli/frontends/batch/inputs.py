@@ -8,12 +8,12 @@ from agent_cli.errors import UsageError, Warn
 from agent_cli.events import Result
 from agent_cli.frontends.batch.records import CsvReader, line_error, read_json_lines
 from agent_cli.terminal import stdin
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
 from agent_cli.util.placeholders import UnknownColumnError, as_text, fill
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
-@frozen
+@quick_dataclass
 class Item:
     """One input, with what is sent for it."""
 

@@ -5,12 +5,12 @@ from hashlib import sha256
 
 from agent_cli.assistant.attachments import Attachment, read_attachment, read_bytes
 from agent_cli.errors import UsageError, Warn
+from agent_cli.files.secret_files import looks_secret
 from agent_cli.system.environment import Environment
-from agent_cli.util.frozen import frozen
-from agent_cli.util.secret_files import looks_secret
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
-@frozen
+@quick_dataclass
 class RowFiles:
     """The input chooses these files, not the user, so a secret file or a device is refused."""
 

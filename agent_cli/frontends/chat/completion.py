@@ -8,12 +8,12 @@ from pathlib import Path
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
+from agent_cli.files.secret_files import looks_secret
 from agent_cli.frontends.chat.commands import COMMANDS, all_commands
 from agent_cli.frontends.chat.file_finder import FileFinder
 from agent_cli.frontends.chat.programs import writable_directories
 from agent_cli.frontends.chat.state import TRAILING_PUNCTUATION, Chat
 from agent_cli.system.threads import in_thread
-from agent_cli.util.secret_files import looks_secret
 
 _COMMAND_NAME = re.compile(r"/[\w-]*")
 _COMMAND_WITH_ARGUMENT = re.compile(r"/(\w+) +(.*)")

@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 
 from agent_cli.errors import AgentError
-from agent_cli.storage.git_ignore import ignored_paths
+from agent_cli.files.secret_files import looks_secret, secrets_among
+from agent_cli.process.git import find_root
 from agent_cli.system.environment import Environment
-from agent_cli.system.git import find_root
 from agent_cli.system.threads import in_thread
-from agent_cli.util.secret_files import looks_secret, secrets_among
+from agent_cli.undo.git_ignore import ignored_paths
 
 MAX_MATCHES = 50
 

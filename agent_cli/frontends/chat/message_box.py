@@ -22,7 +22,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from agent_cli.errors import AgentError
 from agent_cli.frontends.chat.inbox import Inbox
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates
 
@@ -59,7 +59,7 @@ def _no_key_follows() -> bool:
     return not get_app().key_processor.input_queue
 
 
-@frozen
+@quick_dataclass
 class MessageKeys:
     """What the keys do in the message box."""
 

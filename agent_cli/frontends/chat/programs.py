@@ -7,8 +7,8 @@ from pathlib import Path
 
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.errors import AgentError
-from agent_cli.system.git import find_root
-from agent_cli.system.programs import find_program, trusted_path
+from agent_cli.process.git import find_root
+from agent_cli.process.programs import find_program, trusted_path
 from agent_cli.terminal.streams import Streams
 
 

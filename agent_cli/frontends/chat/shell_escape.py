@@ -9,9 +9,9 @@ from agent_cli.assistant.attachments import TextFile
 from agent_cli.errors import ToolError, UsageError
 from agent_cli.frontends.chat.programs import find_shell
 from agent_cli.frontends.chat.state import Chat
+from agent_cli.process.terminal_output import final_text
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
 from agent_cli.tooling.process import run_command
-from agent_cli.util.terminal_output import final_text
 from agent_cli.util.text import cut_middle
 
 _TIMEOUT_SECONDS = 3600

@@ -23,8 +23,8 @@ from agent_cli.assistant.answer_format import JsonAnswer
 from agent_cli.assistant.answer_schema import read_schema
 from agent_cli.errors import UsageError
 from agent_cli.terminal import formatting
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line, pluralize, tool_name
 
 _MAX_SHOWN_CHARS = 1000
@@ -68,7 +68,7 @@ class Activity:
                 self.lacks_counts |= event.usage.input_tokens is None
 
 
-@frozen
+@quick_dataclass
 class Failure:
     """A check that did not hold."""
 

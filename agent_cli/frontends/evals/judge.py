@@ -8,7 +8,7 @@ from agent_cli.assistant.options import Options
 from agent_cli.config.file import Config
 from agent_cli.events import Result, Usage
 from agent_cli.frontends.evals.checks import Activity, Failure, describe_answer
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
 
 # Recordings hold these texts, so rewording one makes users record their suites again.
@@ -26,7 +26,7 @@ _SCHEMA = {
 _MAX_REASON_CHARS = 1000
 
 
-@frozen
+@quick_dataclass
 class Verdict:
     """How a judge graded a turn or a conversation."""
 

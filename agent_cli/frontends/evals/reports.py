@@ -14,8 +14,8 @@ from agent_cli.frontends.evals.checks import Activity, Failure
 from agent_cli.frontends.evals.judge import Verdict
 from agent_cli.terminal import formatting
 from agent_cli.terminal.streams import Streams, emit, emit_json
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line, pluralize, printable
 
@@ -35,7 +35,7 @@ class Trial:
     seconds: float = 0
 
 
-@frozen
+@quick_dataclass
 class CaseRow:
     """How one case went on one model."""
 

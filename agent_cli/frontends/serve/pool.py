@@ -17,7 +17,7 @@ from agent_cli.events import Result
 from agent_cli.frontends.serve.process import ServerSetup, describe, options_for_agent, sendable
 from agent_cli.frontends.serve.tasks import Tasks
 from agent_cli.messages import Message, TextPart, UserMessage
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 DEFAULT = "default"
 
@@ -26,7 +26,7 @@ class OpenError(AgentError):
     """An agent cannot be opened. Unlike a UsageError, it is not the client's mistake."""
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Request:
     """One turn that a client asks for, in a conversation of its own."""
 
@@ -38,7 +38,7 @@ class Request:
     answer_format: AnswerFormat | None = None
 
 
-@frozen
+@quick_dataclass
 class Outcome:
     """How a request's turn ended."""
 

@@ -14,8 +14,8 @@ from agent_cli.errors import AgentError
 from agent_cli.events import Event, Notice, Retry, Subagent
 from agent_cli.system import signals
 from agent_cli.terminal.streams import Streams, describe_unexpected, tell
-from agent_cli.util.frozen import frozen
 from agent_cli.util.placeholders import placeholders_in
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates, one_line
 
@@ -39,7 +39,7 @@ class Log(Frontend):
                 await self.show(event.event)
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ServerSetup:
     """What the command line gives a server."""
 

@@ -9,8 +9,8 @@ from agent_cli.sources.databases.rows import MAX_RESULT_BYTES, RowLimits
 from agent_cli.tooling.context import current_call_or_process
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.tooling.tool import AnyTool, Tool
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest
 
 _DEFAULT_MAX_ROWS = 200
@@ -27,7 +27,7 @@ _NAME_PARAMETER = {
 }
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class DatabaseOptions:
     """The settings that every kind of database has."""
 

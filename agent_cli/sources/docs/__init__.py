@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from agent_cli.config.validation import parse_table
 from agent_cli.errors import AgentError, UsageError
+from agent_cli.files.secret_files import looks_secret
 from agent_cli.system import threads
 from agent_cli.tooling.context import current_call
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.tooling.tool import Tool
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
-from agent_cli.util.secret_files import looks_secret
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import fix_surrogates, one_line, pluralize, printable
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _PARAMETERS: Json = {
 }
 
 
-@frozen
+@quick_dataclass
 class DocsOptions:
     path: str
     description: str = ""

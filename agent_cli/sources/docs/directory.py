@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agent_cli.config import paths
 from agent_cli.errors import ToolError
-from agent_cli.util.secret_files import secrets_among
+from agent_cli.files.secret_files import secrets_among
 
 TIMESTAMP_RESOLUTION_SECONDS = 2
 """The coarsest among common file systems, which is FAT's."""

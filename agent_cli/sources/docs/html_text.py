@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 
 from bs4.dammit import EncodingDetector
 
-from agent_cli.util.documents import DocumentError
+from agent_cli.files.documents import DocumentError
 
 _INVISIBLE = re.compile("script|style|svg|template")
 _CELL = re.compile("td|th")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from agent_cli.sources.docs.reading import Document
 from agent_cli.sources.docs.terms import TOKENIZER, match_expression, searchable
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import fix_surrogates
 
 VERSION = 1
@@ -51,7 +51,7 @@ def needs_rebuild(error: Exception) -> bool:
     return name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
 
 
-@frozen
+@quick_dataclass
 class Match:
     file: str
     location: Json

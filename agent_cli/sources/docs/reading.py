@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from agent_cli.util import documents
-from agent_cli.util.documents import MAX_DOCUMENT_BYTES, DocumentError
-from agent_cli.util.frozen import frozen
+from agent_cli.files import documents
+from agent_cli.files.documents import MAX_DOCUMENT_BYTES, DocumentError
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import fix_surrogates
 
 MAX_PASSAGE_CHARACTERS = 1200
@@ -39,7 +39,7 @@ Line = tuple[int, str]
 """A line's number and its text."""
 
 
-@frozen
+@quick_dataclass
 class Passage:
     lines: list[Line]
     heading: str
@@ -47,7 +47,7 @@ class Passage:
     page: int | None = None
 
 
-@frozen
+@quick_dataclass
 class Document:
     passages: Iterable[Passage]
     problem: str = ""

@@ -14,12 +14,12 @@ from pathlib import Path
 
 from agent_cli.config import paths
 from agent_cli.errors import ToolError
+from agent_cli.files.documents import DocumentError
 from agent_cli.sources.docs.directory import Listing, fingerprint_to_store, list_files
 from agent_cli.sources.docs.index import Index, IndexVersionError, Match, needs_rebuild
 from agent_cli.sources.docs.reading import Document, read_document
 from agent_cli.system import locks
-from agent_cli.util.documents import DocumentError
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 MAX_PASSAGES = 8
 COMMIT_SECONDS = 1.0
@@ -32,7 +32,7 @@ _REDRAW_SECONDS = 0.25
 _BAR_WIDTH = 20
 
 
-@frozen
+@quick_dataclass
 class Findings:
     """What a search found. Files are named by their paths from the directory."""
 

@@ -13,14 +13,14 @@ from itertools import pairwise
 from pathlib import Path
 
 from agent_cli.errors import AgentError
+from agent_cli.process.git import find_root
+from agent_cli.process.programs import find_program, trusted_path
 from agent_cli.sources.mcp.settings import ServerOptions, read_options
 from agent_cli.sources.programs import SCRIPT_SUFFIXES, writable_directories
 from agent_cli.system.environment import Environment
-from agent_cli.system.git import find_root
-from agent_cli.system.programs import find_program, trusted_path
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util import secrets
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 # Enough to run, and to reach the network as the user does. Anything else may be a credential.
 _INHERITED_VARIABLES = (
@@ -38,7 +38,7 @@ _LAUNCHER_FILES = {
 }
 
 
-@frozen
+@quick_dataclass
 class ServerCommand:
     """How a stdio server is started. It is resolved once, so a restart runs the same program."""
 

@@ -13,7 +13,7 @@ from typing import Any
 from mcp import types
 
 from agent_cli.errors import ToolError
-from agent_cli.util.documents import Image, PdfError, image_type, is_pdf, pdf_text
+from agent_cli.files.documents import Image, PdfError, image_type, is_pdf, pdf_text
 from agent_cli.util.json_values import parse_json
 
 _NOT_SHOWN = "Binary content is not shown."

@@ -12,13 +12,13 @@ from agent_cli.config import paths
 from agent_cli.sources.mcp.command import ServerCommand
 from agent_cli.sources.mcp.settings import ServerOptions
 from agent_cli.tooling.source import SourceConfig
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _MAX_AGE_SECONDS = 24 * 60 * 60
 
 
-@frozen
+@quick_dataclass
 class ListedTool:
     name: str
     description: str
@@ -26,7 +26,7 @@ class ListedTool:
     read_only: bool
 
 
-@frozen
+@quick_dataclass
 class ListedPrompt:
     name: str
     description: str
@@ -34,7 +34,7 @@ class ListedPrompt:
     """Whether each argument is required, by its name."""
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ServerListing:
     tools: list[ListedTool]
     prompts: list[ListedPrompt]

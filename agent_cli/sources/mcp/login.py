@@ -28,8 +28,8 @@ from agent_cli.sources.mcp.listing import ListingCache
 from agent_cli.sources.mcp.settings import ServerOptions, read_options
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util import secrets
-from agent_cli.util.frozen import frozen
 from agent_cli.util.network import http_client
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line, printable
 
 _CLIENT_NAME = "agent-cli"
@@ -39,7 +39,7 @@ _DEFAULT_REDIRECT_URI = "http://127.0.0.1:0/callback"
 _STATES = {"authorized": "logged in", "expired": "expired", "not_authorized": "not logged in"}
 
 
-@frozen
+@quick_dataclass
 class ServerStatus:
     """A row of `agent mcp list`."""
 

@@ -11,8 +11,8 @@ from agent_cli.errors import AgentError, UsageError
 from agent_cli.sources.variables import expand_variables, mask_if_credential
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util import secrets
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _URL_SCHEMES = ("http://", "https://")
 _STDIO_KEYS = ("args", "env", "cwd")
@@ -45,14 +45,14 @@ class ServerOptions:
     start_timeout: float = 30
 
 
-@frozen
+@quick_dataclass
 class Unsupported:
     """A server from another client's file that this client cannot connect to."""
 
     reason: str
 
 
-@frozen
+@quick_dataclass
 class PartlySupported:
     """A server from another client's file, with keys that this client does not understand."""
 

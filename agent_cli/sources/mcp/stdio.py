@@ -21,9 +21,9 @@ from mcp.types import jsonrpc_message_adapter
 
 from agent_cli.config import paths
 from agent_cli.errors import AgentError
+from agent_cli.process.watchdog import signal_group, watched
 from agent_cli.sources.mcp.command import ServerCommand, explain_skipped
 from agent_cli.sources.mcp.transport import MAX_MESSAGE_BYTES, MESSAGE_TOO_LARGE, Streams
-from agent_cli.system.watchdog import signal_group, watched
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import printable, tool_name

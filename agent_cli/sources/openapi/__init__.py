@@ -19,7 +19,7 @@ from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import current_call_or_process
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.tooling.tool import AnyTool, Tool
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line, pluralize, printable
 
@@ -40,7 +40,7 @@ async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
         yield await in_thread(lambda: _build_source(files, client, entry.label))
 
 
-@frozen
+@quick_dataclass
 class _ApiClient:
     """Calls operations for one assistant, with that assistant's key and headers."""
 

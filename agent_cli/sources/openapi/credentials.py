@@ -17,8 +17,8 @@ from agent_cli.sources.programs import writable_directories
 from agent_cli.sources.variables import read_secret
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util import secrets
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 
 class ApiKey:
@@ -75,7 +75,7 @@ class ApiKey:
         return key
 
 
-@frozen
+@quick_dataclass
 class KeyPlacement:
     """Where in a request the key goes. It holds no key, so assistants can share it."""
 

@@ -231,7 +231,7 @@ def _parse(text: str) -> object:
         if re.match(r"\s*\{", text):
             return _parse_json(text)
 
-        from agent_cli.sources.openapi.yaml_reader import parse_yaml
+        from agent_cli.files.yaml_reader import parse_yaml
 
         return parse_yaml(text)
     except json.JSONDecodeError as error:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import httpx2
 
-from agent_cli.util.secret_files import looks_secret
+from agent_cli.files.secret_files import looks_secret
 
 MAIN_FILE = ""
 """The name of the document's own file. The others are named by their path from its directory."""

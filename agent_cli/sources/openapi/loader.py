@@ -20,15 +20,15 @@ from agent_cli.sources.openapi.operations import Operation, find_operations, sel
 from agent_cli.sources.openapi.request import RequestTemplate
 from agent_cli.sources.openapi.schema import SchemaConverter
 from agent_cli.sources.openapi.urls import origin, web_url, without_credentials
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
 
 _MAX_CACHED_APIS = 16
 _MAX_INSTRUCTION_CHARACTERS = 2000
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class LoadOptions:
     """All that the tools depend on, apart from the document."""
 
@@ -40,7 +40,7 @@ class LoadOptions:
     """The headers that the user sets, in lower case."""
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class LoadedOperation:
     name: str
     description: str
@@ -53,7 +53,7 @@ class LoadedOperation:
     key_placement: KeyPlacement | None
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class LoadedApi:
     operations: list[LoadedOperation]
     summary: str

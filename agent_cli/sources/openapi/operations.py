@@ -8,7 +8,7 @@ from agent_cli.errors import UsageError
 from agent_cli.sources.openapi.document import ApiDocument, PathItem
 from agent_cli.sources.openapi.files import ApiDocumentError
 from agent_cli.sources.openapi.schema import claim_name, plain_name
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import printable, suggest, tool_name
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
@@ -16,7 +16,7 @@ _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 _GENERIC_SEGMENT = re.compile(r"apis?|v?\d.*|.*[{.].*|")
 
 
-@frozen
+@quick_dataclass
 class Operation:
     name: str
     operation_id: str

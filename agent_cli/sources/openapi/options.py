@@ -12,14 +12,14 @@ from agent_cli.sources.openapi.urls import origin, web_url
 from agent_cli.sources.variables import expand_variables, mask_if_credential
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util import secrets
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # These describe a request's body, so no one value fits every request.
 _BODY_HEADERS = {"content-length", "content-type", "transfer-encoding"}
 
 
-@frozen
+@quick_dataclass
 class ApiOptions:
     """The table as the user wrote it."""
 
@@ -33,7 +33,7 @@ class ApiOptions:
     api_key_header: str = ""
 
 
-@frozen
+@quick_dataclass
 class ApiSettings:
     """The options, with the values of those that can hold a variable."""
 

@@ -12,9 +12,9 @@ import httpx2
 from agent_cli.errors import ToolError
 from agent_cli.sources.openapi.document import Encoding, Parameter
 from agent_cli.sources.openapi.uploads import check_upload, read_upload
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_schema import checker
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 BODY = "body"
 CONTENT_TYPE = "content_type"
@@ -27,7 +27,7 @@ BodyKind = Literal["json", "form", "multipart", "text", "file"]
 """The kinds of body, from the most preferred to the least."""
 
 
-@frozen
+@quick_dataclass
 class BodyFormat:
     """One of the ways in which an operation takes its body."""
 
@@ -49,7 +49,7 @@ class BodyFormat:
         return [path for name in self.file_fields for path in _as_list(fields.get(name))]
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class RequestTemplate:
     """Where each of a tool's arguments goes in a request."""
 

@@ -5,8 +5,8 @@ import re
 import httpx2
 
 from agent_cli.errors import ToolError
+from agent_cli.files import documents
 from agent_cli.sources.openapi.sender import ApiResponse
-from agent_cli.util import documents
 from agent_cli.util.json_values import parse_json
 
 # The headers that tell of further pages, of a rate limit, or of where a new resource is.

@@ -13,8 +13,8 @@ from agent_cli import __version__
 from agent_cli.sources.openapi.files import MAX_DOCUMENT_BYTES, ApiDocumentError
 from agent_cli.sources.openapi.urls import origin, without_credentials
 from agent_cli.system.threads import in_thread
-from agent_cli.util.frozen import frozen
 from agent_cli.util.network import http_client
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 Authorize = Callable[[httpx2.Request], None]
 """Adds the user's headers and key to a request, and again to each redirect of it."""
@@ -33,7 +33,7 @@ class RequestError(Exception):
     """The request got no usable response. The message has no full stop."""
 
 
-@frozen
+@quick_dataclass
 class ApiResponse:
     head: httpx2.Response
     """The status and the headers."""

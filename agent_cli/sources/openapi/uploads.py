@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent_cli.errors import ToolError
+from agent_cli.files.secret_files import looks_secret
 from agent_cli.tooling.context import current_call
-from agent_cli.util.secret_files import looks_secret
 from agent_cli.util.secrets import redact
 
 _MAX_UPLOAD_BYTES = 50_000_000

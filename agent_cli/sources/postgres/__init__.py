@@ -17,7 +17,7 @@ from agent_cli.sources.variables import expand_variables, read_secret
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.util import secrets
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 __all__ = ["default_name", "open_source"]
 
@@ -29,7 +29,7 @@ _URL = re.compile(
 )
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class PostgresOptions(DatabaseOptions):
     url: str = field(repr=False)
     password_env: str = ""

@@ -3,7 +3,7 @@
 from psycopg.rows import class_row
 
 from agent_cli.sources.postgres.connection import Connection
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
 
 _MAX_COMMENT_CHARACTERS = 500
@@ -60,7 +60,7 @@ _DEFINITIONS = """
 """
 
 
-@frozen
+@quick_dataclass
 class _Table:
     name: str
     kind: str

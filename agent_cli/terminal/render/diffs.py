@@ -13,7 +13,7 @@ from agent_cli.terminal.render.painter import displayable, hanging
 from agent_cli.util.text import pluralize
 
 if TYPE_CHECKING:
-    from agent_cli.storage.diffs import ChangedFile
+    from agent_cli.undo.diffs import ChangedFile
 
 _HUNK_HEADER = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _SIGN_STYLES = {"+": "green", "-": "red", " ": "none"}
@@ -72,7 +72,7 @@ def has_hunks(text: str) -> bool:
 
 def changed_files_block(files: "Sequence[ChangedFile]", max_files: int) -> list[RenderableType]:
     """A line with the totals, and a line for each of the first files."""
-    from agent_cli.storage.diffs import display_name
+    from agent_cli.undo.diffs import display_name
 
     added = sum(file.lines_added or 0 for file in files)
     removed = sum(file.lines_removed or 0 for file in files)

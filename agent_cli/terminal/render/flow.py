@@ -13,7 +13,7 @@ from rich.text import Text
 
 from agent_cli.terminal.render import markdown
 from agent_cli.terminal.render.painter import Painter
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import printable
 
@@ -24,7 +24,7 @@ _RULE_WIDTH = 40
 _WORD = re.compile(r"\n|( *)([^ \n]*)")
 
 
-@frozen
+@quick_dataclass
 class _Line:
     """A line that is being wrapped."""
 
@@ -35,7 +35,7 @@ class _Line:
     """The row that is not yet full."""
 
 
-@frozen
+@quick_dataclass
 class _Fence:
     """A code block that has not been closed yet."""
 

@@ -20,7 +20,7 @@ from agent_cli.util.text import pluralize
 
 if TYPE_CHECKING:
     from agent_cli.permissions.approval import ApprovalRequest
-    from agent_cli.storage.diffs import ChangedFile
+    from agent_cli.undo.diffs import ChangedFile
 
 _MAX_PROMPT_LINES = 12
 _MAX_LISTED_FILES = 12

@@ -5,8 +5,8 @@ import pytest
 from mcp import types
 
 from agent_cli.errors import ToolError
+from agent_cli.files.documents import Image
 from agent_cli.sources.mcp.content import tool_result
-from agent_cli.util.documents import Image
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 PICTURE = base64.b64encode(PNG).decode()

@@ -22,8 +22,8 @@ from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.responses import JSONResponse
 
 from agent_cli.errors import AgentError, UsageError
+from agent_cli.files.secret_files import looks_secret
 from agent_cli.util import secrets
-from agent_cli.util.secret_files import looks_secret
 from tests.sources.mcp.helpers import listed, results, serving
 from tests.support import command
 

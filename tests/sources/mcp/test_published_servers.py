@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import pytest
 
 from agent_cli.errors import AgentError, UsageError
+from agent_cli.files.documents import Image
 from agent_cli.sources.mcp import open_source
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import CallContext, calling
-from agent_cli.util.documents import Image
 from tests.sources.mcp.helpers import HERE, entry, opened, published, results, run, within
 
 EVERYTHING = "node/node_modules/.bin/mcp-server-everything"

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from agent_cli.errors import UsageError
+from agent_cli.files.documents import Image
 from agent_cli.sources.openapi import open_source
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig
-from agent_cli.util.documents import Image
 from agent_cli.util.json_values import Json
 from tests.sources.openapi.helpers import listed, opened, result, saved
 from tests.sources.openapi.service import echoed

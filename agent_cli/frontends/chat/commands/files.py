@@ -5,9 +5,9 @@ from functools import partial
 from agent_cli.errors import UsageError
 from agent_cli.frontends.chat.commands.table import command, unquoted
 from agent_cli.frontends.chat.state import Chat
-from agent_cli.storage.checkpoints import UndoPlan
 from agent_cli.system.threads import in_thread
 from agent_cli.terminal.undo import describe, describe_outcome
+from agent_cli.undo.checkpoints import UndoPlan
 from agent_cli.util.text import one_line
 
 _UNDO_ANSWERS = "y also takes back the turn, k takes it back but keeps the files, n does nothing."

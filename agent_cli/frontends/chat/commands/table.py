@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable, Iterable
 
 from agent_cli.frontends.chat.state import Chat
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 Action = Callable[[Chat, str], Awaitable[None]]
 Values = Callable[[Chat], Iterable[str]]
 
 
-@frozen
+@quick_dataclass
 class Command:
     """A slash command."""
 

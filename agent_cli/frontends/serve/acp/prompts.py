@@ -17,8 +17,8 @@ from agent_cli.assistant.attachments import (
 )
 from agent_cli.assistant.frontend import Draft
 from agent_cli.errors import UsageError, Warn
+from agent_cli.files import documents
 from agent_cli.messages import image_part
-from agent_cli.util import documents
 
 Block = (
     schema.TextContentBlock

@@ -12,8 +12,8 @@ from agent_cli.errors import UsageError
 from agent_cli.frontends.serve.http.errors import HttpError, invalid_request
 from agent_cli.frontends.serve.pool import Request
 from agent_cli.messages import UserMessage
-from agent_cli.util.frozen import frozen
 from agent_cli.util.json_values import Json
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import fix_surrogates, one_line, suggest
 
 _SYSTEM_ROLES = ("system", "developer")
@@ -49,7 +49,7 @@ class _Body(_Strict):
     functions: list[Any] | None = None
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ChatRequest:
     """The turn to run, and the form in which the client wants its answer."""
 

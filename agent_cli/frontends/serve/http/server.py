@@ -12,11 +12,11 @@ from agent_cli.frontends.serve.http.app import App
 from agent_cli.frontends.serve.pool import DEFAULT, AgentPool
 from agent_cli.frontends.serve.process import Log, ServerSetup
 from agent_cli.system import signals
-from agent_cli.util.frozen import frozen
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import pluralize
 
 
-@frozen(kw_only=True)
+@quick_dataclass(kw_only=True)
 class HttpSettings:
     host: str
     port: int

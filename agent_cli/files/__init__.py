@@ -1,0 +1,1 @@
+"""Files as people save them: text in any encoding, documents, trees, YAML and JSON5."""

@@ -1,0 +1,1 @@
+"""Recordings of a model's replies, which later stand in for it."""

@@ -1,0 +1,1 @@
+"""The sandbox: what is hidden and read-only, and then how bubblewrap applies that."""

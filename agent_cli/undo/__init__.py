@@ -1,0 +1,1 @@
+"""Checkpoints of what a turn did to files, their diffs, and restoring them."""

@@ -1,0 +1,3 @@
+from tests.llm.conftest import endpoint, wire
+
+__all__ = ["endpoint", "wire"]
