@@ -4,7 +4,7 @@ import pkgutil
 from importlib import import_module
 
 from agent_cli.errors import UsageError
-from agent_cli.frontends.chat.commands.table import COMMANDS, Command, command
+from agent_cli.frontends.chat.commands.registry import COMMANDS, Command, command
 from agent_cli.frontends.chat.shell_escape import run_in_shell
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.terminal.formatting import columns

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from agent_cli.core.compaction import context_tokens
-from agent_cli.frontends.chat.commands.table import command
+from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.terminal import formatting
 

@@ -8,7 +8,7 @@ from functools import partial
 from agent_cli.assistant.answer_format import code_blocks
 from agent_cli.assistant.attachments import check_visible, read_attachment
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.frontends.chat.commands.table import command, unquoted
+from agent_cli.frontends.chat.commands.registry import command, unquoted
 from agent_cli.frontends.chat.programs import writable_directories
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.messages import AssistantMessage

@@ -3,7 +3,7 @@
 from functools import partial
 
 from agent_cli.errors import UsageError
-from agent_cli.frontends.chat.commands.table import command, unquoted
+from agent_cli.frontends.chat.commands.registry import command, unquoted
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.system.threads import in_thread
 from agent_cli.terminal.undo import describe, describe_outcome

@@ -1,7 +1,7 @@
 """The command that lists the user's and the project's hooks."""
 
 from agent_cli.config import paths
-from agent_cli.frontends.chat.commands.table import command
+from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
 
 

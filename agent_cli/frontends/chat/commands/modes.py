@@ -1,7 +1,7 @@
 """Commands that change who the assistant is and what it may do."""
 
 from agent_cli.errors import UsageError
-from agent_cli.frontends.chat.commands.table import command
+from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.terminal.formatting import columns
 from agent_cli.util.text import pluralize

@@ -2,7 +2,7 @@
 
 from agent_cli.config.settings import REASONING_LEVELS, reasoning_level
 from agent_cli.errors import UsageError
-from agent_cli.frontends.chat.commands.table import command
+from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.terminal.tables import model_table
 from agent_cli.util.text import suggest

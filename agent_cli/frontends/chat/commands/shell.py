@@ -3,7 +3,7 @@
 import re
 
 from agent_cli.errors import ToolError, UsageError
-from agent_cli.frontends.chat.commands.table import command
+from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.util.text import one_line
 

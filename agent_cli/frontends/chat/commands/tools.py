@@ -1,7 +1,7 @@
 """Commands about tools and their results."""
 
 from agent_cli.errors import UsageError
-from agent_cli.frontends.chat.commands.table import command
+from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.terminal import formatting
 from agent_cli.terminal.render.diffs import has_hunks
