@@ -57,7 +57,7 @@ def ask(
     from agent_cli.frontends.ask import Pipe
 
     with Pipe(_form(flags), quiet=flags.quiet, yes=tools.yes) as pipe:
-        _check(flags, conversation)
+        _check(flags, tools, conversation)
         options = options_from(endpoint, tools, turn, conversation, pipe.notify)
         answer_format = answer_format_from(
             flags.schema, pipe.notify, any_json=flags.json_answer, code=flags.code
@@ -115,7 +115,7 @@ def _form(flags: PipeFlags) -> str:
     return next((form for form in chosen if chosen[form]), "answer")
 
 
-def _check(flags: PipeFlags, conversation: ConversationFlags) -> None:
+def _check(flags: PipeFlags, tools: ToolFlags, conversation: ConversationFlags) -> None:
     from agent_cli.cli.options import refuse_together as refuse
 
     refuse(json=flags.json, jsonl=flags.jsonl, live=flags.live)
@@ -124,6 +124,7 @@ def _check(flags: PipeFlags, conversation: ConversationFlags) -> None:
     refuse(each=flags.each, continue_=conversation.continue_, resume=conversation.resume)
     refuse(each=flags.each, name=conversation.name)
     refuse(each=flags.each, no_stdin=flags.no_stdin)
+    refuse(each=flags.each, wait_for_approval=tools.wait_for_approval)
     for name in ("output", "input", "jobs"):
         if getattr(flags, name) is not None and not flags.each:
             raise UsageError(f"--{name} goes with --each, which asks once for each line of stdin.")

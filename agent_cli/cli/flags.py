@@ -1,65 +1,17 @@
 """Flags that several commands share. A field named as a setting overrides that setting."""
 
-import inspect
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import Field, field, fields, is_dataclass
-from functools import partial, wraps
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
 from typer import Option
-from typer.core import TyperCommand
 
 from agent_cli.cli import completions as complete
+from agent_cli.cli.command import flag, flag_for_each, with_flag_groups
+from agent_cli.config.source_kinds import SOURCE_KINDS
 from agent_cli.util.quick_dataclass import quick_dataclass
 
+__all__ = ["flag", "with_flag_groups"]
 
-def flag(
-    heading: str,
-    names: str,
-    help: str,
-    values: Callable[..., list[str]] | None = None,
-    default: object = None,
-) -> Any:
-    """A field of a group of flags. `names` is as --help shows it, such as `--model -m ID`."""
-    words = names.split()
-    declarations = [word for word in words if word.startswith("-")]
-    option = partial(
-        Option,
-        *declarations,
-        metavar=None if words[-1].startswith("-") else words[-1],
-        help=help,
-        autocompletion=values,
-        rich_help_panel=heading,
-        show_default=False,
-    )
-    spellings = {spelling for each in declarations for spelling in each.split("/")}
-    return field(default=default, metadata={"option": option, "spellings": spellings})
-
-
-class CommandWithHeadings(TyperCommand):
-    """Groups the flags in --help. Typer does that only with Rich, which is slow to import."""
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [re.sub("[{}]", "", piece) for piece in super().collect_usage_pieces(ctx)]
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _HEADINGS}
-        for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
-                heading = getattr(parameter, "rich_help_panel", None) or usual
-                names = record[0].split(" <")[0]
-                meaning = record[1].removesuffix("  [required]")
-                sections.setdefault(heading, []).append((names, meaning))
-        sections["Options"] = sections.pop("Options", [])
-        for heading, records in sections.items():
-            if records:
-                with formatter.section(heading):
-                    formatter.write_dl(records, col_max=26)
-
-
-_HEADINGS = ("Arguments", "Model", "Prompt", "Tools", "Permissions", "Limits", "Conversation")
 _model = partial(flag, "Model")
 _prompt = partial(flag, "Prompt")
 _tools = partial(flag, "Tools")
@@ -98,13 +50,15 @@ class ToolFlags:
     )
     tools: list[str] | None = _tools("--tools PATH", "Add a Python file of tools, or a directory.")
     mcp: list[str] | None = _tools("--mcp FILE", "Add the MCP servers that this file lists.")
-    openapi: list[str] | None = _tools("--openapi FILE|URL", "Add the operations of an API.")
-    sqlite: list[str] | None = _tools("--sqlite FILE", "Add a SQLite database, for reading only.")
-    postgres: list[str] | None = _tools(
-        "--postgres URL", "Add a PostgreSQL database, for reading only."
+    source_places: dict[str, list[str]] = flag_for_each(
+        {
+            name: _tools(f"--{name} {kind.value}", kind.help)
+            for name, kind in SOURCE_KINDS.items()
+            if kind.value
+        }
     )
-    docs: list[str] | None = _tools(
-        "--docs DIR", "Add a search of the documents in this directory."
+    embedding_model: str | None = _tools(
+        "--embedding-model ID", "Search documents by meaning too, with this model."
     )
     no_tools: bool = _tools("--no-tools", "Give the model no tools.")
     tool_search: bool | None = _tools(
@@ -116,13 +70,23 @@ class ToolFlags:
         "Run a tool without asking, or only some calls, as in 'run_shell(git diff *)'.",
         complete.tools,
     )
+    ask: list[str] | None = _permissions(
+        "--ask RULE", "Always ask before this tool or these calls, even with --yes.", complete.tools
+    )
     deny: list[str] | None = _permissions(
         "--deny RULE", "Never run this tool or these calls, even with --yes.", complete.tools
     )
-    yes: bool = _permissions("--yes -y", "Run every tool without asking.")
+    deny_others: bool | None = _permissions(
+        "--deny-others", "Refuse whatever would need a question, and count that as your decision."
+    )
+    wait_for_approval: bool | None = _permissions(
+        "--wait-for-approval/--no-wait-for-approval",
+        "If nobody can be asked, stop and keep the question for `agent approvals`.",
+    )
+    yes: bool = _permissions("--yes -y", "Run tools without asking.")
     sandbox: bool | None = _permissions(
         "--sandbox/--no-sandbox",
-        "Run shell commands without asking, with no network and no writing outside the project.",
+        "Run commands unasked, with no network and no writing outside.",
     )
     sandbox_network: bool | None = _permissions(
         "--sandbox-network", "Let commands in the sandbox use the network."
@@ -158,7 +122,7 @@ class TurnFlags:
     )
     stream: bool | None = _model("--stream/--no-stream", "Get replies piece by piece, or whole.")
     attach: list[str] | None = _prompt(
-        "--attach -a FILE", "Send a text file, a PDF or an image along."
+        "--attach -a FILE", "Send a text file, a document or a picture along."
     )
     var: list[str] | None = _prompt(
         "--var NAME=VALUE", "Fill in a placeholder of the agent's prompt."
@@ -208,61 +172,11 @@ class TurnFlags:
 
 @quick_dataclass
 class ConversationFlags:
-    continue_: bool = _conversation("--continue -c", "Resume the latest conversation.")
+    continue_: bool = _conversation("--continue -c", "Resume this project's latest conversation.")
     here: bool = _conversation("--here", "With --continue: the latest begun in this directory.")
     resume: str | None = _conversation(
         "--resume ID", "Resume the conversation of this id or name.", complete.conversations
     )
     fork: bool = _conversation("--fork", "Resume a copy, and leave the original as it is.")
+    reset: bool = _conversation("--reset", "Resume without its saved tools, rules and limits.")
     name: str | None = _conversation("--name NAME", "Name the conversation, to find it again.")
-
-
-def with_flag_groups(
-    command: Callable[..., None], arguments: Sequence[str] | None = None
-) -> Callable[..., None]:
-    """Give the command a flag for each field of its dataclass parameters, which Typer cannot.
-
-    With the command line's `arguments`, it gets only the flags in them: Typer is slow to build all.
-    """
-    own = inspect.signature(command).parameters.values()
-    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
-    flags = [each for group in groups.values() for each in fields(group)]
-    wanted = flags if arguments is None else _flags_in(arguments, flags)
-    spread: list[inspect.Parameter] = []
-    for parameter in own:
-        if parameter.name in groups:
-            members = fields(parameter.annotation)
-            spread += [_as_parameter(each) for each in members if each in wanted]
-        else:
-            spread.append(parameter)
-
-    @wraps(command)
-    def with_groups_rebuilt(**values: Any) -> None:
-        for name, group in groups.items():
-            given = {each.name: values.pop(each.name, _default(each)) for each in fields(group)}
-            values[name] = group(**given)
-        command(**values)
-
-    by_keyword = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in spread]
-    vars(with_groups_rebuilt)["__signature__"] = inspect.Signature(by_keyword)
-    with_groups_rebuilt.__annotations__ = {each.name: each.annotation for each in spread}
-    return with_groups_rebuilt
-
-
-def _flags_in(arguments: Sequence[str], flags: list[Field[Any]]) -> list[Field[Any]]:
-    """The flags that are named. After any other, such as --help or a typo, all are needed."""
-    by_spelling = {spelling: each for each in flags for spelling in each.metadata["spellings"]}
-    named = [argument.partition("=")[0] for argument in arguments if argument.startswith("-")]
-    if any(spelling not in by_spelling for spelling in named):
-        return flags
-    return [by_spelling[spelling] for spelling in named]
-
-
-def _as_parameter(each: Field[Any]) -> inspect.Parameter:
-    annotation = Annotated[each.type, each.metadata["option"]()]  # type: ignore[name-defined]
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(each.name, kind, default=_default(each), annotation=annotation)
-
-
-def _default(each: Field[Any]) -> object:
-    return False if each.type is bool else each.default

@@ -12,7 +12,7 @@ import typer
 
 from agent_cli import __version__
 from agent_cli.cli import completions
-from agent_cli.cli.flags import CommandWithHeadings, with_flag_groups
+from agent_cli.cli.command import Command, with_flag_groups
 from agent_cli.errors import AgentError, UsageError
 
 _ROOT_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
@@ -22,6 +22,7 @@ _COMMANDS = {
     "chat": "chat.chat",
     "ask": "ask.ask",
     "init": "setup.init",
+    "config": "setup.config",
     "doctor": "setup.doctor",
     "models": "models.models",
     "trust": "project.trust",
@@ -53,11 +54,10 @@ def _app(arguments: Sequence[str] = ()) -> typer.Typer:
         command = getattr(import_module(f"agent_cli.cli.{module}"), attribute)
         if isinstance(command, typer.Typer):
             for subcommand in command.registered_commands:
-                subcommand.cls = CommandWithHeadings
+                subcommand.cls = Command
             app.add_typer(command, name=name)
         else:
-            with_flags = with_flag_groups(command, arguments if is_named else None)
-            app.command(name, cls=CommandWithHeadings)(with_flags)
+            app.command(name, cls=Command)(with_flag_groups(command))
     return app
 
 

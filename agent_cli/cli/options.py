@@ -1,7 +1,6 @@
 """Turns flags into the options of an assistant."""
 
 import logging
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +12,10 @@ from agent_cli.config.resolve import Overrides, with_paths_from
 from agent_cli.config.settings import OWNER_OF_KEY, reasoning_level
 from agent_cli.core.loop import AnswerFormat
 from agent_cli.errors import UsageError, Warn
+from agent_cli.sources import source_at
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util.text import fix_surrogates
-
-_SOURCE_FLAGS = ("openapi", "sqlite", "postgres", "docs")
 
 
 def refuse_together(**flags: object) -> None:
@@ -84,14 +82,18 @@ def _check_combinations(tools: ToolFlags, turn: TurnFlags, conversation: Convers
     refuse_together(record=turn.record, replay=turn.replay)
     refuse_together(system=turn.system, system_file=turn.system_file)
     refuse_together(no_tools=tools.no_tools, subagents=turn.subagents)
-    for name in ("tools", "toolbox", "mcp", *_SOURCE_FLAGS):
-        refuse_together(no_tools=tools.no_tools, **{name: getattr(tools, name)})
+    refuse_together(no_save=turn.no_save, wait_for_approval=tools.wait_for_approval)
+    adding = {"tools": tools.tools, "toolbox": tools.toolbox, "mcp": tools.mcp}
+    for name, values in (adding | tools.source_places).items():
+        refuse_together(no_tools=tools.no_tools, **{name: values})
     if turn.var and not tools.agent:
         raise UsageError("--var fills in the prompt of a named agent. Add --agent NAME.")
     if conversation.here and not conversation.continue_:
         raise UsageError("--here goes with --continue. Add that.")
-    if conversation.fork and not conversation.continue_ and conversation.resume is None:
-        raise UsageError("--fork needs a conversation to copy. Add --continue or --resume ID.")
+    resumes = conversation.continue_ or conversation.resume is not None
+    for name in ("fork", "reset"):
+        if getattr(conversation, name) and not resumes:
+            raise UsageError(f"--{name} needs a conversation. Add --continue or --resume ID.")
 
 
 def _overrides(
@@ -125,29 +127,29 @@ def _variables(pairs: list[str]) -> dict[str, object]:
 
 
 def _sources(flags: ToolFlags, environment: Environment) -> list[SourceConfig]:
-    sources = []
-    for kind in _SOURCE_FLAGS:
-        for place in getattr(flags, kind) or []:
-            name = _source_name(kind, place, environment)
-            source = SourceConfig(kind, name, place, environment.cwd, environment)
-            sources.append(replace(source, required=True))
+    sources = [
+        source_at(kind, place, environment)
+        for kind, places in flags.source_places.items()
+        for place in places
+    ]
     for path in flags.mcp or []:
         from agent_cli.sources.mcp import read_servers
 
-        # As in the config, a server that fails costs only its own tools.
-        sources += read_servers(environment.path(path), environment)
+        servers = read_servers(environment.path(path), environment)
+        sources += [replace(server, required=True) for server in servers]
+    _refuse_equal_names(sources)
     return sources
 
 
-def _source_name(kind: str, place: str, environment: Environment) -> str:
-    """The name of the file, directory or database, in a form that can begin a tool's name."""
-    if kind == "postgres":
-        from agent_cli.sources.postgres import default_name
-
-        return default_name(place)
-    stem = environment.real_path(place).name if kind == "docs" else Path(place).stem
-    name = re.sub(r"[^A-Za-z0-9_]+", "_", stem).strip("_")
-    return name if name[:1].isalpha() else kind
+def _refuse_equal_names(sources: list[SourceConfig]) -> None:
+    """The later one would replace the earlier, although the user asked for both."""
+    by_label: dict[str, SourceConfig] = {}
+    for source in sources:
+        if source.kind != "mcp" and by_label.setdefault(source.label, source) != source:
+            raise UsageError(
+                f"Two values of --{source.kind} would both be named '{source.name}'. "
+                f"Give them names of their own under [{source.kind}] in the config."
+            )
 
 
 def _log_requests(show: Warn) -> None:

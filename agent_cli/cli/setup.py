@@ -1,4 +1,4 @@
-"""`agent init` and `agent doctor`, which set things up and check them."""
+"""`agent init`, `agent config` and `agent doctor`, which set things up and check them."""
 
 from typing import Annotated
 
@@ -39,3 +39,17 @@ def doctor(endpoint: EndpointFlags, tools: ToolFlags) -> None:
     from agent_cli.frontends.doctor import Doctor
 
     raise Exit(Doctor(options_from(endpoint, tools)).run())
+
+
+def config(
+    path: Annotated[bool, Option("--path", help="Print the file's path instead.")] = False,
+) -> None:
+    """Open your config in $EDITOR."""
+    from agent_cli.config import paths
+
+    if path:
+        print(paths.config_file())
+        return
+    from agent_cli.frontends.init import edit_config
+
+    edit_config()

@@ -8,13 +8,19 @@ from pathlib import Path
 
 from agent_cli.config import paths
 from agent_cli.config.settings import CHAT_KEYS, ChatSettings
+from agent_cli.config.source_kinds import (
+    SOURCE_KINDS,
+    SourceTables,
+    refuse_stored_keys,
+    take_sources,
+)
 from agent_cli.config.validation import parse_settings, parse_table
 from agent_cli.errors import UsageError
 from agent_cli.system.environment import Environment
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
 
-SOURCE_KINDS = ("commands", "docs", "mcp", "openapi", "postgres", "sqlite")
+__all__ = ["SOURCE_KINDS"]
 _SAVED_HEADER = "# Written by agent. Comments here are not kept.\n\n"
 
 
@@ -32,8 +38,15 @@ class Config:
     sqlite: Json = field(default_factory=dict)
     postgres: Json = field(default_factory=dict)
     docs: Json = field(default_factory=dict)
+    data: Json = field(default_factory=dict)
+    mysql: Json = field(default_factory=dict)
+    web_search: Json = field(default_factory=dict)
     saved_rules: dict[str, list[str]] = field(default_factory=dict)
     """The rules that the user saved when asked for approval, by the project's root."""
+
+    @property
+    def sources(self) -> SourceTables:
+        return take_sources(dict(vars(self)), "the config")
 
     @property
     def presets(self) -> dict[str, Json]:
@@ -74,15 +87,17 @@ def load_project(path: Path) -> tuple[Json, Config]:
     return table, parse_config(sources, path)
 
 
+def parse_sources(table: Json, path: Path) -> SourceTables:
+    """Remove the tables of sources from a file's settings, and return them."""
+    sources = take_sources(table, str(path))
+    refuse_stored_keys(sources, str(path))
+    return sources
+
+
 def parse_config(table: Json, path: Path) -> Config:
     """A file's tables. Only the Python API may give a source its key as a value."""
     config = parse_table(Config, table, str(path))
-    for name, api in config.openapi.items():
-        if isinstance(api, dict) and "api_key" in api:
-            raise UsageError(
-                f"[openapi.{name}] of {path} holds a key. Remove 'api_key', and name a variable "
-                "with api_key_env."
-            )
+    refuse_stored_keys(config.sources, str(path))
     return config
 
 

@@ -21,10 +21,11 @@ from agent_cli.util.text import suggest
 if TYPE_CHECKING:
     from agent_cli.config.agent_file import AgentFile
 
-_ADDITIVE_KEYS = ("toolbox", "tools", "allow", "deny", "add_dir")
+_ADDITIVE_KEYS = ("toolbox", "tools", "allow", "ask", "deny", "add_dir", "sandbox_env")
 _PATH_KEYS = ("tools", "add_dir")
 _CREDENTIAL_KEYS = ("api_key_env", "api_key_command", "headers", "headers_env")
 _NOT_FOR_SUBAGENTS = ("system", "append_system", "only_tools", "tool_choice", "check")
+_SERVER_KEYS = ("AGENT_CLI_SERVE_KEY", "AGENT_CLI_APPROVE_KEY")
 _DEFAULT_PROVIDER = "local"
 _PRESET_FOR_A_BARE_URL = {"api_key_env": "AGENT_CLI_API_KEY", "api_key_optional": True}
 _RESERVED_BODY_FIELDS = (
@@ -108,6 +109,7 @@ class Overrides:
 def resolve(config: Config, overrides: Overrides) -> Settings:
     """The settings that count. Raises UsageError for an invalid one."""
     _protect_keys(*config.presets.values(), *config.profiles.values(), _PRESET_FOR_A_BARE_URL)
+    secrets.protect_variables(_SERVER_KEYS)
     parse_settings(overrides.values, "the options")
     if overrides.profile_name(config) != config.default_profile:
         # A project's key is meant for the default profile's host, or for one that it names itself.

@@ -108,6 +108,8 @@ class Quirks:
     """How this endpoint and model differ from the standard of their wire."""
 
     extra_body: Json = field(default_factory=dict)
+    provider_tools: list[Json] = field(default_factory=list)
+    """Tools that the provider runs itself, such as its web search. They are sent as they are."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     takes_temperature: bool = True
     output_excludes_reasoning: bool = False
@@ -198,10 +200,15 @@ class ToolSettings:
 @quick_dataclass(kw_only=True)
 class PermissionSettings:
     allow: list[str] = field(default_factory=list)
+    ask: list[str] = field(default_factory=list)
     deny: list[str] = field(default_factory=list)
+    deny_others: bool = False
+    wait_for_approval: bool = False
+    approval_hours: Positive = 168
     add_dir: list[str] = field(default_factory=list)
     sandbox: bool = False
     sandbox_network: bool = False
+    sandbox_env: list[str] = field(default_factory=list)
     plan: bool = False
 
 
@@ -213,6 +220,8 @@ class Settings:
     tools: ToolSettings
     permissions: PermissionSettings
     fallback: str | None = None
+    embedding_model: str | None = None
+    embedding_profile: str | None = None
     local_idle_minutes: NotNegative = 10
     strict: bool = False
     trace: bool = False
@@ -223,6 +232,7 @@ class ChatSettings:
     """The `[chat]` table."""
 
     vi: bool = False
+    show_reasoning: bool = True
     bell_after: Positive | None = None
 
 

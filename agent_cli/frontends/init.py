@@ -9,7 +9,7 @@ import typer
 
 from agent_cli import local
 from agent_cli.assistant.connector import Connector
-from agent_cli.config import file
+from agent_cli.config import file, paths
 from agent_cli.config.file import Config
 from agent_cli.config.keys import VARIABLE_NAME
 from agent_cli.config.resolve import Overrides, checked_url, resolve
@@ -63,6 +63,12 @@ def _save(name: str, table: Json) -> None:
     default = file.load().default_profile
     if default != name:
         print(f"config.toml keeps '{default}' as the default, so add --profile {name}.")
+
+
+def edit_config() -> None:
+    from agent_cli.terminal.editor import edit_file
+
+    edit_file(paths.config_file(), Environment.of_process())
 
 
 def start_project(environment: Environment) -> None:

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Collection, Sequence
-from importlib import import_module
 
 from agent_cli.errors import AgentError, UsageError
+from agent_cli.sources import module_of
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import tool_name
@@ -69,8 +69,7 @@ class _HeldSource:
 
     async def _hold(self) -> None:
         try:
-            kind = import_module(f"agent_cli.sources.{self.config.kind}")
-            async with kind.open_source(self.config) as source:
+            async with module_of(self.config.kind).open_source(self.config) as source:
                 self.source = source
                 self.ready.set()
                 await self._stop.wait()
