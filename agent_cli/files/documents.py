@@ -3,10 +3,14 @@
 import re
 import threading
 import time
+from bisect import bisect_right
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from agent_cli.errors import ToolError
+from agent_cli.files.decoding import NotTextError, decode, with_unix_newlines
+from agent_cli.files.images import Image as Image
+from agent_cli.files.images import image_type as image_type
 
 MAX_IMAGE_BYTES = 10_000_000
 MAX_DOCUMENT_BYTES = 50_000_000
@@ -19,12 +23,6 @@ _PDFIUM_LOCK = threading.Lock()
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 """Starts the container in which Office keeps both encrypted files and its old formats."""
-_IMAGE_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-}
 
 
 class DocumentError(ToolError):
@@ -36,23 +34,38 @@ class PdfError(DocumentError):
 
 
 @dataclass(frozen=True)
-class Image:
-    """A PNG, JPEG, GIF or WebP that a tool returns, alone or inside a list or dict."""
+class Document:
+    """What a file says."""
 
-    data: bytes = field(repr=False)
-    name: str = "image"
+    text: str
+    """With `\\n` line endings. Headings, lists and tables are in Markdown."""
+    kind: str = "text"
+    """As people call it: `text`, `HTML`, `PDF`, `Word`, `Excel` and so on."""
+    notes: tuple[str, ...] = ()
+    """Sentences to show with the text: its encoding, or how many pages are scans."""
+    page_starts: tuple[int, ...] = ()
+    """In a PDF, the number of the line that reads `[Page 2 of 9]`, for each page."""
+    is_scan: bool = False
+    """It is a PDF with no text at all."""
 
-    def __post_init__(self) -> None:
-        if not image_type(self.data):
-            raise ToolError(f"{self.name} is not a PNG, JPEG, GIF or WebP image.")
+    def page_of(self, line_number: int) -> int | None:
+        return bisect_right(self.page_starts, line_number) or None
 
 
-def image_type(data: bytes) -> str | None:
-    """The media type of the image that starts with these bytes, or None if it is not one."""
-    for media_type, signature in _IMAGE_SIGNATURES.items():
-        if re.match(signature, data, re.DOTALL):
-            return media_type
-    return None
+def read_document(
+    data: bytes, name: str, *, render_html: bool = False, declared_encoding: str | None = None
+) -> Document:
+    """The text of a file of any kind that can be read. It blocks. Raises DocumentError."""
+    if (text := text_of(data, name)) is not None:
+        lines = enumerate(text.split("\n"), 1)
+        starts = [n for n, line in lines if re.fullmatch(r"\[Page \d+ of \d+\]", line)]
+        return Document(text, "PDF" if starts else "Word", page_starts=tuple(starts))
+    try:
+        decoded = decode(data, declared_encoding)
+    except NotTextError:
+        raise DocumentError(f"{name} is binary, not text or a document.") from None
+    note = decoded.note(name)
+    return Document(with_unix_newlines(decoded.text), notes=(note,) if note else ())
 
 
 def is_pdf(data: bytes) -> bool:

@@ -1,0 +1,78 @@
+"""Turns bytes into text, in whichever encoding they were saved."""
+
+import codecs
+
+from agent_cli.util.quick_dataclass import quick_dataclass
+
+UTF_8 = "UTF-8"
+
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+_SERVERS_DEFAULTS = ("ascii", "iso8859-1")
+"""Servers send these labels with text in any encoding."""
+_LANGUAGE_SAMPLE = 2_000
+
+
+class NotTextError(ValueError):
+    """The bytes are binary data."""
+
+
+@quick_dataclass
+class Decoded:
+    text: str
+    """With the line endings as they were saved, and without a byte-order mark."""
+    encoding: str
+    """A name that both people and `str.encode` know. It is `UTF_8` for ASCII too."""
+
+    def note(self, name: str) -> str | None:
+        """What to tell of an encoding other than UTF-8, since it is a guess."""
+        return None if self.encoding == UTF_8 else f"{name} was read as {self.encoding}."
+
+
+def decode(data: bytes, declared: str | None = None) -> Decoded:
+    """The text of a file, or of its start. Raises NotTextError.
+
+    Args:
+        declared: The encoding that an HTTP header names.
+    """
+    encoding = _detect(data, declared)["encoding"]
+    if encoding is None:
+        raise NotTextError("it is binary, not text")
+    text = data.decode(encoding, "replace").removeprefix("\ufeff")
+    # chardet calls ASCII Windows-1252, but what is added to such a file must be UTF-8.
+    is_ascii = text.isascii() and len(text) == len(data)
+    return Decoded(text, UTF_8 if is_ascii or encoding.upper().startswith(UTF_8) else encoding)
+
+
+def language_of(text: str) -> str | None:
+    """The ISO 639-1 code of the text's language, judged from its middle."""
+    start = max(0, len(text) - _LANGUAGE_SAMPLE) // 2
+    return _detect(text[start : start + _LANGUAGE_SAMPLE].encode(errors="ignore"))["language"]
+
+
+def with_unix_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _detect(data: bytes, declared: str | None = None) -> dict[str, str | None]:
+    import chardet
+
+    candidates = _candidates(declared)
+    found = chardet.detect(
+        data.replace(b"\x1b[", b" ["),  # It would take a log in colours for binary.
+        max_bytes=max(len(data), 1),
+        encoding_era=chardet.EncodingEra.ALL if candidates else chardet.EncodingEra.MODERN_WEB,
+        prefer_superset=True,
+        include_encodings=candidates,
+        no_match_encoding=candidates[0] if candidates else "cp1252",
+    )
+    return {"encoding": found["encoding"], "language": found["language"]}
+
+
+def _candidates(declared: str | None) -> list[str] | None:
+    """The encodings to choose from, or None if the label says nothing that can be relied on."""
+    from chardet.registry import lookup_encoding
+
+    label = lookup_encoding(declared) if declared and declared.isprintable() else None
+    if label is None or codecs.lookup(label).name in _SERVERS_DEFAULTS:
+        return None
+    return [label, *_UNICODE]
