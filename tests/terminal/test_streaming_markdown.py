@@ -11,6 +11,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from agent_cli import events
+from agent_cli.terminal.render.painter import without_links
 from agent_cli.terminal.render.transcript import Transcript
 
 seeded = settings(derandomize=True, database=None, max_examples=150, deadline=None)
@@ -33,13 +34,16 @@ PIECES = [
     *("*", "**", " **W W** ", " *W* ", "~~", "`", " `W | W` ", "_", "\\", "&W;", "<W>", "|", "\\|"),
     *("[", "](", ")", " [W](http://W) ", "\n[W]: W", "\n# ", "\n---\n", "\n```\n", "\n~~~ W\n"),
     *("\n- ", "\n1. ", "\n> ", "> > > > ", "- - - W", "\n|W|W|\n|-|-:|\n|", "|W|W|W|\n"),
+    *("$", " $W + W$ ", "\n$$", "$$\n", " \\( ", " \\) ", "\n\\[\n", "\n\\]\n"),
 ]
 AS_WRITTEN = [
     *("2*3*4", "2 * 3 * 4", "2**3**4", "(a)**2 + (b)**2", "__init__", "a_b_c", "_private_"),
     *("*.py and *.js", "src/**/*.py or **/test_*.py", "find -name '*log*'", "*test*.py"),
     *("f(*args, **kwargs) g(**more)", "char *a, *b", "a[i](x)", "~/a ~/b", ">>> 1", ">= 5"),
-    *(r"C:\dir\*.txt \\host\_x \(a\) \.", "end\\", "&amp; &lt; &#27;", "Vec<String>", "#1 C#"),
+    *(r"C:\dir\*.txt \\host\_x s/\(a\)/ \.", "end\\", "&amp; &lt; &#27;", "Vec<String>", "#1 C#"),
     *("![alt](http://a.test/b.png)", "[1]: http://a.test", "7. a\n7. b\n3) c", "+ added"),
+    *("$5 or $10", "$5-$10", "5$ and 10$", "$HOME/$USER", "$a:$b", "$5, or 4,50$", "echo $$ or $$"),
+    *("\\[1\\]", "a \\[b\\]", "$\\unknown *a* b$", "$$\n- \\unknown\n$$", "$$\na\n\nb $$"),
 ]
 
 
@@ -73,7 +77,7 @@ def rendered(source, sizes=(10**6,), kind=events.Text, width=80):
 
 
 def plain(text):
-    return re.sub("\x1b\\[[\\d;]*m", "", text)
+    return re.sub("\x1b\\[[\\d;]*m", "", without_links(text))
 
 
 @st.composite
@@ -125,6 +129,46 @@ def test_marks_become_styles(source, styled, style):
     text = Text.from_ansi(rendered(source, [1])[0])
     parts = [text.plain[s.start : s.end] for s in text.spans if getattr(s.style, style)]
     assert "".join(parts) == styled.replace("\n", "")
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        (r"So $a \times b$, and \(x^2\).", "So a × b, and x²."),
+        (r"**It is $\pi$** for $5", "It is π for $5"),
+        (r"面积是$\pi r^2$。", "面积是πr²。"),
+        ("Then\n$$\n\\frac{a+b}{2}\n- 1\n$$\nholds.", "Then\n  (a+b)/2 - 1\nholds."),
+        ("\\[ a \\leq b \\]", "  a ≤ b"),
+        (r"$$a^2$$ and more", "a² and more"),
+        (r"`$x^2$`", "$x^2$"),
+    ],
+)
+def test_formulas_are_found_outside_code(source, shown):
+    assert plain(rendered(source, [1])[0]) == shown + "\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "targets"),
+    [
+        (
+            "See https://a.test/b_(c), or (http://d.test).",
+            ["https://a.test/b_(c)", "http://d.test"],
+        ),
+        ("[http://bank.test](http://a.test)", ["http://bank.test", "http://a.test"]),
+        ("https://a.test/é", ["https://a.test/%C3%A9"]),
+        ("http://a.test/\x07\x1b\\\x1b]0;owned", ["http://a.test/"]),
+        ("[a](file:///etc/passwd) [b](javascript:x)", []),
+    ],
+)
+def test_a_link_leads_to_the_url_that_is_shown(source, targets):
+    text = rendered(source, [1])[0]
+    assert re.findall("\x1b]8;;([^\x1b]+)", text) == targets
+    assert "\x1b" not in plain(text)
+
+
+def test_each_row_of_a_wrapped_link_leads_to_the_whole_url():
+    url = "https://a.test/" + "b" * 30
+    assert rendered(url, width=20)[0].count(f"\x1b]8;;{url}\x1b") == 3
 
 
 def test_lists_and_quotes_hang_and_fit_at_any_depth():

@@ -12,7 +12,7 @@ from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
 from agent_cli.terminal.render import markdown
-from agent_cli.terminal.render.painter import Painter
+from agent_cli.terminal.render.painter import Painter, hanging
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import printable
@@ -195,6 +195,16 @@ class MarkdownFlow(Flow):
         head = self._next_line(_LINE_HEAD_LENGTH)
         if head is None:
             return None
+        if head.lstrip(" ").startswith(("$$", "\\[")):
+            source = self._rest[:_MAX_UNFINISHED]
+            if block := markdown.FORMULA_BLOCK.match(source):
+                return self._formula(self._split_off(block.end()), block[1])
+            if not (self._has_ended or source != self._rest or re.search(r"\n *\n", source)):
+                return None
+        return self._begin_block(head)
+
+    def _begin_block(self, head: str) -> list[str] | None:
+        """Start a code block, a table, a rule or a line of text."""
         length, margin, style = markdown.line_start(head)
         if "|" in head or head.startswith(("```", "~~~"), length):
             line = self._next_line()
@@ -217,6 +227,12 @@ class MarkdownFlow(Flow):
         self._split_off(length)
         self._line = self._open_line(margin, style)
         return []
+
+    def _formula(self, source: str, latex: str) -> list[str]:
+        text = markdown.formula(redact(latex))
+        if text is None:
+            return self._painter.lines(Text(redact(source).rstrip()))
+        return self._painter.lines(hanging(Text("  "), Text(text)))
 
     def _open_line(self, margin: Text, style: str) -> _Line:
         """Start a line. However deep a list or quote is, half the width is left for its text."""

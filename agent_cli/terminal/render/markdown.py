@@ -14,7 +14,13 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
+from agent_cli.terminal.render.painter import linked
+
 RULE = re.compile(r" *([-*_])(?: *\1){2,} *")
+# On lines of its own. A blank line, or text after the closing mark, shows that it is none.
+FORMULA_BLOCK = re.compile(
+    r" *(?:\$\$|\\\[(?![\w ,]+\\\]))((?:(?!\n *\n|\$\$|\\\]).)*+)(?:\$\$|\\\]) *\n", re.DOTALL
+)
 FENCE = re.compile(r"(`{3,}(?!.*`)|~{3,}(?!.*~))(.*)")
 
 _MARKER = r">(?= |$)|[-*+](?= +\S)|\d{1,9}[.)](?= )"
@@ -26,6 +32,10 @@ _OPEN_CODE = r"(?<![`\\])`++"
 _OPEN_STRONG = r"(?<![A-Za-z0-9_*~\\)\]])(?:\*{2,3}|~~)(?![\s*~/,;)])"
 _OPEN_ITALIC = r"(?<![^\s(])\*(?=[^\W\d_]|[\"`])"
 _OPEN_LINK = r"(?<![\w\]!\\])\[(?![^\[\]]*(?:\[|\][^(]))"
+# As in Pandoc, no space is inside a formula's dollars, and no digit follows. Nor is a price or a
+# shell variable taken for one.
+_OPEN_DOLLARS = r"(?<![A-Za-z0-9\\$])\$\$?+(?!\s|\d[\d.,]*\S?[ ][a-z]{2}|[A-Z_]{3})"
+_OPEN_BRACKET = r"(?<![A-Za-z0-9\\/^])\\(?:\(|\[(?=[^\]\n]*?(?:[_^=]|\\[a-z])))"
 _SPAN = re.compile(
     rf"""
       (?P<ticks>{_OPEN_CODE}) (?P<code>.+?) (?<!`)(?P=ticks)(?!`)
@@ -34,10 +44,16 @@ _SPAN = re.compile(
     | {_OPEN_ITALIC} (?P<italic>(?:`[^`\n]*`|\*\*|[^`*\n])+?)
         (?<=[\w.!?)"`*]) \* (?![\w*/(]|\.\w)
     | {_OPEN_LINK} (?P<label>[^\[\]\n]+) \]\( (?P<url>https?://(?:[^\s()]|\([^\s()]*\))+) \)
+    | (?P<dollars>{_OPEN_DOLLARS}) (?P<formula>(?:\\.|[^$`\\\n])+?)
+        (?<![\s/:]) (?P=dollars) (?![A-Za-z0-9$({{])
+    | {_OPEN_BRACKET} (?P<bracketed>[^`\n]+?) \\[)\]]
     """,
     re.VERBOSE,
 )
-_SPACE_OR_OPENING = re.compile(rf" +|\n|{_OPEN_CODE}|{_OPEN_STRONG}|{_OPEN_ITALIC}|{_OPEN_LINK}")
+_SPACE_OR_OPENING = re.compile(
+    rf" +|\n|{_OPEN_CODE}|{_OPEN_STRONG}|{_OPEN_ITALIC}|{_OPEN_LINK}"
+    rf"|{_OPEN_DOLLARS}|{_OPEN_BRACKET}"
+)
 _PARAGRAPH_END = re.compile(r"\n *+(?![^\W\d_]).", re.DOTALL)  # No letter starts the next line.
 _HEADING_STYLES = {0: "", 1: "bold underline", 2: "bold magenta"}
 _STRONG_STYLES = {"**": "bold", "***": "bold italic", "~~": "strike"}
@@ -81,7 +97,18 @@ def stable_length(source: str) -> int:
 
 
 def inline(source: str) -> Text:
-    """The text with its code spans, emphasis and links styled."""
+    """The text with its code spans, emphasis, formulas and links styled."""
+    return linked(_styled(source))
+
+
+def formula(latex: str) -> str | None:
+    """The formula in Unicode, or None if it must be shown as it was written."""
+    from agent_cli.terminal.render.maths import to_unicode  # Few answers need its library.
+
+    return to_unicode(latex)
+
+
+def _styled(source: str) -> Text:
     text = Text()
     position = 0
     for span in _SPAN.finditer(source):
@@ -90,9 +117,11 @@ def inline(source: str) -> Text:
         if span["code"]:
             text.append(span["code"], "cyan")
         elif span["url"]:
-            text.append(Text.assemble(inline(span["label"]), " (", (span["url"], "underline"), ")"))
+            text.append(Text.assemble(_styled(span["label"]), f" ({span['url']})"))
+        elif latex := span["formula"] or span["bracketed"]:
+            text.append(formula(latex) or span[0])
         else:
-            inner = inline(span["strong"] or span["italic"])
+            inner = _styled(span["strong"] or span["italic"])
             inner.stylize(_STRONG_STYLES.get(span["mark"], "italic"))
             text.append(inner)
     return text.append(source[position:])

@@ -1,22 +1,43 @@
 """Turns Rich renderables into styled lines that are safe to write to a terminal."""
 
 import os
+import re
 from contextlib import suppress
 from typing import TextIO
+from urllib.parse import quote
 
 from rich.color import ColorSystem
 from rich.console import Console, RenderableType
 from rich.segment import Segment
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import printable
 
+_URL = re.compile(
+    r"https?://(?:[^\s<>\"`()\\\u3000-\u303f\uff00-\uffef]|\([^\s()]*\))+(?<![.,;:!?'*\]])"
+)
+_LINK_CODE = re.compile(r"\x1b\]8;;[^\x1b]*\x1b\\")
+_MAX_LINK_LENGTH = 2000  # Terminals ignore longer ones.
+
 
 def displayable(text: str) -> str:
     """Outside text with keys masked and control characters escaped, before it is wrapped."""
     return printable(redact(text))
+
+
+def linked(text: Text) -> Text:
+    """Make each URL in the text a link, so that a link always leads where it says."""
+    for url in _URL.finditer(text.plain):
+        text.stylize(Style(underline=True, link=url[0]), *url.span())
+    return text
+
+
+def without_links(line: str) -> str:
+    """A painted line for prompt-toolkit, which does not know the codes of links."""
+    return _LINK_CODE.sub("", line)
 
 
 def hanging(mark: Text, body: RenderableType) -> Table:
@@ -65,7 +86,16 @@ class Painter:
         parts = []
         for text, style, _ in Segment.simplify(segments):
             text = displayable(text)
-            if style and self.console.no_color:
-                style = style.without_color
-            parts.append(style.render(text, color_system=colours) if style else text)
+            if style and colours:
+                look = (style.without_color if self.console.no_color else style).update_link()
+                text = _with_link(look.render(text, color_system=colours), style.link)
+            parts.append(text)
         return "".join(parts)
+
+
+def _with_link(text: str, url: str | None) -> str:
+    """Wrap the text in OSC 8. Only printable ASCII is put in the code, so nothing can end it."""
+    if not url or len(url) > _MAX_LINK_LENGTH or displayable(url) != url:
+        return text
+    target = quote(url, safe="%/:?#[]@!$&'()*+,;=")
+    return f"\x1b]8;;{target}\x1b\\{text}\x1b]8;;\x1b\\"

@@ -15,7 +15,7 @@ from agent_cli.terminal import formatting
 from agent_cli.terminal.render.calls import RESULT_LINES, CallView, progress_row, spinner
 from agent_cli.terminal.render.diffs import DiffView, changed_files_block
 from agent_cli.terminal.render.flow import Flow, MarkdownFlow, ReasoningFlow
-from agent_cli.terminal.render.painter import Painter, displayable, hanging
+from agent_cli.terminal.render.painter import Painter, displayable, hanging, without_links
 from agent_cli.util.text import pluralize
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ class Transcript:
             lines.append("")
         for row in rows:
             lines += self.painter.lines(row)
-        return lines[-max_lines:]
+        return [without_links(line) for line in lines[-max_lines:]]
 
     def _activity_rows(self, max_rows: int) -> list[Text]:
         """The running calls, or else the call that is being written, or else a spinner."""

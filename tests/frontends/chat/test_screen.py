@@ -133,7 +133,7 @@ def test_escapes_from_anywhere_stay_text(agent, endpoint):
     chat.send("go", until="tok/s")
     chat.send("/result 2", until="> /result")
     assert "\\x1b]0;owned\\x07\\x9b2J[/red]" in chat.text
-    assert b"\x1b]" not in chat.received
+    assert b"\x1b]0" not in chat.received
     assert "\x9b".encode() + b"2J" not in chat.received
 
 
