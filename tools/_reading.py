@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from _limits import MAX_SCRIPT_SECONDS, for_script
-from _paths import display_path
 
 from agent_cli import Image, ToolError
 from agent_cli.files import documents
 from agent_cli.system.placeholders import is_placeholder
+from agent_cli.tooling.file_paths import display_path
 
 MAX_SECONDS = 10
 MAX_EDITABLE_BYTES = 5_000_000

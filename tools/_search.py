@@ -7,7 +7,6 @@ from itertools import chain, compress, count, pairwise
 from pathlib import Path
 
 from _limits import MAX_SCRIPT_CHARACTERS
-from _paths import display_path, may_read, readable_path
 from _patterns import LinePattern, glob_filter, split_lines
 from _reading import (
     BinaryFileError,
@@ -21,6 +20,7 @@ from _tree import walk
 
 from agent_cli import ToolError
 from agent_cli.files.secret_files import looks_secret, secrets_among
+from agent_cli.tooling.file_paths import display_path, may_read, readable_path
 
 EXCERPT_LENGTH = 300
 DOCUMENT_SUFFIXES = (".pdf", ".docx")

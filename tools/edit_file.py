@@ -3,27 +3,27 @@
 import re
 from itertools import islice
 
-from _editing import Change, TextFile, load
-from _lookalikes import (
+from agent_cli import ToolError, tool
+from agent_cli.files.decoding import with_unix_newlines
+from agent_cli.files.lookalikes import (
     describe_difference,
     find_lookalikes,
     keep_original_characters,
     most_similar_lines,
 )
-from _paths import is_secret
-from _reading import normalize
-from _seen import Seen
-
-from agent_cli import ToolError, tool
+from agent_cli.tooling.file_paths import is_secret
+from agent_cli.tooling.file_versions import Seen
+from agent_cli.tooling.file_writing import Change, TextFile, load_text
+from agent_cli.util.secrets import MASK
 
 MAX_QUOTED_LINES = 20
 MAX_QUOTED_LINE_LENGTH = 200
 
 
 def _plan(path: str, old_text: str, new_text: str, replace_all: bool) -> Change:
-    file = load(path)
-    old_text = normalize(old_text)
-    new_text = normalize(new_text)
+    file = load_text(path)
+    old_text = with_unix_newlines(old_text)
+    new_text = with_unix_newlines(new_text)
     if not old_text:
         raise ToolError("old_text is empty. To insert text, replace a line next to its place.")
     if file.is_notebook:
@@ -103,6 +103,11 @@ def _ambiguous_error(file: TextFile) -> ToolError:
 
 
 def _not_found_error(file: TextFile, old_text: str) -> ToolError:
+    if MASK in old_text:
+        return ToolError(
+            f"{MASK} is not in {file.path}: it stands for a key that you are not shown. "
+            "Leave it out of old_text and new_text."
+        )
     if any(find_lookalikes("".join(file.text.split()), "".join(old_text.split()))):
         message = (
             f"old_text is in {file.path} only with other whitespace. Read the file, and copy its "
@@ -129,7 +134,7 @@ def _preview(path: str, old_text: str, new_text: str, replace_all: bool = False)
         raise
 
 
-@tool(writes="path", mutates=True, confirm=True, preview=_preview)
+@tool(reads="path", writes="path", mutates=True, confirm=True, preview=_preview)
 def edit_file(path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
     """Replace one piece of text in a file.
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from _limits import for_script
-from _paths import display_path, may_read, readable_path
 from _reading import Deadline, LimitError
 
 from agent_cli import ToolError, tool
+from agent_cli.tooling.file_paths import display_path, may_read, readable_path
 
 MAX_FILES = 300
 MAX_FILES_FOR_A_SCRIPT = 100_000

@@ -6,9 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Annotated
 
-import _seen
 from _limits import MAX_SCRIPT_CHARACTERS, for_script
-from _paths import is_secret, readable_path
 from _reading import (
     MAX_EDITABLE_BYTES,
     NOT_UTF8,
@@ -21,6 +19,9 @@ from _reading import (
 from pydantic import Field
 
 from agent_cli import Image, ToolError, tool
+from agent_cli.files.atomic import version_of
+from agent_cli.tooling import file_versions
+from agent_cli.tooling.file_paths import is_secret, readable_path
 
 MAX_BYTES = 70_000
 DEFAULT_LINE_COUNT = 500
@@ -44,7 +45,7 @@ def read_file(
     if image := read_image(file):
         return image
     # The digest comes first, so that a change made during the read counts as unseen.
-    digest = _seen.digest(first_bytes(file, MAX_EDITABLE_BYTES + 1))
+    digest = version_of(first_bytes(file, MAX_EDITABLE_BYTES + 1), file.stat().st_size)
     text = FileText(file, hide_base64=not for_script())
     deadline = Deadline()
     notes = []
@@ -72,7 +73,7 @@ def read_file(
         notes.append(f"There is more. Continue with start_line={next_line}.")
     if notes:
         result["note"] = " ".join(notes)
-    _seen.record_read(file, digest, first, next_line)
+    file_versions.record_read(file, digest, first, next_line)
     return result
 
 

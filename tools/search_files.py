@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from _limits import for_script
-from _paths import display_path, is_secret, readable_path
 from _reading import NOT_UTF8, Deadline, LimitError, replace_invalid
 from pydantic import Field
 
 from agent_cli import tool
+from agent_cli.tooling.file_paths import display_path, is_secret, readable_path
 
 if TYPE_CHECKING:
     from _search import Search

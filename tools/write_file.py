@@ -1,22 +1,14 @@
-"""The write_file tool, which shares its helper files with edit_file."""
+"""The write_file tool, which shows a diff in its approval question."""
 
-from _editing import Change, load
-from _seen import Seen
-
-from agent_cli import ToolError, tool
+from agent_cli import tool
+from agent_cli.tooling.file_writing import Change, load_text
 
 
 def _plan(path: str, content: str) -> Change:
-    file = load(path, may_be_missing=True)
+    file = load_text(path, may_be_missing=True)
     new_content = file.with_text(content)
     if new_content != file.content:
-        if file.seen is Seen.NOTHING:
-            raise file.changed_error()
-        if file.seen is Seen.PART:
-            raise ToolError(
-                f"{path} has changed, and you have read only part of it since, so nothing was "
-                "written. Read it again from its first line to its last, or use edit_file."
-            )
+        file.require_all_seen()
     return Change(file, new_content, replaced=file.text)
 
 

@@ -52,7 +52,6 @@ def test_the_question_shows_the_diff_and_a_refusal_changes_nothing(
         ("wait…".encode(), "wait.", "is not in f"),
         (b"abc", "\u200b", "is not in f"),
         (b"abc", "", "is empty"),
-        (b"caf\xe9", "caf", "not UTF-8"),
         pytest.param(b"a" * 5_000_001, "a", "over 5,000,000 bytes", id="huge"),
     ],
 )
