@@ -112,7 +112,7 @@ def _overrides(
     if turn.reasoning:
         values["reasoning"] = reasoning_level(turn.reasoning)
     if tools.no_tools:
-        values["subagents"] = False
+        values |= {"subagents": False, "provider_tools": []}
     return Overrides(endpoint.profile, with_paths_from(environment.cwd, values))
 
 

@@ -21,6 +21,7 @@ class ModelInfo:
     price_output: float | None = None
     price_cached: float | None = None
     vision: bool | None = None
+    reasoning_efforts: list[str] | None = None
     abilities: list[str] = field(default_factory=list)
 
 

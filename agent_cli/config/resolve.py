@@ -26,6 +26,7 @@ _PATH_KEYS = ("tools", "add_dir")
 _CREDENTIAL_KEYS = ("api_key_env", "api_key_command", "headers", "headers_env")
 _NOT_FOR_SUBAGENTS = ("system", "append_system", "only_tools", "tool_choice", "check")
 _SERVER_KEYS = ("AGENT_CLI_SERVE_KEY", "AGENT_CLI_APPROVE_KEY")
+_OLLAMAS_PORT = ":11434"
 _DEFAULT_PROVIDER = "local"
 _PRESET_FOR_A_BARE_URL = {"api_key_env": "AGENT_CLI_API_KEY", "api_key_optional": True}
 _RESERVED_BODY_FIELDS = (
@@ -126,7 +127,8 @@ def resolve(config: Config, overrides: Overrides) -> Settings:
     preset = _preset(config, user_settings, wire)
 
     table = _provider_wide(preset) | model_rules(preset, endpoint.plain_model)
-    table |= cache.listed_facts(endpoint.base_url, endpoint.plain_model)
+    table |= cache.listed_facts(endpoint.base_url, endpoint.listed_model)
+    table |= _token_limits_that_fit(table, explicit.get("context_window"))
     table |= explicit | {"wire": wire}
     _protect_keys(table)
     _check_extra_body(table.get("extra_body", {}))
@@ -184,6 +186,13 @@ def _is_http_url(url: str) -> bool:
         return False
 
 
+def _token_limits_that_fit(preset: Json, own_window: int | None) -> Json:
+    """A preset's limits on the reply leave half of a small context to the prompt."""
+    window = own_window or preset.get("context_window")
+    keys = preset.keys() & {"max_tokens", "max_tokens_floor"} if window else ()
+    return {key: min(preset[key], max(1, window // 2)) for key in keys}
+
+
 def _without_projects_key(overrides: Overrides) -> Overrides:
     return replace(overrides, project=_without(overrides.project, _CREDENTIAL_KEYS))
 
@@ -239,7 +248,10 @@ def _without(table: Json, keys: Collection[str]) -> Json:
 
 
 def _without_endpoint(table: Json) -> Json:
-    return _without(table, ENDPOINT_KEYS)
+    kept = _without(table, ENDPOINT_KEYS)
+    if table.get("provider_tools") == []:  # To offer none is meant for every provider.
+        kept["provider_tools"] = []
+    return kept
 
 
 def _names_an_endpoint(table: Json) -> bool:
@@ -279,7 +291,8 @@ def _points_elsewhere(config: Config, profile: Json, overrides: Overrides) -> bo
 def _preset(config: Config, user_settings: Json, wire: str = "chat") -> Json:
     """The preset of the provider that the user's settings name."""
     if user_settings.get("base_url") and not user_settings.get("provider"):
-        return {} if "api_key_env" in user_settings else _PRESET_FOR_A_BARE_URL
+        key = {} if "api_key_env" in user_settings else _PRESET_FOR_A_BARE_URL
+        return key | {"cuts_long_prompts": _OLLAMAS_PORT in user_settings["base_url"]}
     name = user_settings.get("provider") or _DEFAULT_PROVIDER
     presets = config.presets
     if name not in presets:

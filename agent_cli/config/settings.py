@@ -3,6 +3,7 @@
 In a file the keys stand side by side. docs/reference/config.md describes each.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import field, fields, is_dataclass, replace
 from typing import Annotated, Any, Literal, get_args
@@ -40,6 +41,8 @@ class Endpoint:
     wire: WireName = "chat"
     model: str = ""
     model_suffixes: list[str] = field(default_factory=list)
+    lists_slugs: bool = False
+    """Its list of models has `a-b-1` for the id `a:b@1`, or a name that cannot be derived."""
     successors: list[str] = field(default_factory=list)
     """The models to suggest when this one is retired."""
     api_key_env: str | None = None
@@ -49,6 +52,7 @@ class Endpoint:
     headers_env: dict[str, str] = field(default_factory=dict)
     starts_server: bool = False
     notice: str = ""
+    free_model_warning: str = ""
 
     @property
     def plain_model(self) -> str:
@@ -56,8 +60,17 @@ class Endpoint:
         suffix = next((s for s in self.model_suffixes if self.model.endswith(s)), "")
         return self.model.removesuffix(suffix)
 
+    @property
+    def listed_model(self) -> str:
+        """The name under which the endpoint's list is likely to have the model."""
+        if self.lists_slugs and "@" in self.model:
+            return re.sub(r"[^a-z0-9]+", "-", self.plain_model.lower())
+        return self.plain_model
+
     def is_among(self, models: Collection[str]) -> bool:
         """Says whether the model is in the list, with any of its suffixes or none."""
+        if self.lists_slugs and self.listed_model != self.plain_model:
+            return True  # The list says nothing about an id.
         return any(self.plain_model + suffix in models for suffix in ("", *self.model_suffixes))
 
     @property
@@ -113,6 +126,8 @@ class Quirks:
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     takes_temperature: bool = True
     output_excludes_reasoning: bool = False
+    cuts_long_prompts: bool = False
+    """It drops what does not fit its context, and answers from the rest."""
     price_list: str = ""
     cache_marks: bool | None = None
     cache_key_field: str = ""
@@ -209,6 +224,7 @@ class PermissionSettings:
     sandbox: bool = False
     sandbox_network: bool = False
     sandbox_env: list[str] = field(default_factory=list)
+    edits: bool = False
     plan: bool = False
 
 

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -90,7 +91,7 @@ class ModelClient:
         self._explain_outage = explain_outage
         self._wire = wire_for(settings)
         self._replacements: Replacements | None = None
-        self._shown_warnings: set[str] = set()
+        self._told: set[str] = set()
         self._paused_until = 0.0
         self._prices = _price_list(settings)
         if self._prices:
@@ -127,7 +128,8 @@ class ModelClient:
         while True:
             body = wire.body(sent)
             reader = wire.reader()
-            await self._warn_once(body.warnings, emit)
+            await self._tell_once(body.notices, emit, warning=False)
+            await self._tell_once([*self._price_warnings(), *body.left_out], emit, warning=True)
             await self._wait_for_rate_limit()
             credentials = self._sender.credentials
             try:
@@ -171,6 +173,10 @@ class ModelClient:
             if not is_whole:
                 raise
         reply, last_events = reader.close()
+        if self.settings.quirks.cuts_long_prompts:
+            from agent_cli.llm.cut_prompts import refuse_if_cut
+
+            refuse_if_cut(body, reply.message.usage)
         for event in last_events:
             await emit(event)
         return reply
@@ -252,11 +258,16 @@ class ModelClient:
         self._sender.credentials = renewed
         return renewed.key != used.key
 
-    async def _warn_once(self, warnings: list[str], emit: Emit) -> None:
-        for warning in warnings:
-            if warning not in self._shown_warnings:
-                self._shown_warnings.add(warning)
-                await emit(Notice(message=warning))
+    def _price_warnings(self) -> list[str]:
+        facts = self.settings.facts
+        warning = self.settings.endpoint.free_model_warning
+        return [warning] if warning and facts.price_input == facts.price_output == 0 else []
+
+    async def _tell_once(self, messages: list[str], emit: Emit, *, warning: bool) -> None:
+        for message in messages:
+            if message not in self._told:
+                self._told.add(message)
+                await emit(Notice(message=message, warning=warning))
 
     async def _wait_for_rate_limit(self) -> None:
         while (pause := self._paused_until - time.monotonic()) > 0:
@@ -335,6 +346,7 @@ class Client:
         self._main = main
         self._current = main
         self._fallback = fallback
+        self._connected_fallback: list[Replier] = []
         self._record = record or (lambda *_: None)
         self._switching = asyncio.Lock()
 
@@ -342,8 +354,14 @@ class Client:
     def settings(self) -> LlmSettings:
         return self._current.settings
 
+    def afresh(self) -> "Client":
+        """A client on the same connections that begins with the main model. It needs no closing."""
+        fresh = copy(self)
+        fresh._current = self._main
+        return fresh
+
     async def aclose(self) -> None:
-        for replier in {self._main, self._current}:
+        for replier in [self._main, *self._connected_fallback]:
             await replier.aclose()
 
     async def models(self) -> list[ModelInfo]:
@@ -375,8 +393,9 @@ class Client:
         if not self._fallback or failed is not self._main or error.kind in _NO_FALLBACK:
             raise failure(str(error)) from None
         async with self._switching:
-            if self._current is self._main:
+            if not self._connected_fallback:
                 try:
-                    self._current = await self._fallback()
+                    self._connected_fallback.append(await self._fallback())
                 except AgentError as cause:
                     raise failure(f"{error} The fallback cannot be used: {cause}") from None
+        self._current = self._connected_fallback[0]

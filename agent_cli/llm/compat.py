@@ -59,7 +59,7 @@ _OUT_OF_RANGE = re.compile(
 _NAMES_SIGNATURE = re.compile(
     r"(invalid|corrupt).{0,20}(signature|encrypted)|signature.{0,20}(invalid|not valid)"
     r"|encrypted content.*could not|bound to a different|thinking.{0,80}cannot be modified"
-    r"|block_binding|prefix.mismatch|without its required|item with id"
+    r"|block_binding|prefix.mismatch|without its required|item with id|server_tool_use"
 )
 _NAMES_IMAGE = re.compile(
     r"image|\bvision\b|multi.?modal|mmproj|media.type|content.{0,30}(be|expected) a (valid )?string"
@@ -217,6 +217,8 @@ def _effort_parts_named(body: Body, text: str) -> Iterator[str]:
     OpenAI's reads: "Unsupported value: 'minimal' is not supported with the 'x' model.
     Supported values are: 'low', 'medium', and 'high'."
     """
+    if body.effort and f"thinking level {body.effort} is not supported" in text:  # Gemini's.
+        yield f"effort:{body.effort}"
     if not body.effort or not _quotes(text, body.effort):
         return
     others = [effort for effort in EFFORTS[1:] if effort != body.effort and _mentions(text, effort)]

@@ -115,6 +115,8 @@ def from_payload(
     else:
         key_source = key_source or keys.key_source(endpoint)
         advice = _advice(settings, kind, status, retry_after, key_source)
+    if isinstance(details := fields.get("details"), dict):
+        advice = _advice_in(details) or advice
     return ApiError(kind, message, advice, detail, retry_after)
 
 
@@ -258,6 +260,17 @@ def _advice(
         case ErrorKind.CONTEXT_OVERFLOW:
             return "Send less, or use a model with a larger context."
     return f"Try again {when}, or {other_profile}."
+
+
+def _advice_in(details: Mapping[str, Any]) -> str:
+    """The next step, if LLMTR's `error.details` names one."""
+    if model := details.get("replacement_model"):
+        since = f" since {details['retirement_date']}" if details.get("retirement_date") else ""
+        return one_line(f"It is retired{since}. Use {option('model', str(model))}.", 200)
+    endpoint = str(details.get("suggested_endpoint"))
+    wires = {"/chat/completions": "chat", "/responses": "responses", "/messages": "messages"}
+    wire = next((name for path, name in wires.items() if endpoint.endswith(path)), None)
+    return f"Use {option('wire', wire)} for this model." if wire else ""
 
 
 def _status_in(error: Mapping[str, Any]) -> int | None:

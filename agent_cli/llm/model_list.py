@@ -3,9 +3,10 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from agent_cli.config.cache import ModelInfo
+from agent_cli.config.settings import ReasoningEffort
 from agent_cli.llm.errors import ApiError, ErrorKind
 from agent_cli.util.json_values import Json
 
@@ -92,8 +93,14 @@ def _read_model(row: Json) -> ModelInfo:
         price_output=_per_million(pricing.get("completion")),
         price_cached=_per_million(pricing.get("input_cache_read")),
         vision=vision,
+        reasoning_efforts=_efforts(row),
         abilities=[name for name, is_present in abilities.items() if is_present],
     )
+
+
+def _efforts(row: Json) -> list[str] | None:
+    listed = _object(row, "reasoning").get("supported_efforts") or []
+    return [effort for effort in get_args(ReasoningEffort) if effort in listed] or None
 
 
 def _capabilities(row: Json) -> dict[str, bool]:

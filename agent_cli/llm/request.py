@@ -9,8 +9,9 @@ from agent_cli.messages import AssistantMessage, Message, ToolSpec
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
 
-Finish = Literal["stop", "length", "context_full", "filtered"]
-"""Why a reply ended: normally, at the token limit, at the context's end, or by a refusal."""
+Finish = Literal["stop", "length", "context_full", "filtered", "paused"]
+"""Why a reply ended: normally, at the token limit, at the context's end, by a refusal, or because
+the provider paused its own tools' work. A paused reply goes on when it is sent back."""
 
 
 @quick_dataclass
@@ -24,6 +25,8 @@ class Request:
     """The answer's JSON Schema. An empty one asks for any object, and None for free text."""
     cache_key: str = ""
     """A key that requests with a common prefix share. It reveals nothing of their text."""
+    provider_tools: bool = False
+    """Offer the tools that the provider runs itself too, if the settings have any."""
 
 
 @quick_dataclass
@@ -33,6 +36,8 @@ class Reply:
     model: str
     stop_detail: str = ""
     """The provider's reason for a refusal, if it gives one."""
+    sources: tuple[tuple[str, str], ...] = ()
+    """The URL and the title of each page that the reply cites."""
 
 
 def as_sent(spec: ToolSpec, settings: LlmSettings) -> ToolSpec:

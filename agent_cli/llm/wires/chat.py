@@ -57,7 +57,7 @@ class ChatWire(Wire):
                 body.fields[name] = limit
                 body.features.add("max_tokens_field")
                 return
-        body.warnings.append("The endpoint takes no token limit, so none is sent.")
+        body.notices.append("The endpoint takes no token limit, so none is sent.")
 
     def _add_json_format(self, body: Body, schema: Json | None) -> None:
         named = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
@@ -227,6 +227,7 @@ class _ChatReader(ReplyReader):
         for fragment in delta.get("tool_calls") or []:
             self._add_call_fragment(fragment)
         self._signatures |= _signatures_in(delta)
+        self._cite(delta.get("annotations"))
         details = [strict_json(detail) for detail in delta.get("reasoning_details") or []]
         for detail in details:
             _add_detail(self._signatures.setdefault("reasoning_details", []), detail)

@@ -81,7 +81,7 @@ class MessagesWire(Wire):
     def _add_temperature(self, body: Body) -> None:
         thinks = body.fields.get("thinking", {}).get("type") in ("enabled", "adaptive")
         if thinks and self.settings.request.temperature is not None:
-            body.warnings.append(f"{self._model} gets no temperature while it reasons.")
+            body.notices.append(f"{self._model} gets no temperature while it reasons.")
             return
         super()._add_temperature(body)
         if "temperature" in body.fields.keys() - self.rejected:
@@ -101,7 +101,7 @@ class MessagesWire(Wire):
             return thinking if level == "on" else thinking | effort
         limit: int = body.fields["max_tokens"]
         if limit <= _MIN_THINKING_BUDGET:
-            body.warnings.append(
+            body.notices.append(
                 f"To reason, {self._model} needs {option('max_tokens')} over 1,024."
             )
             return {"thinking": {"type": "disabled"}}

@@ -22,6 +22,7 @@ Delta = Text | Reasoning
 SIZE_PER_PART = 1000
 """What each call or block adds to a reply's size, so that the size limit bounds their number."""
 _MAX_STOP_DETAIL_LENGTH = 600
+_MAX_TITLE_LENGTH = 200
 # What reading JSON of the wrong shape raises.
 _SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
@@ -44,6 +45,7 @@ class ReplyReader(ABC):
         self._settings = settings
         self._usage: Json = {}
         self._signatures: Json = {}
+        self._sources: dict[str, str] = {}
         self._is_refusal = False
         self._stop_detail = ""
         self._has_events = False
@@ -87,7 +89,8 @@ class ReplyReader(ABC):
         reasoning, text = self._tags.finish()
         reasoning += fix_surrogates(self._lone_surrogates[Reasoning])
         text += fix_surrogates(self._lone_surrogates[Text])
-        return Reply(message, finish, endpoint.model, detail), _deltas(reasoning, text)
+        reply = Reply(message, finish, endpoint.model, detail, tuple(self._sources.items()))
+        return reply, _deltas(reasoning, text)
 
     @abstractmethod
     def _recognises(self, event: Json) -> bool:
@@ -104,6 +107,16 @@ class ReplyReader(ABC):
     def _begin_call(self, name: object) -> None:
         self.call_name = fix_surrogates(str(name))
         self.call_size = 0
+
+    def _cite(self, citations: Iterable[Json] | None) -> None:
+        """Notes the pages that the reply cites. Chat Completions nests each under its type."""
+        for citation in citations or []:
+            fields = citation.get(str(citation.get("type"))) or citation
+            if isinstance(url := fields.get("url"), str):
+                title = one_line(fix_surrogates(str(fields.get("title") or "")), _MAX_TITLE_LENGTH)
+                url = fix_surrogates(url)
+                self._sources[url] = self._sources.get(url) or title
+                self.size += len(url)
 
     def _show(self, kind: type[Delta], piece: str) -> None:
         """Queues a piece of text or reasoning for `read` to return."""

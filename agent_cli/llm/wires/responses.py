@@ -133,8 +133,11 @@ class _ResponsesReader(ReplyReader):
         elif name == "response.function_call_arguments.delta":
             self.size += len(event["delta"])
             self.call_size += len(event["delta"])
+        elif name == "response.output_text.annotation.added":
+            self._cite([event["annotation"]])
         elif name == "response.output_item.added":
-            self.is_thinking = event["item"].get("type") == "reasoning"
+            # A provider's own tool sends as little as hidden reasoning does.
+            self.is_thinking = event["item"].get("type") not in ("message", "function_call")
             if event["item"].get("type") == "function_call":
                 self._open_calls.add(index)
                 self._begin_call(event["item"].get("name"))
@@ -154,6 +157,7 @@ class _ResponsesReader(ReplyReader):
         self._done[position] = item
         self.size += SIZE_PER_PART
         for content in item.get("content") or []:
+            self._cite(content.get("annotations"))
             if content.get("type") == "refusal":
                 self._is_refusal = True
                 self._stop_detail += content.get("refusal") or ""

@@ -3,6 +3,7 @@
 import json
 import re
 import weakref
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from agent_cli.messages import (
     ToolSpec,
     UserMessage,
 )
+from agent_cli.util import secrets
 from agent_cli.util.json_schema import UnboundedSchemaError
 from agent_cli.util.json_values import Json
 from agent_cli.util.text import one_line, pluralize
@@ -50,8 +52,10 @@ class Body:
     effort: str | None = None
     features: set[str] = field(default_factory=set)
     """What the body relies on, besides its fields, that an endpoint may reject."""
-    warnings: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     """Sentences that tell the user where the body differs from what they asked for."""
+    left_out: list[str] = field(default_factory=list)
+    """Sentences about the tools that the body lacks. They are warnings."""
 
     def has(self, path: str) -> bool:
         """Says whether there is such a field as `stream` or `reasoning.summary`."""
@@ -125,9 +129,9 @@ class Wire(ABC):
         for path in filter(body.has, self.rejected):
             body.drop(path)
         body.fields |= self._quirks.extra_body
-        items = [*map(_encode, first_items), *self._encode_history(request.messages)]
+        items = [*map(encode, first_items), *self._encode_history(request.messages)]
         body.history = b",".join(items)
-        open_object = _encode(body.fields).removesuffix(b"}")
+        open_object = encode(body.fields).removesuffix(b"}")
         body.content = b'%b,"%b":[%b]}' % (open_object, self.history_field.encode(), body.history)
         return body
 
@@ -188,7 +192,7 @@ class Wire(ABC):
         else:
             history = _EncodedHistory()
             start = 0
-        history.items += [_encode(item) for item in self._items(messages, start, history.call_ids)]
+        history.items += [encode(item) for item in self._items(messages, start, history.call_ids)]
         history.later_messages = later
         self._histories[key] = history
         return history.items
@@ -259,17 +263,18 @@ class Wire(ABC):
             if tool := self._tool_if_accepted(spec, body):
                 tools[spec.name] = tool
         tools = self._limit_tools(tools, choice, body)
-        if not tools:
+        providers_own = self._quirks.provider_tools if request.provider_tools else []
+        if not tools and not providers_own:
             return
         body.tools = list(tools)
-        body.fields["tools"] = list(tools.values())
+        body.fields["tools"] = [*tools.values(), *providers_own]
         if kind == "named" and choice not in tools:
             return
         if self._accepts_choice(kind):
             body.fields["tool_choice"] = self._tool_choice(kind, choice)
             body.features.add(f"tool_choice:{kind}")
         elif kind != "auto":
-            body.warnings.append(
+            body.notices.append(
                 f"{self._model} does not take the tool choice '{choice}', "
                 "so it is asked in words, which it may ignore."
             )
@@ -281,7 +286,7 @@ class Wire(ABC):
         if len(tools) <= limit:
             return tools
         surplus = sorted(tools, key=lambda name: name != chosen)[limit:]
-        body.warnings.append(
+        body.left_out.append(
             f"{self._model} takes {pluralize(limit, 'tool')}, so these are left out: "
             f"{one_line(', '.join(surplus), 400)}. Offer fewer, or set tool_search = true."
         )
@@ -289,7 +294,7 @@ class Wire(ABC):
 
     def _tool_if_accepted(self, spec: ToolSpec, body: Body) -> Json | None:
         if f"tool:{spec.name}" in self.rejected:
-            body.warnings.append(
+            body.left_out.append(
                 f"The tool {spec.name} is left out: the endpoint refuses its definition. "
                 f"To see why, {debug_advice()}."
             )
@@ -297,7 +302,7 @@ class Wire(ABC):
         try:
             parameters = self._schema_of(spec)
         except UnboundedSchemaError as error:
-            body.warnings.append(
+            body.left_out.append(
                 f"The tool {spec.name} is left out: {error}, and the endpoint refuses $ref. "
                 "Give it flat parameters to use it here."
             )
@@ -323,7 +328,7 @@ class Wire(ABC):
         limit = min(limit, facts.max_tokens_cap or limit)
         if limit != asked:
             bound = "max_tokens_floor" if limit > asked else "max_tokens_cap"
-            body.warnings.append(
+            body.notices.append(
                 f"The token limit is {limit:,}, not {asked:,}: that is the {bound} of "
                 f"{self._model}, which a profile can change."
             )
@@ -345,12 +350,12 @@ class Wire(ABC):
             body.effort = level if "{level}" in text else None
             body.fields |= json.loads(text.replace("{level}", level))
         else:
-            body.warnings.append(f"{self._model} has no switch for reasoning '{level}'.")
+            body.notices.append(f"{self._model} has no switch for reasoning '{level}'.")
 
     def _requested_level(self, body: Body, request: Request) -> str | None:
         if "tools" in body.fields and not self._quirks.reasoning_with_tools:
             if self.settings.may_reason:
-                body.warnings.append(
+                body.notices.append(
                     f"{self._model} cannot reason while it has tools. {no_tools_advice()} for that."
                 )
             return "off"
@@ -371,7 +376,7 @@ class Wire(ABC):
         rank = EFFORTS.index(wanted)
         nearest = min(candidates, key=lambda effort: abs(EFFORTS.index(effort) - rank))
         if level != "on":
-            body.warnings.append(
+            body.notices.append(
                 f"{self._model} does not take reasoning '{level}', so it gets '{nearest}'."
             )
         return nearest
@@ -381,13 +386,16 @@ class Wire(ABC):
             return
         if "tools" in body.fields and not self._quirks.response_format_with_tools:
             return
-        formats = set[str](self._quirks.response_formats) - {*self._rejections("response_format:")}
-        if schema and "json_schema" in formats:
+        formats = set[str](self._quirks.response_formats)
+        # One schema may be at fault, so its rejection does not count for another.
+        with_schema = f"response_format:json_schema:{zlib.crc32(encode(schema)):08x}"
+        if schema and "json_schema" in formats and with_schema not in self.rejected:
             self._add_json_format(body, schema)
-            body.features.add("response_format:json_schema")
-        elif "json_object" in formats and schema.get("type", "object") == "object":
-            self._add_json_format(body, None)
-            body.features.add("response_format:json_object")
+            body.features.add(with_schema)
+        elif "json_object" in formats - {*self._rejections("response_format:")}:
+            if schema.get("type", "object") == "object":
+                self._add_json_format(body, None)
+                body.features.add("response_format:json_object")
 
     def _add_cache_hints(self, body: Body, key: str) -> None:
         quirks = self._quirks
@@ -406,7 +414,7 @@ class Wire(ABC):
         if self._quirks.takes_temperature:
             body.fields["temperature"] = temperature
         else:
-            body.warnings.append(f"{self._model} takes no temperature; none is sent.")
+            body.notices.append(f"{self._model} takes no temperature; none is sent.")
 
     def _rejections(self, prefix: str) -> list[str]:
         return [name.removeprefix(prefix) for name in self.rejected if name.startswith(prefix)]
@@ -433,5 +441,6 @@ def _choice_kind(tool_choice: str) -> str:
     return tool_choice if tool_choice in ("auto", "none", "required") else "named"
 
 
-def _encode(value: Json) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+def encode(value: Json) -> bytes:
+    """All that goes to a model passes here, so this is where keys are masked."""
+    return secrets.redact(json.dumps(value, separators=(",", ":"))).encode()
