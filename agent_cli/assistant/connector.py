@@ -13,7 +13,7 @@ from agent_cli.config.cache import ModelInfo
 from agent_cli.config.file import Config
 from agent_cli.config.keys import Credentials, KeyFinder
 from agent_cli.config.resolve import Overrides, model_rules, resolve
-from agent_cli.config.settings import Endpoint, LlmSettings, PriceTier, Settings
+from agent_cli.config.settings import Endpoint, LlmSettings, ModelFacts, PriceTier, Settings
 from agent_cli.errors import UsageError
 from agent_cli.llm.client import Client, ModelClient
 from agent_cli.process.git import find_root
@@ -24,6 +24,7 @@ from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
     from agent_cli import local
+    from agent_cli.llm.embeddings import Embedder
     from agent_cli.replay.messages import RunContext
     from agent_cli.replay.recording import Recorder, Replay
 
@@ -134,6 +135,25 @@ class Connector:
             record=record,
         )
 
+    def embedder(self, resolved: ResolvedModel) -> "Embedder | None":
+        """The embedding model of these settings, if they name one. The caller closes it."""
+        model = resolved.settings.embedding_model
+        profile = resolved.settings.embedding_profile
+        if not model:
+            return None
+        from agent_cli.llm.embeddings import Embedder
+
+        overrides = resolved.overrides.of_profile(profile).changed(model=model)
+        if profile:
+            self._resolve(overrides)  # A profile that is missing is refused before any request.
+
+        async def connect() -> ModelClient:
+            if profile:
+                return _model_client(await in_thread(lambda: self.prepare(overrides)))
+            return _model_client(_with_another_model(resolved, model))
+
+        return Embedder(model, connect, self._replay or self._recorder)
+
     async def models(self, resolved: ResolvedModel) -> list[ModelInfo]:
         """Lists the endpoint's models, with gaps filled from the preset and the price list."""
         from agent_cli.llm.prices import base_facts
@@ -235,6 +255,13 @@ class Connector:
                 return
             paths.write_privately(marker, notice)
         self._inform(notice)
+
+
+def _with_another_model(resolved: ResolvedModel, model: str) -> ResolvedModel:
+    """The same endpoint and key, without the first model's prices and limits."""
+    llm = resolved.settings.llm
+    llm = replace(llm, endpoint=replace(llm.endpoint, model=model), facts=ModelFacts())
+    return replace(resolved, settings=replace(resolved.settings, llm=llm))
 
 
 def _uses_same_key(endpoint: Endpoint, other: Endpoint) -> bool:

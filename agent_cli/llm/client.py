@@ -21,8 +21,9 @@ from agent_cli.llm.tool_schemas import without_placeholder
 from agent_cli.llm.usage import with_cost
 from agent_cli.llm.wires import wire_for
 from agent_cli.llm.wires.reader import ReplyReader
-from agent_cli.llm.wires.wire import Body
+from agent_cli.llm.wires.wire import Body, encode
 from agent_cli.system.threads import in_thread
+from agent_cli.util.json_values import Json
 from agent_cli.util.option_names import option
 from agent_cli.util.text import suggest
 
@@ -147,7 +148,9 @@ class ModelClient:
                     await _announce(adjustment, reader, error, emit)
                 elif failures < _max_retries(error):
                     failures += 1
-                    await self._back_off(error, failures, emit)
+                    wait = self._wait_after(error, failures)
+                    await emit(Retry(message=f"{error.message} Trying again in {wait:.1f} s."))
+                    await asyncio.sleep(wait)
                 else:
                     if error.kind is ErrorKind.CONTEXT_OVERFLOW:  # The loop will ask again.
                         await _discard_output(reader, error, emit)
@@ -159,6 +162,47 @@ class ModelClient:
         if sent is not first_try:
             self._remember_replacements(request, sent)
         return await self._complete(reply, request)
+
+    async def post(self, path: str, fields: Json) -> Any:
+        """Sends a request whose reply is one JSON value, with retries. Raises an ApiError."""
+        failures = 0
+        key_was_renewed = False
+        while True:
+            await self._wait_for_rate_limit()
+            credentials = self._sender.credentials
+            try:
+                return await self._whole_reply(path, encode(fields))
+            except ApiError as error:
+                if not key_was_renewed and await self._renew_key(error, credentials):
+                    key_was_renewed = True
+                elif failures < _max_retries(error):
+                    failures += 1
+                    await asyncio.sleep(self._wait_after(error, failures))
+                else:
+                    raise
+
+    async def priced(self, usage: Usage) -> Usage:
+        """Adds the cost, if the endpoint reported none and the model's prices are known."""
+        if self._prices:
+            self._prices.start_refresh()
+            await self._prices.wait()
+            self.settings = replace(self.settings, facts=self._prices.facts)
+        return with_cost(usage, self.settings.facts)
+
+    async def _whole_reply(self, path: str, body: bytes) -> Any:
+        try:
+            async with asyncio.timeout(self.settings.request.timeout):
+                values = [
+                    each async for batch in self._sender.post(path, body, {}) for each in batch
+                ]
+        except TimeoutError:
+            raise self._timed_out(self.settings.request.timeout) from None
+        return values[0] if values else None
+
+    def _timed_out(self, seconds: float) -> ApiError:
+        message = f"{self.settings.endpoint.base_url} sent nothing for {seconds:g} s."
+        advice = f"Raise {option('timeout')} if the model is slow."
+        return ApiError(ErrorKind.TIMEOUT, message, advice)
 
     async def _get_models_page(self, query: Mapping[str, str]) -> Any:
         return await self._sender.get("/models", query, self._wire.headers())
@@ -197,9 +241,7 @@ class ModelClient:
                 async with asyncio.timeout_at(deadline):
                     batch = await anext(stream, None)
             except TimeoutError:
-                message = f"{self.settings.endpoint.base_url} sent nothing for {timeout:g} s."
-                advice = f"Raise {option('timeout')} if the model is slow."
-                raise ApiError(ErrorKind.TIMEOUT, message, advice) from None
+                raise self._timed_out(timeout) from None
             if batch is None:
                 return
             size_before = reader.size
@@ -224,10 +266,7 @@ class ModelClient:
         parts = reply.message.parts
         if self.settings.quirks.placeholder_parameter:
             parts = tuple(without_placeholder(part, request.tools) for part in parts)
-        if self._prices:
-            await self._prices.wait()
-            self.settings = replace(self.settings, facts=self._prices.facts)
-        usage = with_cost(reply.message.usage, self.settings.facts)
+        usage = await self.priced(reply.message.usage)
         finish = reply.finish
         if finish == "length" and self._fills_context(usage):
             finish = "context_full"
@@ -273,14 +312,14 @@ class ModelClient:
         while (pause := self._paused_until - time.monotonic()) > 0:
             await asyncio.sleep(pause)
 
-    async def _back_off(self, error: ApiError, failures: int, emit: Emit) -> None:
+    def _wait_after(self, error: ApiError, failures: int) -> float:
+        """The seconds until the next attempt. After a rate limit, other requests wait too."""
         wait = error.retry_after
         if wait is None:
             wait = _FIRST_BACKOFF * 2 ** (failures - 1) * random.uniform(1, 1.5)
         if error.kind is ErrorKind.RATE_LIMIT:
             self._paused_until = max(self._paused_until, time.monotonic() + wait)
-        await emit(Retry(message=f"{error.message} Trying again in {wait:.1f} s."))
-        await asyncio.sleep(wait)
+        return wait
 
     async def _improve_advice(self, error: ApiError) -> None:
         """Replaces an error's advice with similar model names, or the cause of an outage."""

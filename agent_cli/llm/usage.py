@@ -59,7 +59,7 @@ def with_cost(usage: Usage, facts: ModelFacts) -> Usage:
     if usage.cost is not None or usage.input_tokens is None or usage.output_tokens is None:
         return usage
     prices = facts.for_request(usage.input_tokens)
-    if prices.price_input is None or prices.price_output is None:
+    if prices.price_input is None or (prices.price_output is None and usage.output_tokens):
         return usage
     read_price = prices.price_cached
     if read_price is None:
@@ -74,7 +74,7 @@ def with_cost(usage: Usage, facts: ModelFacts) -> Usage:
         uncached * prices.price_input
         + read * read_price
         + written * write_price
-        + usage.output_tokens * prices.price_output
+        + usage.output_tokens * (prices.price_output or 0)
     )
     return replace(usage, cost=microdollars / 1e6)
 

@@ -7,7 +7,7 @@ def test_flag_over_profile_over_preset(agent, endpoint):
     agent.configure('provider = "llmtr"\ntemperature = 0.2\nmax_tokens = 9000')
     agent.env["LLMTR_API_KEY"] = "key"
     endpoint.play(text("Hi."))
-    agent("ask", "--temperature", "0", "--reasoning", "OFF", "go")
+    agent("ask", "--temperature", "0", "--reasoning", "OFF", "-m", "qwen/qwen3.6", "go")
     expected = {"temperature": 0, "max_tokens": 9000, "reasoning": False}
     assert expected.items() <= endpoint.bodies[0].items()
 

@@ -7,7 +7,7 @@ from agent_cli import tool
 from agent_cli.config.file import Config, load
 from agent_cli.config.resolve import Overrides, model_rules, resolve
 from agent_cli.config.validation import parse_settings
-from tests.support.replies import calls, failure, text
+from tests.support.replies import calls, failure, json_reply, text
 
 PRESETS = Config().presets
 A1, QWEN = "internlm/agents-a1-free", "qwen/qwen3.6-35b-a3b"
@@ -111,7 +111,18 @@ def test_a_setting_that_cannot_work_is_refused_by_name(agent, endpoint, config, 
         ),
         ("llmtr", {"max_tokens": 100}, {"max_tokens": 8192}),
         ("llmtr", {"max_tokens": 100, "max_tokens_floor": 1}, {"max_tokens": 100}),
-        ("llmtr", {"reasoning": "high"}, {"reasoning": True, "reasoning_effort": None}),
+        (
+            "llmtr",
+            {"model": QWEN, "reasoning": "high"},
+            {"reasoning": True, "reasoning_effort": None},
+        ),
+        (
+            "llmtr",
+            {"model": "google/gemini-4-neon", "reasoning": "low"},
+            {"reasoning": None, "reasoning_effort": "low"},
+        ),
+        ("llmtr", {"context_window": 12_000}, {"max_tokens": 6000}),
+        ("gemini", {"model": "gemini-4-pro", "reasoning": "minimal"}, {"reasoning_effort": "low"}),
         ("llmtr", {"model": f"{A1}:think", "tool_choice": "required"}, {"tool_choice": None}),
         ("llmtr", {"model": A1, "tool_choice": "none"}, {"tools": None}),
         ("openai", {"model": "gpt-5.5", "reasoning": "high"}, {"reasoning_effort": "none"}),
@@ -153,11 +164,68 @@ def test_a_retired_model_names_its_successors(run, endpoint):
     assert QWEN in run(provider="llmtr", model=A1)[-1].error["message"]
 
 
-def test_the_notice_about_free_models_is_shown_once(run, endpoint, caplog):
-    endpoint.play(text("Hi."))
+def test_each_run_warns_once_of_a_free_model_that_may_log(run, endpoint):
     for _ in range(2):
-        run(provider="llmtr", model=A1)
-    assert caplog.text.count("may log") == 1
+        endpoint.play(calls(("ping", {})), text("Hi."))
+        events = run(tools=[ping], provider="llmtr", model=A1)
+        assert [each.warning for each in events if "may log" in str(each)][:1] == [True]
+        assert sum("may log" in each.message for each in events if each.type == "notice") == 1
+
+
+def test_what_llmtr_lists_holds_for_an_id_with_a_level(agent, endpoint):
+    row = {"id": "lab/small", "context_length": 9000, "pricing": {"prompt": "0", "completion": "0"}}
+    endpoint.models = {"data": [row | {"reasoning": {"supported_efforts": ["low", "high"]}}]}
+    agent.configure('provider = "llmtr"')
+    agent.env["LLMTR_API_KEY"] = "key"
+    agent("models")
+    endpoint.play(text("Hi."))
+    outcome = agent("ask", "-q", "--model", "lab/small:high", "--reasoning", "max", "go")
+    assert {"reasoning_effort": "high", "max_tokens": 4500}.items() <= endpoint.bodies[0].items()
+    assert "may log" in outcome.err
+
+
+def test_runware_gives_an_id_the_facts_of_its_listed_slug(agent, endpoint):
+    endpoint.models = {"data": [{"id": "lab-big-2-5", "max_output_tokens": 1234}]}
+    agent.configure('provider = "runware"')
+    agent.env["RUNWARE_API_KEY"] = "key"
+    agent("models")
+    endpoint.play(text("Hi."))
+    agent("ask", "--model", "lab:big@2.5", "go")
+    assert endpoint.bodies[0]["max_completion_tokens"] == 1234
+
+
+@pytest.mark.parametrize(
+    ("status", "details", "advice"),
+    [
+        (410, {"replacement_model": "lab/next", "retirement_date": "2026-11-01"}, "lab/next"),
+        (400, {"suggested_endpoint": "/v1/responses"}, 'wire="responses"'),
+    ],
+)
+def test_an_errors_details_name_the_next_step(run, endpoint, status, details, advice):
+    endpoint.play(json_reply({"error": {"message": "No.", "details": details}}, status))
+    assert advice in run(provider="llmtr")[-1].error["message"]
+
+
+def test_a_thinking_level_that_gemini_refuses_gives_way_to_the_nearest(run, endpoint):
+    refusal = failure(400, "Thinking level MINIMAL is not supported for this model.")
+    endpoint.play(refusal, text("Hi."))
+    assert run(provider="gemini", model="gemini-next", reasoning="minimal")[-1].answer == "Hi."
+    assert [body["reasoning_effort"] for body in endpoint.bodies] == ["minimal", "low"]
+
+
+@pytest.mark.parametrize(("counted", "status"), [(2048, "error"), (6100, "done")])
+@pytest.mark.parametrize("words", ["all is well ", "всё идёт так ", "一切都很好，没事"])
+def test_an_answer_to_a_prompt_that_ollama_cut_is_not_used(run, endpoint, counted, status, words):
+    endpoint.play(text("Fine.", usage={"prompt_tokens": counted, "completion_tokens": 1}))
+    result = run(words * 2000, provider="ollama")[-1]
+    assert (result.status, bool(result.answer)) == (status, status == "done")
+
+
+def test_a_key_is_masked_wherever_it_stands_in_a_request(run, endpoint, monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", key := "a-key-of-another-provider")
+    endpoint.play(text("Hi."))
+    run(f"Is {key} valid?", tools=[tool(description=key)(ping.function)], system=f"Use {key}.")
+    assert key not in str(endpoint.bodies)
 
 
 def test_a_new_provider_needs_only_config(run, endpoint, home):

@@ -386,16 +386,15 @@ class Wire(ABC):
             return
         if "tools" in body.fields and not self._quirks.response_format_with_tools:
             return
-        formats = set[str](self._quirks.response_formats)
+        formats = set[str](self._quirks.response_formats) - {*self._rejections("response_format:")}
         # One schema may be at fault, so its rejection does not count for another.
         with_schema = f"response_format:json_schema:{zlib.crc32(encode(schema)):08x}"
         if schema and "json_schema" in formats and with_schema not in self.rejected:
             self._add_json_format(body, schema)
             body.features.add(with_schema)
-        elif "json_object" in formats - {*self._rejections("response_format:")}:
-            if schema.get("type", "object") == "object":
-                self._add_json_format(body, None)
-                body.features.add("response_format:json_object")
+        elif "json_object" in formats and schema.get("type", "object") == "object":
+            self._add_json_format(body, None)
+            body.features.add("response_format:json_object")
 
     def _add_cache_hints(self, body: Body, key: str) -> None:
         quirks = self._quirks
