@@ -27,6 +27,7 @@ _CREDENTIAL_KEYS = ("api_key_env", "api_key_command", "headers", "headers_env")
 _NOT_FOR_SUBAGENTS = ("system", "append_system", "only_tools", "tool_choice", "check")
 _SERVER_KEYS = ("AGENT_CLI_SERVE_KEY", "AGENT_CLI_APPROVE_KEY")
 _OLLAMAS_PORT = ":11434"
+_GUARD_KEYS = ("mode", "plan", "sandbox")
 _DEFAULT_PROVIDER = "local"
 _PRESET_FOR_A_BARE_URL = {"api_key_env": "AGENT_CLI_API_KEY", "api_key_optional": True}
 _RESERVED_BODY_FIELDS = (
@@ -59,8 +60,8 @@ class Overrides:
         return Overrides(name, values, _without_endpoint(self.project), agent)
 
     def keeping_guards_of(self, other: "Overrides") -> "Overrides":
-        """A copy with the other's choice of plan mode and of the sandbox."""
-        guards = {key: other.values[key] for key in ("plan", "sandbox") if key in other.values}
+        """A copy with the other's choice of the mode and of the sandbox."""
+        guards = {key: other.values[key] for key in _GUARD_KEYS if key in other.values}
         return self.changed(**guards)
 
     def for_subagent(self, agent: "AgentFile") -> "Overrides":

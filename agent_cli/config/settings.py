@@ -22,6 +22,7 @@ REASONING_LEVELS: tuple[str, ...] = get_args(ReasoningLevel)
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 ChoiceKind = Literal["none", "required", "named"]
 ResponseFormat = Literal["json_schema", "json_object"]
+Mode = Literal["ask", "edits", "plan"]
 WireName = Literal["chat", "responses", "messages"]
 
 DEFAULT_TOOLBOX = ("calculate", "current_time", "list_files", "read_file", "search_files")
@@ -224,7 +225,7 @@ class PermissionSettings:
     sandbox: bool = False
     sandbox_network: bool = False
     sandbox_env: list[str] = field(default_factory=list)
-    edits: bool = False
+    mode: Mode = "ask"
     plan: bool = False
 
 

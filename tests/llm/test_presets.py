@@ -224,7 +224,7 @@ def test_an_answer_to_a_prompt_that_ollama_cut_is_not_used(run, endpoint, counte
 def test_a_key_is_masked_wherever_it_stands_in_a_request(run, endpoint, monkeypatch):
     monkeypatch.setenv("GROQ_API_KEY", key := "a-key-of-another-provider")
     endpoint.play(text("Hi."))
-    run(f"Is {key} valid?", tools=[tool(description=key)(ping.function)], system=f"Use {key}.")
+    run(f"Is {key} valid?", tools=[tool(description=key)(ping)], system=f"Use {key}.")
     assert key not in str(endpoint.bodies)
 
 
