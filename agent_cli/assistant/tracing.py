@@ -23,13 +23,16 @@ from agent_cli.messages import ToolMessage
 from agent_cli.system.environment import Environment
 from agent_cli.util.quick_dataclass import quick_dataclass
 
+_PROTOCOL = "http/protobuf"
 _DEFAULT_EXPORT_SECONDS = 3
 _USAGE_ATTRIBUTES = {
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
     "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
-    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_write.input_tokens",
 }
+# The presets that the conventions know by another name.
+_PROVIDER_NAMES = {"gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
 
 
 class Tracer:
@@ -41,10 +44,14 @@ class Tracer:
         timeouts = ("OTEL_EXPORTER_OTLP_TIMEOUT", "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT")
         has_timeout = any(name in variables for name in timeouts)
         exporter = OTLPSpanExporter(timeout=None if has_timeout else _DEFAULT_EXPORT_SECONDS)
-        service = variables.get("OTEL_SERVICE_NAME") or "agent"
-        self._provider = TracerProvider(
-            resource=Resource.create({"service.name": service}), shutdown_on_exit=False
+        protocol = variables.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or variables.get(
+            "OTEL_EXPORTER_OTLP_PROTOCOL"
         )
+        if protocol and protocol != _PROTOCOL:
+            inform(
+                f"Traces are sent as {_PROTOCOL}, not {protocol}. Use the collector's HTTP port."
+            )
+        self._provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("agent_cli", __version__)
         carrier = {"traceparent": variables.get("TRACEPARENT", "")}
@@ -91,13 +98,14 @@ class Tracing(Hook):
                 span.set_attribute("gen_ai.conversation.id", self.conversation_id)
             result = await proceed()
             _set_usage(span, result.usage)
-            if result.status != "done":
+            if result.status not in ("done", "waiting"):
                 _mark_failed(span, result.status)
             return result
 
     async def around_request(self, endpoint: Endpoint, proceed: RunRequest) -> Reply:
         with self.tracer.span("chat", endpoint.model, SpanKind.CLIENT) as span:
-            span.set_attribute("gen_ai.provider.name", endpoint.provider or "openai_compatible")
+            provider = endpoint.provider or "openai_compatible"
+            span.set_attribute("gen_ai.provider.name", _PROVIDER_NAMES.get(provider, provider))
             span.set_attribute("gen_ai.request.model", endpoint.model)
             if self.conversation_id:
                 span.set_attribute("gen_ai.conversation.id", self.conversation_id)
@@ -127,6 +135,14 @@ class _FailureReporter(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self._inform("The trace was not delivered. Check OTEL_EXPORTER_OTLP_ENDPOINT.")
+
+
+def _resource() -> Resource:
+    """What the OTEL_* variables say of the service. It is named `agent` unless they name it."""
+    resource = Resource.create()
+    if str(resource.attributes["service.name"]).startswith("unknown_service"):
+        return resource.merge(Resource({"service.name": "agent", "service.version": __version__}))
+    return resource
 
 
 def _set_usage(span: Span, usage: Usage) -> None:

@@ -75,3 +75,23 @@ def test_times_and_approvals_are_saved_and_survive_a_fork(agent, endpoint):
     (result,) = (line for line in original.read_text().splitlines() if '"type": "tool"' in line)
     assert '"approved_by": "rule"' in result and '"time": "20' in result
     assert result in fork.read_text()
+
+
+@pytest.mark.parametrize(
+    ("variables", "service"),
+    [
+        ({}, "agent"),
+        ({"OTEL_RESOURCE_ATTRIBUTES": "service.name=desk"}, "desk"),
+        ({"OTEL_RESOURCE_ATTRIBUTES": "service.name=desk", "OTEL_SERVICE_NAME": "till"}, "till"),
+    ],
+)
+def test_the_service_and_the_provider_have_the_conventions_names(
+    agent, endpoint, collected, variables, service
+):
+    agent.env |= {"XAI_API_KEY": "a-key", **variables}
+    endpoint.play(text("Hi."))
+    agent("ask", "--trace", "--provider", "xai", "--base-url", endpoint.url, "--model", "m", "go")
+    resource = ExportTraceServiceRequest.FromString(collected[0]).resource_spans[0].resource
+    attributes = [*resource.attributes, *spans_in(collected)[0].attributes]
+    values = {each.key: each.value.string_value for each in attributes}
+    assert (values["service.name"], values["gen_ai.provider.name"]) == (service, "x_ai")
