@@ -9,7 +9,9 @@ from agent_cli.util import secrets
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^{}]+?)(?::-(?P<default>[^{}]*))?\}")
 # Masking every value would also blank paths and host names out of results.
-_CREDENTIAL_NAME = re.compile(r"key|token|secret|pass|auth|cookie|credential|(^|_)pat$", re.I)
+_CREDENTIAL_NAME = re.compile(
+    r"key|token|secret|pass|auth|cookie|credential|session|signature|jwt|(^|_)pat$", re.I
+)
 _USUAL_NAME = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 

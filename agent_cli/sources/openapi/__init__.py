@@ -2,23 +2,29 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from functools import partial
 
 import httpx2
 
 from agent_cli.errors import AgentError, ToolError, UsageError
-from agent_cli.sources.openapi.code import code_paths
 from agent_cli.sources.openapi.credentials import ApiKey
 from agent_cli.sources.openapi.files import ApiDocumentError, DocumentFiles
 from agent_cli.sources.openapi.loader import LoadedApi, LoadedOperation, LoadOptions, load_api
-from agent_cli.sources.openapi.options import ApiSettings, read_settings
+from agent_cli.sources.openapi.options import ApiSettings, code_paths, read_settings
 from agent_cli.sources.openapi.response import read_response
-from agent_cli.sources.openapi.sender import ApiSender, RequestError, document_fetcher
-from agent_cli.sources.openapi.urls import without_credentials
+from agent_cli.sources.openapi.sender import (
+    ApiSender,
+    RequestError,
+    UnreachableError,
+    document_fetcher,
+    without_credentials,
+)
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import current_call_or_process
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.tooling.tool import AnyTool, Tool
+from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line, pluralize, printable
@@ -61,6 +67,9 @@ class _ApiClient:
         max_bytes = _MAX_RESPONSE_BYTES_FOR_A_SCRIPT if for_script else _MAX_RESPONSE_BYTES
         try:
             response = await self.sender.send(request, max_bytes, authorize)
+        except UnreachableError as error:
+            doubt = "It may have taken effect all the same. " if operation.mutates else ""
+            raise ToolError(f"{error}. {doubt}Tell the user so, and guess no result.") from None
         except RequestError as error:
             raise ToolError(f"{error}.") from None
         if self.key and key and response.head.status_code == httpx2.codes.UNAUTHORIZED:
@@ -117,7 +126,7 @@ def _build_source(files: DocumentFiles, client: _ApiClient, label: str) -> Sourc
 
 
 def _tool(operation: LoadedOperation, client: _ApiClient, label: str) -> AnyTool:
-    return Tool(
+    tool = Tool(
         name=operation.name,
         description=operation.description,
         parameters=operation.parameters,
@@ -128,6 +137,14 @@ def _tool(operation: LoadedOperation, client: _ApiClient, label: str) -> AnyTool
         source=label,
         group=operation.group,
     )
+    optional = operation.parameters["properties"].keys() - operation.parameters.get("required", [])
+
+    def convert(arguments: Json) -> Json:
+        """An optional argument that is null counts as not given, whatever its schema allows."""
+        given = {k: v for k, v in arguments.items() if v is not None or k not in optional}
+        return tool.validate(given)
+
+    return replace(tool, convert=convert)
 
 
 def _load_failure(error: ApiDocumentError, files: DocumentFiles, label: str) -> AgentError:

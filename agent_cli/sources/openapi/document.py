@@ -221,7 +221,7 @@ class ApiDocument:
 
 def _decode(data: bytes) -> str:
     try:
-        return data.decode("utf-8-sig")
+        return data.decode(json.detect_encoding(data))  # YAML allows the same encodings as JSON.
     except UnicodeDecodeError:
         raise ApiDocumentError("It is not text in UTF-8. Give a JSON or YAML file.") from None
 
@@ -230,16 +230,22 @@ def _parse(text: str) -> object:
     try:
         if re.match(r"\s*\{", text):
             return _parse_json(text)
-
-        from agent_cli.files.yaml_reader import parse_yaml
-
-        return parse_yaml(text)
+        return _parse_yaml(text)
     except json.JSONDecodeError as error:
         raise ApiDocumentError(f"Fix the JSON on line {error.lineno}: {error.msg}.") from None
     except RecursionError:
         raise ApiDocumentError(_TOO_DEEP) from None
     except ValueError as error:
         raise ApiDocumentError(f"It does not hold plain JSON values: {error}.") from None
+
+
+def _parse_yaml(text: str) -> object:
+    from agent_cli.files.yaml_reader import YamlError, parse_yaml
+
+    try:
+        return parse_yaml(text)
+    except YamlError as error:
+        raise ApiDocumentError(f"Fix the YAML: {error}.") from None
 
 
 def _parse_json(text: str) -> object:

@@ -173,7 +173,7 @@ class OperationInputs:
 
     def _choose_formats(self, body: RequestBody) -> list[BodyFormat]:
         """The body formats to offer, the preferred one first."""
-        mutates = self._operation.mutates
+        mutates = not self._operation.has_safe_method
         usable = []
         for media_type, media in body.content.items():
             body_format = self._body_format(media_type, media)

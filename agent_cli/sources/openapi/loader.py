@@ -19,7 +19,7 @@ from agent_cli.sources.openapi.inputs import OperationInputs
 from agent_cli.sources.openapi.operations import Operation, find_operations, select_operations
 from agent_cli.sources.openapi.request import RequestTemplate
 from agent_cli.sources.openapi.schema import SchemaConverter
-from agent_cli.sources.openapi.urls import origin, web_url, without_credentials
+from agent_cli.sources.openapi.sender import origin, web_url, without_credentials
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
@@ -142,7 +142,7 @@ class _Loader:
             description=self._describer.describe(operation.route, details),
             group=operation.group,
             parameters=inputs.schema,
-            mutates=operation.mutates,
+            mutates=operation.mutates(details.summary or ""),
             template=inputs.template,
             server_url=None if self._options.has_base_url else self._server_url(details.servers),
             key_placement=key_placement,

@@ -14,6 +14,18 @@ from agent_cli.util.text import printable, suggest, tool_name
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 # Path segments that name no resource: `api`, a version, a placeholder or a file.
 _GENERIC_SEGMENT = re.compile(r"apis?|v?\d.*|.*[{.].*|")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_READING_VERBS = {
+    *("check", "count", "describe", "download", "fetch", "find", "get", "list", "lookup"),
+    *("preview", "query", "read", "retrieve", "search", "show", "view"),
+}
+_DESTROYING_VERBS = {"delete", "destroy", "erase", "purge", "remove", "revoke", "truncate", "wipe"}
+_CHANGING_VERBS = _DESTROYING_VERBS | {
+    *("activate", "add", "approve", "cancel", "clear", "create", "deactivate", "disable", "drop"),
+    *("enable", "execute", "insert", "kill", "logout", "modify", "pay", "publish", "reboot"),
+    *("refund", "reject", "rename", "reset", "restart", "send", "set", "shutdown", "submit"),
+    *("subscribe", "terminate", "unsubscribe", "update"),
+}
 
 
 @quick_dataclass
@@ -45,8 +57,22 @@ class Operation:
         return next((each for each in segments if not _GENERIC_SEGMENT.fullmatch(each)), "")
 
     @property
-    def mutates(self) -> bool:
-        return self.method not in ("GET", "HEAD")
+    def has_safe_method(self) -> bool:
+        return self.method in ("GET", "HEAD")
+
+    def mutates(self, summary: str) -> bool:
+        """Whether it may change things. Some APIs do that with a GET, and only its words tell."""
+        segments = [each for each in self.path.split("/") if each and "{" not in each]
+        path_verb = _words(segments[-1])[:1] if segments else []
+        summary_verb = _words(summary)[:1]
+        if len(summary.split()) > 1:  # "Deletes an order" has a verb, and "Refunds" has none.
+            summary_verb = [word.removesuffix("s") for word in summary_verb]
+        if not self.has_safe_method or _DESTROYING_VERBS.intersection(path_verb + summary_verb):
+            return True
+        # The first verb decides, so that `get_refund` only reads.
+        words = [*_words(self.operation_id), *summary_verb, *path_verb]
+        verbs = (word for word in words if word in _READING_VERBS or word in _CHANGING_VERBS)
+        return next(verbs, "get") in _CHANGING_VERBS
 
     def matches(self, pattern: str) -> bool:
         return any(fnmatchcase(alias, pattern) for alias in self.aliases)
@@ -86,6 +112,10 @@ def select_operations(
         hint = printable(suggest(pattern, known))
         raise UsageError(f"'{pattern}' in 'tools' of {label} matches no operation. {hint}")
     return [operation for operation in operations if any(map(operation.matches, patterns))]
+
+
+def _words(text: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(text)]
 
 
 def _operation_id(document: ApiDocument, node: object) -> str:

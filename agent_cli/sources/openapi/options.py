@@ -1,14 +1,18 @@
-"""Reads and checks an `[openapi.NAME]` table, and fills in its variables."""
+"""Reads an `[openapi.NAME]` table, fills in its variables, and finds the files that it names."""
 
+import os
 import re
-from dataclasses import field
+from dataclasses import field, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import httpx2
 
+from agent_cli.config.keys import key_command_files
 from agent_cli.config.validation import parse_table
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.sources.openapi.urls import origin, web_url
+from agent_cli.sources.openapi.files import MAX_DOCUMENT_BYTES
+from agent_cli.sources.openapi.sender import origin, web_url
 from agent_cli.sources.variables import expand_variables, mask_if_credential
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util import secrets
@@ -17,6 +21,8 @@ from agent_cli.util.quick_dataclass import quick_dataclass
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # These describe a request's body, so no one value fits every request.
 _BODY_HEADERS = {"content-length", "content-type", "transfer-encoding"}
+# The file of a `$ref`, in JSON or YAML. Parsing a large document would take seconds.
+_REFERENCED_FILE = re.compile(r"""\$ref["']?\s*:\s*(?:[>|]-?\s+)?["']?([^"'#,}\r\n]+)""")
 
 
 @quick_dataclass
@@ -109,7 +115,7 @@ def _read_headers(templates: dict[str, str], entry: SourceConfig) -> dict[str, s
                 f"Fix 'headers' in {entry.label}: a header's name has no spaces or colons. "
                 'Write them as headers = { X-Name = "value" }.'
             )
-        value = expand_variables(template, entry, on_value=_mask).strip()
+        value = expand_variables(template, entry, on_value=mask_if_credential).strip()
         mask_if_credential(name, value)
         if not (value.isascii() and value.isprintable()):
             raise AgentError(
@@ -120,5 +126,39 @@ def _read_headers(templates: dict[str, str], entry: SourceConfig) -> dict[str, s
     return headers
 
 
-def _mask(variable: str, value: str) -> None:
-    secrets.protect(value)
+def code_paths(entry: SourceConfig) -> list[Path]:
+    """The files that decide where the API's requests go, and with which key."""
+    options = parse_table(ApiOptions, entry.table("spec"), entry.label)
+    paths = [] if "://" in options.spec else _document_files(entry.path(options.spec))
+    if options.api_key_command:
+        environment = replace(entry.environment, cwd=entry.base)
+        paths += key_command_files(options.api_key_command, environment)
+    return paths
+
+
+def _document_files(document: Path) -> list[Path]:
+    """The document, and the files below its directory that it refers to at any depth."""
+    real_document = Path(os.path.realpath(document))
+    found = {real_document}
+    pending = [real_document]
+    while pending:
+        file = pending.pop()
+        for name in _referenced_names(file):
+            path = Path(os.path.realpath(file.parent / name))
+            is_new = path not in found and path.is_relative_to(real_document.parent)
+            if is_new and os.path.isfile(path):  # noqa: PTH113 - Path's raises for too long a name.
+                found.add(path)
+                pending.append(path)
+    return [document, *sorted(found - {real_document})]
+
+
+def _referenced_names(file: Path) -> set[str]:
+    try:
+        if not file.is_file():
+            return set()
+        with file.open(encoding="utf-8", errors="replace") as stream:
+            text = stream.read(MAX_DOCUMENT_BYTES)
+    except OSError:
+        return set()
+    names = {unquote(name.strip()).replace("\\/", "/") for name in _REFERENCED_FILE.findall(text)}
+    return {name for name in names if "\0" not in name}

@@ -1,11 +1,13 @@
 """Turns an API's response into a tool's result."""
 
 import re
+from contextlib import suppress
 
 import httpx2
 
 from agent_cli.errors import ToolError
-from agent_cli.files import documents
+from agent_cli.files.documents import DocumentError, is_document, read_document
+from agent_cli.files.images import Image, image_type
 from agent_cli.sources.openapi.sender import ApiResponse
 from agent_cli.util.json_values import parse_json
 
@@ -19,17 +21,19 @@ _INCIDENTAL_HEADER = re.compile(
     r"^link: (?!.*rel=.?[^,;]*\b(next|prev|previous|first|last)\b)"
     r"|^[^:]*(total-time|speed|cache)[^:]*:"
 )
+_NOT_SHOWN = "Binary content is not shown."
+_MEDIA = re.compile(r"(audio|image|video)/(?!svg)")
 
 
 def read_response(response: ApiResponse, unauthorized_advice: str) -> object:
-    """The result, or a ToolError for a status outside 2xx. It blocks while it reads a PDF."""
+    """The result, or a ToolError for a status outside 2xx. It blocks while it reads a document."""
     headers = _useful_headers(response.head)
     if not response.head.is_success:
         hints = [f"{name}: {value}" for name, value in headers.items()]
         if response.head.status_code == httpx2.codes.UNAUTHORIZED:
             hints = [unauthorized_advice]
         hint = f" ({'; '.join(hints)})" if hints else ""
-        raise ToolError(f"{response.status}{hint}: {_decode(response) or 'no details'}")
+        raise ToolError(f"{response.status}{hint}: {_details(response) or 'no details'}")
     if not response.body:
         status = {"status": response.head.status_code}
         return {**status, "headers": headers} if headers else status
@@ -47,28 +51,30 @@ def _useful_headers(head: httpx2.Response) -> dict[str, str]:
 
 def _read_body(response: ApiResponse) -> object:
     media_type = response.head.headers.get("Content-Type", "")
+    is_json = "json" in media_type.lower()
     name = response.head.url.path.rpartition("/")[2] or "response"
+    if image_type(response.body):
+        return Image(response.body, name)
+    if is_json:
+        with suppress(ValueError):  # It nearly always is UTF-8, and detecting that takes long.
+            return parse_json(response.body.decode("utf-8-sig"))
     binary = {"mime_type": media_type, "bytes": len(response.body)}
-    if documents.image_type(response.body):
-        return documents.Image(response.body, name)
-    if documents.is_pdf(response.body):
-        try:
-            return documents.pdf_text(response.body, name)
-        except documents.PdfError as error:
-            return binary | {"note": str(error)}  # The call itself has worked.
-    text = _decode(response)
-    if text is None:
-        return binary | {"note": "Binary content is not shown."}
+    if _MEDIA.match(media_type):
+        return binary | {"note": _NOT_SHOWN}
     try:
-        return parse_json(text) if "json" in media_type.lower() else text
-    except ValueError:
-        return text
+        text = _read_text(response, name)
+    except DocumentError as error:  # The call itself has worked.
+        return binary | {"note": str(error) if is_document(response.body, name) else _NOT_SHOWN}
+    with suppress(ValueError):
+        return parse_json(text) if is_json else text
+    return text
 
 
-def _decode(response: ApiResponse) -> str | None:
-    """The body as text, or None if it is binary."""
-    try:
-        text = response.body.decode(response.head.encoding or "utf-8")
-    except UnicodeError:
-        return None
-    return None if "\0" in text else text.removeprefix("\ufeff")
+def _read_text(response: ApiResponse, name: str) -> str:
+    return read_document(response.body, name, declared_encoding=response.head.charset_encoding).text
+
+
+def _details(response: ApiResponse) -> str:
+    with suppress(DocumentError):
+        return _read_text(response, "The response") if response.body else ""
+    return ""

@@ -11,7 +11,6 @@ import httpx2
 
 from agent_cli import __version__
 from agent_cli.sources.openapi.files import MAX_DOCUMENT_BYTES, ApiDocumentError
-from agent_cli.sources.openapi.urls import origin, without_credentials
 from agent_cli.system.threads import in_thread
 from agent_cli.util.network import http_client
 from agent_cli.util.quick_dataclass import quick_dataclass
@@ -31,6 +30,10 @@ logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 class RequestError(Exception):
     """The request got no usable response. The message has no full stop."""
+
+
+class UnreachableError(RequestError):
+    """The server is down, or the connection to it broke."""
 
 
 @quick_dataclass
@@ -85,7 +88,7 @@ class ApiSender:
                         return ApiResponse(response, await _read_body(response, max_bytes))
             except httpx2.RequestError as error:
                 cause = str(error) or type(error).__name__
-                raise RequestError(f"The request to {first_origin} failed: {cause}") from None
+                raise UnreachableError(f"The request to {first_origin} failed: {cause}") from None
             request = response.next_request
             if origin(request.url) != first_origin:
                 raise RequestError(
@@ -160,3 +163,22 @@ def document_fetcher(
         return response.body
 
     return fetch
+
+
+def web_url(text: str, base: httpx2.URL | None = None) -> httpx2.URL | None:
+    """The parsed URL if it is an absolute http or https one, and otherwise None."""
+    try:
+        url = base.join(text) if base else httpx2.URL(text)
+        is_valid = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16
+    except (httpx2.InvalidURL, ValueError):
+        return None
+    return url if is_valid else None
+
+
+def origin(url: httpx2.URL) -> str:
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
+def without_credentials(url: httpx2.URL) -> str:
+    """The URL without its user, password, query and fragment."""
+    return str(url.copy_with(userinfo=b"", query=None, fragment=None))

@@ -250,3 +250,33 @@ def test_the_api_describes_itself_and_its_answers(api):
     assert source.instructions.startswith("All times are")
     assert "Answer: wind.speed: In knots; note0: Words." in source.tools[0].description
     assert len(source.tools[0].description) <= 1024
+
+
+@pytest.mark.parametrize(
+    ("path", "operation", "asks"),
+    [
+        ("/orders/delete", {"operationId": "get_orders_delete"}, True),
+        ("/removeUser/{id}", {}, True),
+        ("/orders", {"operationId": "ordersCancel"}, True),
+        ("/mail", {"summary": "Sends the newsletter"}, True),
+        ("/session/logout", {}, True),
+        ("/orders/{id}/refund", {"operationId": "get_refund"}, False),
+        ("/refunds", {"summary": "Refunds"}, False),
+        ("/orders/deleted", {"summary": "List the orders that staff can delete"}, False),
+        ("/settings", {}, False),
+    ],
+)
+def test_a_get_whose_words_say_that_it_changes_things_asks(api, path, operation, asks):
+    (tool,) = listed({"spec": saved({path: {"get": operation}}), "base_url": api}).values()
+    assert (tool.confirm, tool.mutates) == (asks, asks)
+
+
+def test_null_is_left_out_for_an_optional_parameter_and_refused_for_a_required_one(api):
+    parameters = [
+        {"name": "page", "in": "query", "schema": {"type": "string"}},
+        {"name": "q", "in": "query", "required": True, "schema": {"type": "string"}},
+    ]
+    spec = saved({"/echo/": {"get": {"operationId": "find", "parameters": parameters}}})
+    settings = {"spec": spec, "base_url": api}
+    assert "page" not in str(result(settings, "find", {"page": None, "q": "heron"}))
+    assert "Invalid arguments" in result(settings, "find", {"q": None})["error"]

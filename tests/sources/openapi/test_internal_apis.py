@@ -27,7 +27,10 @@ def test_headers_and_the_base_url_take_variables(api, monkeypatch):
     assert echoed[0].headers["x-team"] == "team-heron-0123456789"
     assert echoed[0].headers["x-version"] == "2"
     assert listed(settings)["get_echo"].parameters["properties"] == {}
-    assert secrets.redact(f"{api} heron-0123456789") == f"{api} {secrets.MASK}"
+    assert secrets.redact(f"{api} heron-0123456789") == f"{api} heron-0123456789"
+    monkeypatch.setenv("TEAM_TOKEN", "egret-0123456789")
+    listed(settings | {"headers": {"X-Team": "${TEAM_TOKEN}"}})
+    assert secrets.redact("egret-0123456789") == secrets.MASK
 
 
 @pytest.mark.parametrize(("value", "cause"), [("", "variable TEAM"), ("hush\nHost: a", "X-Team")])
