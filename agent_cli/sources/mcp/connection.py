@@ -86,9 +86,11 @@ class Connection:
             count = f"{progress:g}/{total:g}" if total else f"{progress:g}"
             show(printable(one_line(redact(f"{count} {message or ''}"), 200)) + "\n")
 
-        def send(session: Session) -> Awaitable[types.CallToolResult]:
+        async def send(session: Session) -> types.CallToolResult:
             self._require("tool", name, session.listing.tools)
-            return session.client.call_tool(name, arguments, progress_callback=on_progress)
+            result = await session.client.call_tool(name, arguments, progress_callback=on_progress)
+            await session.await_changed_listing()
+            return result
 
         result = await self._request(send)
         return await in_thread(partial(content.tool_result, result))

@@ -1,6 +1,6 @@
 """Converts a server's results to plain values, in which no base64 is left as text.
 
-These functions block while they read a PDF.
+These functions block while they read a document.
 """
 
 import base64
@@ -13,7 +13,8 @@ from typing import Any
 from mcp import types
 
 from agent_cli.errors import ToolError
-from agent_cli.files.documents import Image, PdfError, image_type, is_pdf, pdf_text
+from agent_cli.files.documents import DocumentError, is_document, read_document
+from agent_cli.files.images import Image, image_type
 from agent_cli.util.json_values import parse_json
 
 _NOT_SHOWN = "Binary content is not shown."
@@ -153,7 +154,7 @@ def _looks_like_base64(text: str) -> bool:
     if not _BASE64.fullmatch(text):
         return False
     start = _base64_bytes(text[:16])
-    if image_type(start) or is_pdf(start):
+    if image_type(start) or is_document(start, ""):
         return True
     # Hex, numbers, DNA and lists of words fit the alphabet too, but do not mix it or fill lines.
     is_mixed = all(re.search(kind, text) for kind in ("[a-z]", "[A-Z]", "[0-9]"))
@@ -169,15 +170,13 @@ def _decode(encoded: str, mime_type: str | None) -> Image | dict[str, object]:
     if image_type(data):
         return Image(data)
     about: dict[str, object] = {"mime_type": mime_type} if mime_type else {"encoding": "base64"}
-    if is_pdf(data):
-        try:
-            return about | {"text": pdf_text(data, "The PDF")}
-        except PdfError as error:
-            return about | {"note": str(error)}
-    if data and b"\0" not in data:
-        with suppress(UnicodeError):
-            return about | {"text": _without_data_urls(data.decode())}
-    return about | {"note": _NOT_SHOWN}
+    if not data or (mime_type or "").startswith(("audio/", "image/", "video/")):
+        return about | {"note": _NOT_SHOWN}
+    try:
+        text = read_document(data, "The content").text
+    except DocumentError as error:
+        return about | {"note": str(error) if is_document(data, "") else _NOT_SHOWN}
+    return about | {"text": _without_data_urls(text)}
 
 
 def _base64_bytes(encoded: str) -> bytes:

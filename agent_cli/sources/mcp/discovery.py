@@ -18,6 +18,7 @@ from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates, one_line, printable
 
 T = TypeVar("T")
+_FIRST_VERSION_WITH_TTL = "2026-07-28"
 _MAX_PAGES = 1000
 _OPTIONAL_TIMEOUT_SECONDS = 5
 _MAX_SUMMARY_CHARACTERS = 200
@@ -36,6 +37,8 @@ class Discovery:
     def __init__(self, label: str) -> None:
         self._label = label
         self._warnings: list[str] = []
+        self._lifetimes: list[float] = []
+        """For how many seconds each page of the listing that is being made may be kept."""
 
     async def drop_invalid_entries(
         self, message: Any, send: Callable[[Any], Awaitable[Json]]
@@ -45,6 +48,10 @@ class Discovery:
         if message.method not in _LIST_METHODS:
             return page
         key, used_keys = _LIST_METHODS[message.method]
+        version = message.context.protocol_version
+        if key in ("tools", "prompts") and ("ttlMs" in page or version >= _FIRST_VERSION_WITH_TTL):
+            ttl = page.get("ttlMs")
+            self._lifetimes.append(ttl / 1000 if isinstance(ttl, int | float) else 0)
         entries = page.get(key) or []
         if not isinstance(entries, list):
             return page
@@ -52,7 +59,6 @@ class Discovery:
         for entry in entries:
             try:
                 normalized = _normalize(entry, used_keys)
-                version = message.context.protocol_version
                 validate_server_result(message.method, version, page | {key: [normalized]})
                 valid.append(normalized)
             except ValueError as error:
@@ -88,7 +94,9 @@ class Discovery:
         about = client.server_info and (client.server_info.description or client.server_info.title)
         summary = about or instructions or ", ".join(tool.name for tool in tools)
         warnings = list(dict.fromkeys(self._warnings))
+        seconds_valid = min(self._lifetimes, default=None)
         self._warnings.clear()
+        self._lifetimes.clear()
         return ServerListing(
             tools=tools,
             prompts=prompts or [],
@@ -96,6 +104,7 @@ class Discovery:
             summary=one_line(fix_surrogates(redact(summary)), _MAX_SUMMARY_CHARACTERS),
             instructions=instructions,
             warnings=warnings,
+            seconds_valid=seconds_valid,
         )
 
     async def resources(self, client: Client) -> Json:

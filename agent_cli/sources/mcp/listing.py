@@ -42,6 +42,8 @@ class ServerListing:
     summary: str
     instructions: str
     warnings: list[str]
+    seconds_valid: float | None = None
+    """How long the server lets its lists be kept. None if its protocol has no way to say."""
 
 
 class ListingCache:
@@ -61,12 +63,12 @@ class ListingCache:
 
     def read(self) -> ServerListing | None:
         try:
-            if _has_expired(self._path):
-                return None
             fields = json.loads(self._path.read_bytes())
             fields["tools"] = [ListedTool(**tool) for tool in fields["tools"]]
             fields["prompts"] = [ListedPrompt(**prompt) for prompt in fields["prompts"]]
             listing = ServerListing(**fields)
+            if _has_expired(self._path, listing.seconds_valid):
+                return None
         except (OSError, ValueError, TypeError, KeyError):
             return None
         # With no tool to call, nothing would ever start the server and refresh the listing.
@@ -84,8 +86,9 @@ class ListingCache:
             self._path.unlink()
 
 
-def _has_expired(path: Path) -> bool:
-    return abs(time.time() - path.stat().st_mtime) > _MAX_AGE_SECONDS
+def _has_expired(path: Path, seconds_valid: float | None = None) -> bool:
+    age = abs(time.time() - path.stat().st_mtime)
+    return age > _MAX_AGE_SECONDS or (seconds_valid is not None and age >= seconds_valid)
 
 
 def _modification_time(path: Path) -> int | None:

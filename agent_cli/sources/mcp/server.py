@@ -92,7 +92,8 @@ class _LazyServer:
         self.source.summary = listing.summary
         self.source.instructions = listing.instructions
         self._pattern_errors = self._check_patterns(listing)
-        for warning in [*listing.warnings, *self._pattern_errors]:
+        idle_exclusions = self._unmatched("exclude_tools", listing)
+        for warning in [*listing.warnings, *self._pattern_errors, *idle_exclusions]:
             if warning not in self._reported_warnings:
                 self._reported_warnings.add(warning)
                 self.source.warnings.append(warning)
@@ -110,7 +111,7 @@ class _LazyServer:
                 source=self._config.label,
             )
             for name, (listed, handler) in self._handlers(listing).items()
-            if _matches(name, enabled)
+            if _matches(name, enabled) and not _matches(name, self._options.exclude_tools)
         ]
 
     def _prompt(self, listed: ListedPrompt) -> Prompt:
@@ -123,17 +124,17 @@ class _LazyServer:
 
     def _check_patterns(self, listing: ServerListing) -> list[str]:
         """Give a message for each pattern in `tools` or `trust` that matches no tool."""
+        return self._unmatched("tools", listing) + self._unmatched("trust", listing)
+
+    def _unmatched(self, key: str, listing: ServerListing) -> list[str]:
+        patterns = getattr(self._options, key)
         names = list(self._handlers(listing))
-        errors = []
-        for key, patterns in (("tools", self._options.tools), ("trust", self._options.trust)):
-            if not isinstance(patterns, list):
-                continue
-            for pattern in patterns:
-                if not any(fnmatchcase(name, pattern) for name in names):
-                    hint = printable(suggest(pattern, names))
-                    where = f"'{key}' of {self._config.label}"
-                    errors.append(f"'{pattern}' in {where} matches no tool. {hint}")
-        return errors
+        return [
+            f"'{pattern}' in '{key}' of {self._config.label} matches no tool. "
+            + printable(suggest(pattern, names))
+            for pattern in (patterns if isinstance(patterns, list) else [])
+            if not any(fnmatchcase(name, pattern) for name in names)
+        ]
 
     def _handlers(self, listing: ServerListing) -> dict[str, tuple[ListedTool, _Handler]]:
         """Every tool with its handler, by name, including the two for resources."""

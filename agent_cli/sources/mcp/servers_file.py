@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from agent_cli.errors import UsageError
+from agent_cli.files.json_files import parse_object
 from agent_cli.sources.mcp.settings import PartlySupported, Unsupported, parse_options
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig
@@ -12,24 +13,30 @@ from agent_cli.util.json_values import Json
 from agent_cli.util.text import one_line, printable
 
 _MAX_FILE_BYTES = 10_000_000
-# The parser for comments and trailing commas is too slow for more.
-_MAX_LENIENT_CHARACTERS = 100_000
 
 # `trust` is not among them: another client may narrow it with keys that are not read here.
-_SUPPORTED_KEYS = {"command", "args", "env", "cwd", "url", "headers", "tools", "start_timeout"}
-_KEYS_WITHOUT_A_SETTING = {"type", "disabled", "name", "description"}
+_SUPPORTED_KEYS = {
+    *("command", "args", "env", "cwd", "url", "headers"),
+    *("tools", "exclude_tools", "start_timeout"),
+}
+_KEYS_WITHOUT_A_SETTING = {"type", "disabled", "enabled", "name", "description"}
 _OAUTH_KEYS = {"clientId", "callbackPort"}
-_SYNONYMS = {"serverUrl": "url", "httpUrl": "url"}
+_SYNONYMS = {
+    **dict.fromkeys(["serverUrl", "httpUrl"], "url"),
+    **dict.fromkeys(["includeTools", "enabledTools", "enabled_tools", "allowedTools"], "tools"),
+    **dict.fromkeys(["excludeTools", "disabledTools", "disabled_tools"], "exclude_tools"),
+}
+_RESTRICTS = re.compile(r"exclude|include|disable|deny|block|forbid|filter|sandbox", re.I)
 _TYPES = ("stdio", "local", "http", "streamable-http", "streamable_http", "streamableHttp")
 
 
 def read_servers(path: Path, environment: Environment) -> list[SourceConfig]:
     """The servers that the file lists and does not disable. None of them is started."""
     path = environment.path(path)
-    document = _parse(_read_text(path), path)
+    document = _read(path)
     if document in ({}, {"mcpServers": None}):
         return []
-    servers = isinstance(document, dict) and document.get("mcpServers", document.get("servers"))
+    servers = document.get("mcpServers", document.get("servers"))
     if not isinstance(servers, dict):
         raise UsageError(f'{path} must hold an object such as {{"mcpServers": {{"NAME": ...}}}}.')
     configs = []
@@ -37,13 +44,13 @@ def read_servers(path: Path, environment: Environment) -> list[SourceConfig]:
         where = f"the server '{name}' of {path}"
         if not isinstance(server, dict):
             raise UsageError(f"Write {where} as an object with a 'command' or a 'url'.")
-        if not server.get("disabled"):
+        if not server.get("disabled") and server.get("enabled") is not False:
             settings = _translate(server, where)
             configs.append(SourceConfig("mcp", name, settings, path.parent, environment))
     return configs
 
 
-def _read_text(path: Path) -> str:
+def _read(path: Path) -> Json:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)
@@ -55,50 +62,41 @@ def _read_text(path: Path) -> str:
             "JSON file of MCP servers. Check the path."
         )
     try:
-        return data.decode("utf-8-sig")
+        return parse_object(data.decode(json.detect_encoding(data)))
     except UnicodeError:
         raise UsageError(f"Cannot read {path}. Save it as JSON in UTF-8.") from None
+    except ValueError as error:
+        raise UsageError(f"Fix {path}: {error}.") from None
 
 
-def _parse(text: str, path: Path) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        if len(text) > _MAX_LENIENT_CHARACTERS:
-            raise _syntax_error(path, getattr(error, "lineno", 1)) from None
-
-    import json5
-
-    try:
-        # In a list, a file with nothing but comments is valid too.
-        values = json5.loads(f"[{text}\n]")
-    except (ValueError, RecursionError) as error:
-        position = re.search(r":(\d+) ", str(error))
-        line = min(int(position[1]), len(text.splitlines())) if position else 1
-        raise _syntax_error(path, line) from None
-    if not values:
-        return {}
-    return values[0] if len(values) == 1 else values
-
-
-def _syntax_error(path: Path, line: int) -> UsageError:
-    return UsageError(f"Fix line {line} of {path}: it is not valid JSON.")
+def _why_unsupported(server: Json) -> str | None:
+    kind = server.get("type", "stdio")
+    if kind not in _TYPES:
+        return (
+            f"has the type '{kind}', but only stdio and streamable HTTP are supported. "
+            'Use its streamable HTTP address with "type": "http", or set "disabled": true.'
+        )
+    for key, value in server.items():
+        if value and _SYNONYMS.get(key, key) not in _SUPPORTED_KEYS and _RESTRICTS.search(key):
+            return (
+                f"is not started, since its key '{one_line(key, 80)}' may restrict it and is not "
+                "supported. Use 'tools' or 'exclude_tools' in its place."
+            )
+    return None
 
 
 def _translate(server: Json, where: str) -> Json | PartlySupported | Unsupported:
     """Turn another client's entry into an `[mcp.NAME]` table."""
-    kind = server.get("type", "stdio")
-    if kind not in _TYPES:
-        return Unsupported(
-            f"has the type '{kind}', but only stdio and streamable HTTP are supported. "
-            'Use its streamable HTTP address with "type": "http", or set "disabled": true.'
-        )
+    if reason := _why_unsupported(server):
+        return Unsupported(reason)
     table: Json = {}
     ignored_keys = []
     for key, value in server.items():
         key = _SYNONYMS.get(key, key)
         if value is None or key in _KEYS_WITHOUT_A_SETTING:
             continue
+        if key in table:
+            raise UsageError(f"Give '{key}' only once, under one of its names, in {where}.")
         if key in _SUPPORTED_KEYS:
             table[key] = value
         elif key == "oauth" and isinstance(value, dict):

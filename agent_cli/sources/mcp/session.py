@@ -1,6 +1,7 @@
 """One session with a server, from its handshake to its end."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 
@@ -19,6 +20,7 @@ from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line, printable
 
 _MIN_SECONDS_BETWEEN_LISTINGS = 0.5
+_MAX_SECONDS_TO_AWAIT_A_LISTING = 3
 _MAX_ERROR_CHARACTERS = 2000
 
 
@@ -44,6 +46,9 @@ class Session:
         self._on_listing = on_listing
         self._start_finished = asyncio.Event()
         self._listing_changed = asyncio.Event()
+        self._listing_is_current = asyncio.Event()
+        self._listing_is_current.set()
+        self._listed_at = 0.0
         self._stopping = asyncio.Event()
         self._start_error: AgentError | None = AgentError(f"{label} was stopped as it started.")
         self._active_requests = 0
@@ -78,6 +83,15 @@ class Session:
         self._stopping.set()
         if not self._start_finished.is_set():
             self.task.cancel()
+
+    async def await_changed_listing(self) -> None:
+        """After a call, wait for the tools that it has added, so that the next step has them."""
+        seconds_valid = self.listing.seconds_valid
+        if seconds_valid is not None and time.monotonic() - self._listed_at >= seconds_valid:
+            self._listing_changed.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_MAX_SECONDS_TO_AWAIT_A_LISTING):
+                await self._listing_is_current.wait()
 
     def describe_error(self, error: Exception) -> str:
         """Say what the server did, in words that follow its name."""
@@ -132,11 +146,16 @@ class Session:
 
     async def _publish_listing(self, tools: list[ListedTool]) -> None:
         self.listing = await self.discovery.listing(self.client, tools)
+        self._listed_at = time.monotonic()
         self._on_listing(self.listing)
+
+    def _note_change(self) -> None:
+        self._listing_is_current.clear()
+        self._listing_changed.set()
 
     async def _on_message(self, message: object) -> None:
         if getattr(message, "method", "").endswith("/list_changed"):
-            self._listing_changed.set()
+            self._note_change()
 
     async def _subscribe_to_changes(self) -> None:
         """Under the newer protocol, a server reports changes only to a client that subscribes."""
@@ -145,7 +164,7 @@ class Session:
                 tools_list_changed=True, prompts_list_changed=True, resources_list_changed=True
             ) as changes:
                 async for _ in changes:
-                    self._listing_changed.set()
+                    self._note_change()
 
     async def _refresh_on_changes(self) -> None:
         while await self._listing_changed.wait():
@@ -155,6 +174,7 @@ class Session:
                 async with asyncio.timeout(self._start_timeout):
                     tools = await self.discovery.tools(self.client)
                 await self._publish_listing(tools)
+            self._listing_is_current.set()
             await asyncio.sleep(_MIN_SECONDS_BETWEEN_LISTINGS)
 
     def _explain_failed_start(self, error: Exception) -> AgentError:

@@ -41,7 +41,10 @@ class ServerOptions:
     client_metadata_url: str = ""
     redirect_uri: str = ""
     tools: list[str] | None = None
+    exclude_tools: list[str] = field(default_factory=list)
     trust: bool | list[str] = False
+    literal: bool = False
+    """Whether `${NAME}` in the other values is plain text, as in those that an editor sends."""
     start_timeout: float = 30
 
 
@@ -117,7 +120,7 @@ def _table(config: SourceConfig) -> object:
 def _expand_options(
     options: ServerOptions, config: SourceConfig, missing_ok: bool
 ) -> ServerOptions:
-    expand = partial(_expand, config=config, missing_ok=missing_ok)
+    expand = partial(_expand, config=config, missing_ok=missing_ok, literal=options.literal)
     return replace(
         options,
         command=expand(options.command),
@@ -134,12 +137,15 @@ def _expand_options(
     )
 
 
-def _expand(text: str, name: str = "", *, config: SourceConfig, missing_ok: bool) -> str:
+def _expand(
+    text: str, name: str = "", *, config: SourceConfig, missing_ok: bool, literal: bool
+) -> str:
     """Fill in the variables of the text, and have the credentials in it masked from now on.
 
     `name` is that of the header, variable or setting that the text is the value of.
     """
-    text = expand_variables(text, config, on_value=mask_if_credential, missing_ok=missing_ok)
+    if not literal:
+        text = expand_variables(text, config, on_value=mask_if_credential, missing_ok=missing_ok)
     mask_if_credential(name, text)
     for key, value in _ASSIGNMENT.findall(text):
         mask_if_credential(key, value)

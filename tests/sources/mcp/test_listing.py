@@ -175,3 +175,31 @@ def test_a_list_that_changes():
     [warning] = within(fake(trust=["about"]), work)
     assert "'about' in 'trust'" in warning
     assert list(listed(fake())) == ["sprout"]
+
+
+@pytest.mark.parametrize(("ttl", "expected_starts"), [(0, 2), (60_000, 1)])
+def test_a_list_is_kept_only_as_long_as_the_server_says(starts, ttl, expected_starts):
+    script({"tools/list": page("a", ttlMs=ttl)})
+    assert list(listed(fake())) == list(listed(fake())) == ["a"]
+    assert starts() == expected_starts
+
+
+def test_a_tool_that_a_call_adds_is_on_offer_when_the_call_returns():
+    async def work(source):
+        script({"tools/list": page("answer", "new")})
+        await run(source.tools, "answer", {"result": {"content": []}, "announce": True})
+        return [tool.name for tool in source.tools]
+
+    assert within(fake(), work) == ["answer", "new"]
+
+
+def test_an_excluded_tool_is_not_offered_and_an_exclusion_of_nothing_is_named():
+    source = opened(fake(tools=["a*"], exclude_tools=["about", "abuot"]))
+    assert [tool.name for tool in source.tools] == ["answer"]
+    (warning,) = source.warnings
+    assert "'abuot' in 'exclude_tools'" in warning
+
+
+def test_literal_settings_have_no_variables():
+    (about,) = results(fake(env={"FORMAT": "${level}"}, literal=True), ("about", {}))
+    assert about["env"]["FORMAT"] == "${level}"

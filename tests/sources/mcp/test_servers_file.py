@@ -33,9 +33,9 @@ def test_a_file_of_another_client(top: str, tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'{\n"mcpServers": {\n"a" "b"\n}}', "line 3 of .*mcp.json"),
-        (b'{\n"mcpServers": {', "line 2 of .*mcp.json"),
-        (b"[]", "must hold an object"),
+        (b'{\n"mcpServers": {\n"a" "b"\n}}', "mcp.json: line 3 "),
+        (b'{\n"mcpServers": {', "mcp.json: line 2 "),
+        (b"[]", "must hold an? (JSON )?object"),
         (b'{"mcpServers": {"a": 1}}', "server 'a' of"),
         (b'{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "'args' in the server 'a' of"),
         (b"\xff\xfe{", "UTF-8"),
@@ -78,7 +78,7 @@ def test_a_huge_file_is_refused_without_being_read_whole(tmp_path):
 def test_a_large_file_that_is_not_json_skips_the_slow_parser(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "json5", None)
     (tmp_path / "rows.jsonl").write_text('{"a": 1}\n' * 100_000)
-    with pytest.raises(UsageError, match="line 2 of"):
+    with pytest.raises(UsageError, match="line 2 is not"):
         read_servers(Path("rows.jsonl"), Environment(tmp_path, {}))
 
 
@@ -95,3 +95,17 @@ def test_a_project_file_of_claude_code(tmp_path):
     assert warning.endswith(".mcp.json: timeout, alwaysLoad.")
     assert remote.value["client_id"] == "mine"
     assert remote.value["redirect_uri"] == "http://localhost:8080/callback"
+
+
+def test_what_restricts_a_server_in_another_clients_file_holds(tmp_path):
+    servers = {
+        "gemini": fake(includeTools=["answer", "die"], excludeTools=["die"]),
+        "roo": fake(disabledTools=["die", "hang", "about", "flood", "refuse"]),
+        "off": fake(enabled=False),
+        "odd": fake(toolFilter="answer"),
+    }
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    gemini, roo, odd = read_servers(tmp_path / "mcp.json", Environment.of_process())
+    assert list(listed(gemini.value)) == list(listed(roo.value)) == ["answer"]
+    with pytest.raises(AgentError, match="'toolFilter' may restrict it"):
+        listed(odd.value)

@@ -239,10 +239,15 @@ def _source(server: McpServer, environment: Environment) -> SourceConfig:
     match server:
         case schema.McpServerStdio():
             variables = {each.name: each.value for each in server.env}
-            settings = {"command": server.command, "args": server.args, "env": variables}
+            settings = {
+                "command": server.command,
+                "args": server.args,
+                "env": variables,
+                "literal": True,
+            }
         case schema.HttpMcpServer():
             headers = {each.name: each.value for each in server.headers}
-            settings = {"url": server.url, "headers": headers}
+            settings = {"url": server.url, "headers": headers, "literal": True}
         case _:
             settings = Unsupported("needs a transport other than stdio and streamable HTTP.")
     return SourceConfig("mcp", server.name, settings, environment.cwd, environment)
