@@ -13,9 +13,8 @@ from agent_cli.assistant.options import Options
 from agent_cli.errors import AgentError, UnusableModelError, UsageError
 from agent_cli.events import Result
 from agent_cli.frontends.ask import Pipe
-from agent_cli.frontends.batch.inputs import Inputs, Item, Lines, Records
+from agent_cli.frontends.batch.inputs import Inputs, Item, Lines, Records, RowFiles, why_not_done
 from agent_cli.frontends.batch.progress import Progress
-from agent_cli.frontends.batch.row_files import RowFiles
 from agent_cli.system.threads import in_thread
 from agent_cli.terminal.streams import describe_unexpected, emit_json
 from agent_cli.util.json_values import Json
@@ -25,6 +24,7 @@ from agent_cli.util.text import one_line
 
 # How far the other workers may run ahead of a slow row on stdout. This bounds the memory in use.
 _ROWS_AHEAD_PER_WORKER = 16
+_UNAPPROVED = 7
 
 
 @quick_dataclass(kw_only=True)
@@ -52,7 +52,7 @@ def run(pipe: Pipe, options: Options, job: Job) -> None:
     shared_names = [name for name in job.attach if name not in templates]
     assistant, attachments = pipe.prepare(options, shared_names)
     progress = Progress(streams.err, quiet=pipe.quiet)
-    row_files = RowFiles(options.environment, progress.tell)
+    row_files = RowFiles(templates, options.environment, assistant.may_read, progress.tell)
     inputs: Inputs
     if job.input_format:
         inputs = Records(streams.stdin, job.prompt, job.input_format, attach=templates)
@@ -85,9 +85,11 @@ def run(pipe: Pipe, options: Options, job: Job) -> None:
             stack.callback(progress.close)
             progress.start(inputs.total)
             await batch.run(inputs.items(), job.workers)
-        if progress.failed and options.recorder:
+        if progress.failed == progress.unapproved:
+            return _UNAPPROVED if progress.unapproved else 0
+        if options.recorder:
             options.recorder.mark_failed()
-        return 1 if progress.failed else 0
+        return 1
 
     with closing(inputs):
         pipe.run(assistant, work)
@@ -199,9 +201,9 @@ class Batch:
         )
         if result.error and is_fatal:
             self._end_early(result.error["message"])
-        elif result.error:
+        elif reason := why_not_done(result):
             start = one_line(as_text(item.input), 30)
-            self.progress.tell(f"Row {item.number} ({start}): {result.error['message']}")
+            self.progress.tell(f"Row {item.number} ({start}): {reason}")
         self.progress.count(result)
         self._add(item, result, cut_short=is_fatal)
 

@@ -11,7 +11,7 @@ from typing import Self, TextIO
 
 from agent_cli.core.loop import AnswerFormat
 from agent_cli.events import Result
-from agent_cli.frontends.batch.inputs import Inputs, Item
+from agent_cli.frontends.batch.inputs import Inputs, Item, why_not_done
 from agent_cli.frontends.batch.records import BOM, unique_names
 from agent_cli.terminal.streams import emit_json
 from agent_cli.util.json_values import Json
@@ -26,6 +26,7 @@ MAX_UNRECOGNIZED_CHARS = 1_000_000
 _STAMP = re.compile(r"([0-9a-f]{8})-([0-9a-f]{16})(?:-([0-9a-f]{16}))?(?:\.([0-9a-f]{8}))?")
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[.,]?\d[\d.,]*([eE][-+]?\d+)?%?")
+_PHONE_NUMBER = re.compile(r"\+ ?\(?\d[\d ()./-]{4,}( ?(x|ext\.?) ?\d+)? *", re.IGNORECASE)
 _LINE_ENDS = ("\n", "\r")
 
 
@@ -240,7 +241,7 @@ class CsvFormat(OutputFormat):
         row.update(zip(self.answer_keys, map(_to_cell, answers), strict=False))
         if result.warnings:
             row[self._warnings_key] = _to_cell("\n".join(map(flatten, result.warnings)))
-        row[self._error_key] = _to_cell(result.error["message"] if result.error else "")
+        row[self._error_key] = _to_cell(why_not_done(result))
         return row
 
     def read(self, file: TextIO) -> Iterator[Json]:
@@ -381,8 +382,9 @@ def _as_record(value: object) -> Json:
 def _to_cell(value: object) -> str:
     """The value as text. An apostrophe keeps a spreadsheet from running it as a formula."""
     text = fix_surrogates(as_text(value))
-    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+    is_number = _NEGATIVE_NUMBER.fullmatch(text) or _PHONE_NUMBER.fullmatch(text)
+    return f"'{text}" if _FORMULA.match(text) and not is_number else text
 
 
 def _from_cell(cell: str) -> str:
-    return cell[1:] if _to_cell(cell[1:]) == cell else cell
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell

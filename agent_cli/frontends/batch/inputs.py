@@ -1,12 +1,18 @@
-"""A batch's inputs, which are lines or records from stdin, and the prompt that each one makes."""
+"""A batch's inputs, which are lines or records from stdin, and each one's prompt and files."""
 
 import json
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from hashlib import sha256
+from pathlib import Path
 from tempfile import TemporaryFile
 
+from agent_cli.assistant.attachments import Attachment, read_attachment, read_bytes
 from agent_cli.errors import UsageError, Warn
 from agent_cli.events import Result
+from agent_cli.files.secret_files import is_secret
 from agent_cli.frontends.batch.records import CsvReader, line_error, read_json_lines
+from agent_cli.system.environment import Environment
 from agent_cli.terminal import stdin
 from agent_cli.util.json_values import Json
 from agent_cli.util.placeholders import UnknownColumnError, as_text, fill
@@ -26,6 +32,15 @@ class Item:
     def row(self, result: Result) -> Json:
         """The result as a line of JSON Lines output."""
         return {"input": self.input, **vars(result)}
+
+
+def why_not_done(result: Result) -> str:
+    """Why a row must be asked again, or "" if it is done."""
+    if result.error:
+        return result.error["message"]
+    if result.status == "unapproved":
+        return "A call needed approval and did not run. Allow it, and run the batch again."
+    return ""
 
 
 class Inputs:
@@ -143,3 +158,53 @@ class Records(Inputs):
             columns.update(dict.fromkeys(record))
             self.total += 1
         self.columns = list(columns)
+
+
+class RowFiles:
+    """The input chooses these files, not the user, so they are held to what a model may read."""
+
+    def __init__(
+        self,
+        templates: Sequence[str],
+        environment: Environment,
+        may_read: Callable[[Path], bool],
+        warn: Warn,
+    ) -> None:
+        """A file must be in a template's folder: the part before its first placeholder."""
+        folders = [template.partition("{")[0].rpartition("/") for template in templates]
+        self._folders = [
+            environment.real_path(folder + slash or ".") for folder, slash, _ in folders
+        ]
+        self._environment = environment
+        self._may_read = may_read
+        self._warn = warn
+
+    def read(self, name: str) -> Attachment:
+        """Raises UsageError if the file cannot be attached."""
+        self._check(name)
+        return read_attachment(name, self._environment, self._warn)
+
+    def digest(self, name: str) -> str:
+        """The digest of the file's content, or "" if it cannot be attached."""
+        try:
+            self._check(name)
+            return sha256(read_bytes(name, self._environment.cwd)).hexdigest()
+        except UsageError:
+            return ""
+
+    def _check(self, name: str) -> None:
+        path = self._environment.path(name)
+        if not os.path.isfile(path):  # noqa: PTH113 - Path's raises for a name that is too long.
+            raise UsageError(f"There is no file {name} to attach. Check the path.")
+        real_path = path.resolve()
+        if not any(real_path.is_relative_to(folder) for folder in self._folders):
+            raise UsageError(
+                f"{name} is outside {self._folders[0]}, and was not sent. "
+                "Name its folder in --attach, as in 'FOLDER/{file}'."
+            )
+        if not self._may_read(real_path):
+            raise UsageError(f"A rule keeps {name} from being read, so it was not sent.")
+        if is_secret(path, self._environment):
+            raise UsageError(
+                f"{name} may hold secrets, and was not sent. Rename it if it has none."
+            )

@@ -46,6 +46,7 @@ class RowMatcher:
 
     def load(self, cells: Json) -> None:
         """Take in a row that an earlier run wrote."""
+        cells = self._completed(cells)
         self._format.add_columns(cells)
         row = self._indexed(cells)
         self.outdated_rows += not row.done and not self._format.has_failed(cells)
@@ -74,7 +75,7 @@ class RowMatcher:
         """The row for a new result, with what the user typed into the row that it replaces."""
         cells = self._format.make_row(item, result)
         stamp = self._stamp_for(item)
-        if result.error or result.warnings:
+        if result.status != "done" or result.warnings:
             stamp = replace(stamp, answer=self._format.answer_digest(cells))
         cells[self._format.stamp_key] = str(stamp)
         earlier = self._index.at(item.number)
@@ -87,7 +88,7 @@ class RowMatcher:
         """Take in the file as the user has saved it in mid-run. Rows that it lacks are kept."""
         self._edits += 1
         key = self._format.stamp_key
-        for cells in edited_rows:
+        for cells in map(self._completed, edited_rows):
             edited = self._indexed(cells)
             row = self._index.not_merged(edited.input, self._edits) or edited
             if row.cells[key] == cells[key]:
@@ -125,17 +126,21 @@ class RowMatcher:
 
     def _indexed(self, cells: Json) -> IndexedRow:
         stamp = self._format.stamp(cells)
-        request = stamp.request or self._request_from_cells(cells)
-        return IndexedRow(
-            input=stamp.input, request=request, done=self._is_done(cells), cells=cells
-        )
+        done = self._is_done(cells)
+        return IndexedRow(input=stamp.input, request=stamp.request, done=done, cells=cells)
 
-    def _request_from_cells(self, cells: Json) -> str:
-        """Older releases stamped no request, but the row repeats the record that it was made of."""
-        if record := self._unedited_record(cells):
+    def _completed(self, cells: Json) -> Json:
+        """A row as it is read, with the digests that its stamp may lack."""
+        stamp = self._format.stamp(cells)
+        if not stamp.request and (record := self._unedited_record(cells)):
             with suppress(UnknownColumnError):
-                return digest([self._inputs.prompt_for(record)])
-        return ""
+                stamp = replace(stamp, request=digest([self._inputs.prompt_for(record)]))
+        if not stamp.answer and self._format.has_failed(cells):
+            # A typed answer cannot be told from one that was cut off, so it is kept beside the new.
+            answers = self._format.answers(cells)
+            cells = cells | {f"earlier_{key}": answer for key, answer in answers.items()}
+            stamp = replace(stamp, answer=self._format.answer_digest(cells))
+        return cells | {self._format.stamp_key: str(stamp)}
 
     def _unedited_record(self, cells: Json) -> Json | None:
         """The record that the row repeats, if its stamp shows that no cell of it has changed."""
@@ -189,10 +194,6 @@ class RowMatcher:
     def _with_user_cells(self, cells: Json, earlier: Json) -> Json:
         """A new row, with what the user has typed into the earlier one."""
         merged = cells | self._format.user_cells(earlier)
-        if not self._format.stamp(earlier).answer:
-            # With no digest, a typed answer cannot be told from one that was cut off.
-            for key, answer in self._format.answers(earlier).items():
-                merged[f"earlier_{key}"] = answer
         old_cells = self._format.stored_input_cells(earlier)
         if old_cells != self._format.stored_input_cells(cells):
             merged = self._format.with_input_cells(merged, old_cells)

@@ -21,6 +21,8 @@ class Progress(Frontend):
         self.done_before = 0
         """The number of rows that an earlier run finished."""
         self.failed = 0
+        self.unapproved = 0
+        """How many of the failed rows lack only an approval."""
         self._err = err
         self._quiet = quiet
         self._asked = 0
@@ -44,7 +46,8 @@ class Progress(Frontend):
         """Count a row that was asked."""
         self._asked += 1
         self._usage += result.usage
-        self.failed += bool(result.error)
+        self.failed += result.status != "done"
+        self.unapproved += result.status == "unapproved"
 
     async def show(self, event: events.Event) -> None:
         is_warning = isinstance(event, events.Notice) and event.warning

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from tests.support.command import wait_until
-from tests.support.replies import Raw, failure, text
+from tests.support.replies import Raw, calls, failure, text
 
 BOTH_FORMATS = pytest.mark.parametrize("name", ["out.jsonl", "out.CSV"])
 
@@ -272,3 +272,27 @@ def test_an_error_column_of_the_input_is_never_taken_for_ours(agent, endpoint):
     assert [table(agent, b"id,error\n1,Disk full\n").code for _ in range(2)] == [0, 0]
     assert (table(agent, b"id\n1\n").code, len(endpoint.bodies)) == (2, 1)
     assert read(agent.cwd / "out.csv")[0]["answer"] == "Hi."
+
+
+def test_phone_numbers_and_negative_numbers_stay_as_they_are(agent, endpoint):
+    numbers = ["+4712345678", "+1 (555) 010-4477", "+47 123 45 678 ext. 9", "-3.5"]
+    endpoint.play(text("+4712345678"))
+    data = "\n".join(["text", *numbers, "+1+cmd|' /c calc'!A0"]).encode()
+    agent("ask", "--each", "--input", "csv", "--output", "out.csv", "{text}", stdin=data)
+    *rows, formula = read(agent.cwd / "out.csv")
+    assert [(row["text"], row["answer"]) for row in rows] == [(n, "+4712345678") for n in numbers]
+    assert formula["text"].startswith("'+")
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_a_row_with_a_refused_change_is_asked_again(agent, endpoint, name):
+    touch = calls(("touch", {"file": "made"}))
+    command = ("ask", "--each", "--output", name, "Make it.")
+    endpoint.play(touch, text("I tried."))
+    refused = agent(*command, stdin=b"a\n")
+    assert (refused.code, "Row 1 (a): A call needed approval" in refused.err) == (7, True)
+    endpoint.play(touch, text("Done."))
+    assert agent(*command, "--allow", "touch", stdin=b"a\n").code == 0
+    (row,) = read(agent.cwd / name)
+    assert row["answer"] == "Done." and "earlier_answer" not in row
+    assert (agent.cwd / "made").exists()

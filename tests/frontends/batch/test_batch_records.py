@@ -108,3 +108,15 @@ def test_a_row_is_asked_again_when_its_file_has_changed(agent, endpoint):
         assert agent("ask", *flags, stdin=b"a.txt\nb.txt\n").code == 0
     assert len(endpoint.bodies) == 3
     assert "New." in endpoint.contents("user")[0]
+
+
+@pytest.mark.parametrize("name", ["../tax.txt", "link.txt", "denied.txt"])
+def test_a_row_attaches_nothing_outside_its_folder_or_against_a_rule(agent, endpoint, name):
+    endpoint.play(text("Hi."))
+    (agent.cwd / "scans").mkdir()
+    for path in ("tax.txt", "scans/denied.txt"):
+        (agent.cwd / path).write_text("PRIVATE")
+    (agent.cwd / "scans/link.txt").symlink_to("../tax.txt")
+    flags = ("--each", "--attach", "scans/{input}", "--deny", "read_file(denied.txt)")
+    (row,) = agent("ask", *flags, "Read", stdin=name.encode()).rows
+    assert "not sent" in row["error"]["message"] and not endpoint.bodies
