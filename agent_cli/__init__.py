@@ -10,14 +10,17 @@ if TYPE_CHECKING:
     from agent_cli.files.documents import Image
     from agent_cli.tooling.context import working_directory
     from agent_cli.tooling.process import run_command
+    from agent_cli.tooling.results import File, ToolResult
     from agent_cli.tooling.tool import tool
 
 __version__ = "0.2.0"
 __all__ = [
     "Agent",
     "AgentError",
+    "File",
     "Image",
     "ToolError",
+    "ToolResult",
     "events",
     "run_command",
     "tool",
@@ -28,6 +31,8 @@ __all__ = [
 _HOMES = {
     "Agent": "api",
     "AgentError": "errors",
+    "File": "tooling.results",
+    "ToolResult": "tooling.results",
     "Image": "files.documents",
     "ToolError": "errors",
     "run_command": "tooling.process",

@@ -6,7 +6,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from agent_cli.util.quick_dataclass import quick_dataclass
+
 __all__ = [
+    "Citation",
+    "Citations",
     "Event",
     "Notice",
     "Reasoning",
@@ -30,9 +34,12 @@ Status = Literal[
     "truncated",
     "invalid",
     "check_failed",
+    "unapproved",
+    "waiting",
     "interrupted",
 ]
-ToolStatus = Literal["ok", "error", "denied", "interrupted"]
+ToolStatus = Literal["ok", "error", "denied", "interrupted", "waiting"]
+ErrorKind = Literal["invalid_call", "failed", "timeout", "denied", "unapproved"]
 Approver = Literal["user", "rule", "yes", "sandbox", "hook"]
 
 
@@ -52,7 +59,54 @@ class Usage:
         for name, count in vars(other).items():
             if count is not None:
                 sums[name] = (sums[name] or 0) + count
+        if any(each.cost is None and each.input_tokens is not None for each in (self, other)):
+            sums["cost"] = None  # The cost of a part would pass for that of the whole.
         return Usage(**sums)
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A page that the provider's own search found, and that a reply cites."""
+
+    url: str
+    title: str = ""
+
+
+@quick_dataclass(kw_only=True)
+class Display:
+    """How a screen shows the calls of a tool."""
+
+    code: str = ""
+    """The argument that is shown as a block of code."""
+    language: str = ""
+    in_preview: tuple[str, ...] = ()
+    """The arguments that the preview, such as a diff, stands for."""
+    brief: bool = False
+    """Whether a result takes one line."""
+    path: str = ""
+    command: str = ""
+    is_script: bool = False
+    """This and the two arguments above follow from the tool's nature."""
+
+
+@quick_dataclass(kw_only=True)
+class ResultDisplay:
+    """What a screen shows of a result."""
+
+    text: str = ""
+    """The tool's own text, or the message of its error. Empty if the value says it all."""
+    summary: str = ""
+    failed: bool = False
+    """Also true if the call ran and reports a failure, such as an exit code."""
+    screen: Any = None
+    location: str = ""
+    """Where in the plugin an exception was raised."""
+
+
+class _Displayed:
+    """Keeps `display`, which is for a screen alone, out of `vars` and so out of `--jsonl`."""
+
+    __slots__ = ("display",)
 
 
 @dataclass(kw_only=True)
@@ -98,13 +152,14 @@ class ReplyEnd:
 
 
 @dataclass(kw_only=True)
-class ToolCall:
+class ToolCall(_Displayed):
     """The model asks for a tool. `arguments` is empty if they were not a JSON object."""
 
     type: ClassVar = "tool_call"
     id: str
     name: str
     arguments: dict[str, Any]
+    display: Display = field(default_factory=Display, repr=False, compare=False)
 
 
 @dataclass(kw_only=True)
@@ -114,6 +169,18 @@ class CallProgress:
     type: ClassVar = "call_progress"
     name: str
     characters: int
+
+
+@dataclass(kw_only=True)
+class Progress:
+    """How far the long work of the running call `id` has come."""
+
+    type: ClassVar = "progress"
+    id: str
+    label: str
+    done: int
+    total: int | None = None
+    unit: str = ""
 
 
 @dataclass(kw_only=True)
@@ -135,8 +202,8 @@ class ToolOutput:
 
 
 @dataclass(kw_only=True)
-class ToolResult:
-    """A call has ended. `result` is the JSON value that the model gets."""
+class ToolResult(_Displayed):
+    """A call has ended. `result` is its JSON value, cut as it is for the model."""
 
     type: ClassVar = "tool_result"
     id: str
@@ -146,6 +213,20 @@ class ToolResult:
     seconds: float
     approved_by: Approver | None = None
     """What approved the call. None if it needed no approval, or got none."""
+    error_kind: ErrorKind | None = None
+    notes: list[str] = field(default_factory=list)
+    """What the model is told besides the result."""
+    files: list[str] = field(default_factory=list)
+    """The paths of the files and images that the tool made."""
+    display: ResultDisplay = field(default_factory=ResultDisplay, repr=False, compare=False)
+
+
+@dataclass(kw_only=True)
+class Citations:
+    """The sources that a reply cites. It follows the reply's text."""
+
+    type: ClassVar = "citations"
+    citations: list[Citation]
 
 
 @dataclass(kw_only=True)
@@ -183,6 +264,11 @@ class Result:
     conversation: str | None = None
     error: dict[str, str] | None = None
     warnings: list[str] = field(default_factory=list)
+    citations: list[Citation] = field(default_factory=list)
+    unapproved: list[str] = field(default_factory=list)
+    """The tools whose calls were refused because nobody could be asked."""
+    pending: list[dict[str, Any]] = field(default_factory=list)
+    """The calls that wait for approval, each with `id`, `name` and `arguments`."""
 
 
 Event = (
@@ -193,9 +279,11 @@ Event = (
     | ReplyEnd
     | ToolCall
     | CallProgress
+    | Progress
     | ToolPreview
     | ToolOutput
     | ToolResult
+    | Citations
     | Notice
     | Subagent
     | Result

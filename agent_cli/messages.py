@@ -7,13 +7,13 @@ unchanged. It goes only to the model and the wire that made it.
 import base64
 import json
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from agent_cli.events import Approver, ToolStatus, Usage
+from agent_cli.events import Approver, Citation, ErrorKind, ToolStatus, Usage
 from agent_cli.files.documents import Image, image_type
-from agent_cli.util.json_values import Json, parse_json
+from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
 
 
@@ -80,10 +80,18 @@ class Call:
                 return self.arguments
         except ValueError:
             pass
-        return json.dumps(self.parsed or {})
+        return to_json(self.parsed or {})
 
 
-ReplyPart = TextPart | ReasoningPart | Call
+@quick_dataclass
+class ProviderPart:
+    """A call of one of the provider's own tools, or its result. Only `sealed` holds it."""
+
+    sealed: Json
+    type: Literal["provider"] = "provider"
+
+
+ReplyPart = TextPart | ReasoningPart | Call | ProviderPart
 Origin = Literal["prompt", "steering", "loop"]
 
 
@@ -93,7 +101,10 @@ class UserMessage:
     tool_choice: str = "auto"
     """Kept because some endpoints get a forced choice as text, which must not change later."""
     origin: Origin = "prompt"
-    """A prompt begins a turn. Within one, the user may steer and the loop may ask again."""
+    """A prompt begins a turn. Within one, the user may steer and the loop may ask again.
+
+    What a check or a hook says is the loop's, and is never shown as the user's words.
+    """
 
     @classmethod
     def from_text(cls, text: str, origin: Origin = "prompt") -> Self:
@@ -122,6 +133,9 @@ class AssistantMessage:
     wire: str = "chat"
     sealed: Json = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
+    citations: tuple[Citation, ...] = ()
+    paused: bool = False
+    """The provider stopped half way, and goes on when it gets this reply back."""
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -145,26 +159,77 @@ class AssistantMessage:
 
 @quick_dataclass
 class ToolMessage:
+    """The outcome of a call. The model reads `text`, and a script gets `value`."""
+
     call_id: str
-    content: str
-    """JSON text, never empty."""
+    content: str = ""
     status: ToolStatus = "ok"
     seconds: float = 0.0
     images: tuple[ImagePart, ...] = ()
     files_seen: dict[str, str] = field(default_factory=dict)
     """The digest of each file that the call read or wrote, by its real path."""
     approved_by: Approver | None = None
-    plain_text_of: str = ""
-    """The name of the bundled tool, if the model gets this result as plain text."""
+    value: Any = None
+    """JSON data. If the call failed, it is an object with `error`."""
+    rendered: str = ""
+    """The tool's own text for the value. Without one, the model reads JSON."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """What the model is told besides, by topic."""
+    partial: bool = False
+    """Whether the value is only a part of what was asked for. A note says why."""
+    error_kind: ErrorKind | None = None
+    files: tuple[str, ...] = ()
+    """The paths of the files that the tool made."""
+    summary: str = ""
+    screen: Any = None
+    location: str = ""
+    """This and the two above are for the user alone."""
+
+    def __post_init__(self) -> None:
+        if not self.content:
+            vars(self)["content"] = to_json(self.value)
+        elif self.value is None:
+            vars(self)["value"] = parse_json(self.content)
 
     @cached_property
     def text(self) -> str:
-        """The result as the model gets it."""
-        if not self.plain_text_of:
-            return self.content
-        from agent_cli.util.plain_text import as_plain_text
+        """The result as the model gets it, which is never empty."""
+        if self.rendered and self.notes:
+            notes = [labelled(topic, note) for topic, note in self.notes.items()]
+            return "\n".join([self.rendered.removesuffix("\n"), *notes])
+        if self.rendered or not self.notes:
+            return self.rendered or to_json(self.value)
+        has_room = isinstance(self.value, dict) and self.notes.keys().isdisjoint(self.value)
+        return to_json((self.value if has_room else {"result": self.value}) | self.notes)
 
-        return as_plain_text(self.plain_text_of, json.loads(self.content)) or self.content
+    @property
+    def error(self) -> str:
+        """Why the call did not end well, or "" if it did."""
+        if self.status == "ok":
+            return ""
+        return str(self.value.get("error", "") if isinstance(self.value, dict) else self.value)
+
+    @property
+    def failed(self) -> bool:
+        """A call can end well and still report a failure, as an exit code or a field `error`."""
+        fields = self.value if isinstance(self.value, dict) else {}
+        return self.status != "ok" or bool(fields.get("exit_code") or fields.get("error"))
+
+    def with_note(self, topic: str, note: str) -> Self:
+        """A copy that also tells the model this. An empty note adds nothing."""
+        if not note:
+            return self
+        joined = f"{self.notes[topic]}\n{note}" if topic in self.notes else note
+        return replace(self, notes=self.notes | {topic: joined})
+
+    def with_output(self, value: Any, text: str = "") -> Self:
+        """A copy in which nothing of the tool's own output is left for the model or a script."""
+        return replace(self, content="", value=value, rendered=text, images=(), screen=None)
+
+
+def labelled(label: str, text: str) -> str:
+    """A remark within a plain-text result, such as `[exit_code: 1]`."""
+    return f"[{label}]\n{text}" if "\n" in text else f"[{label}: {text}]"
 
 
 Message = UserMessage | AssistantMessage | ToolMessage

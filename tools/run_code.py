@@ -3,6 +3,7 @@
 from _script import run_script
 
 from agent_cli import tool
+from agent_cli.events import Display
 
 DESCRIPTION = """\
 Run a short Python script that calls your other tools. You see only what it prints and its last \
@@ -22,6 +23,11 @@ next(iter(...))."""
 
 
 # It needs no approval and changes nothing itself: each call that it makes is checked.
-@tool(description=DESCRIPTION, mutates=False)
+@tool(
+    description=DESCRIPTION,
+    mutates=False,
+    runs_tools=True,
+    display=Display(code="code", language="python"),
+)
 async def run_code(code: str) -> dict[str, object]:
     return await run_script(code)

@@ -43,11 +43,12 @@ class Budget:
     def spend(self, model: str, usage: Usage) -> None:
         if self._log_usage:
             self._log_usage(model, usage)
-        self._count(usage)
+        self.count(usage)
 
-    def _count(self, usage: Usage) -> None:
+    def count(self, usage: Usage) -> None:
+        """Count what was spent, and has been logged already."""
         if self._parent:
-            self._parent._count(usage)
+            self._parent.count(usage)
         if self._tokens is None or usage.input_tokens is None:
             self._tokens = None
         else:

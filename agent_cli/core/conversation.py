@@ -1,7 +1,7 @@
 """A conversation that stays valid to send, whatever is added to it or interrupts it."""
 
-import json
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -9,10 +9,8 @@ from agent_cli.events import Usage
 from agent_cli.messages import AssistantMessage, Call, Message, ToolMessage, UserMessage
 from agent_cli.util.quick_dataclass import quick_dataclass
 
-_INTERRUPTED = json.dumps(
-    {"error": "The call was interrupted. It may have had its effect in part or in full."}
-)
-_CLEARED = json.dumps({"cleared": "This old result was removed to make room. Ask again if needed."})
+_INTERRUPTED = {"error": "The call was interrupted. It may have had its effect in part or in full."}
+_CLEARED = {"cleared": "This old result was removed to make room. Ask again if needed."}
 # Strict endpoints refuse a user message that follows anything but the assistant's.
 _NO_ANSWER_YET = AssistantMessage.from_text("(The user wrote again before an answer was given.)")
 _SUMMARY_READ = AssistantMessage.from_text("Understood.")
@@ -41,6 +39,18 @@ class Undo:
 
 
 @quick_dataclass
+class Redo:
+    """Brings back the turn that was last removed, unless the conversation has gone on since."""
+
+
+@quick_dataclass
+class Reopened:
+    """Removes the results that said that these calls of the last reply wait, so they can run."""
+
+    call_ids: tuple[str, ...]
+
+
+@quick_dataclass
 class Spent:
     """The usage of a request that left no message here: a summary's or a subagent's."""
 
@@ -52,7 +62,7 @@ class Annotation:
     """The base class of what a hook saves with a turn. It is never sent to the model."""
 
 
-Entry = Message | Summary | Clearing | Undo | Spent | Annotation
+Entry = Message | Summary | Clearing | Undo | Redo | Reopened | Spent | Annotation
 AnnotationT = TypeVar("AnnotationT", bound=Annotation)
 
 
@@ -60,6 +70,14 @@ class _PlacedAnnotation(NamedTuple):
     annotation: Annotation
     position: int
     """How many messages there were when it was added."""
+
+
+class _BeforeUndo(NamedTuple):
+    messages: list[Message]
+    summaries: list[Summary]
+    annotations: list[_PlacedAnnotation]
+    cleared: set[int]
+    shortened_at: int
 
 
 class Conversation:
@@ -79,6 +97,7 @@ class Conversation:
         self._annotations: list[_PlacedAnnotation] = []
         self._cleared: set[int] = set()
         self._shortened_at = 0
+        self._undone: list[_BeforeUndo] = []
         self._open_calls: dict[str, Call] = {}
         # What `context` last built, and how many of the messages that covers.
         self._context: list[Message] = []
@@ -113,7 +132,24 @@ class Conversation:
 
     @property
     def awaits_reply(self) -> bool:
-        return bool(self._messages) and not isinstance(self._messages[-1], AssistantMessage)
+        last = self._messages[-1] if self._messages else None
+        return last.paused if isinstance(last, AssistantMessage) else last is not None
+
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._undone)
+
+    @property
+    def waiting_calls(self) -> list[Call]:
+        """The calls of the last reply that wait, or that must follow one that does."""
+        waiting = set()
+        for message in reversed(self._messages):
+            if not isinstance(message, ToolMessage):
+                calls = message.calls if isinstance(message, AssistantMessage) else ()
+                return [call for call in calls if call.id in waiting]
+            if message.status == "waiting":
+                waiting.add(message.call_id)
+        return []
 
     def annotations(self, kind: type[AnnotationT], since: int = 0) -> list[AnnotationT]:
         """The annotations of this kind that were added after the message at index `since`."""
@@ -127,7 +163,7 @@ class Conversation:
         """The message at this index, without its content if that was cleared."""
         message = self._messages[index]
         if index in self._cleared and isinstance(message, ToolMessage):
-            return ToolMessage(message.call_id, _CLEARED, message.status)
+            return ToolMessage(message.call_id, value=_CLEARED, status=message.status)
         return message
 
     def last_seen(self, path: Path) -> str | None:
@@ -139,8 +175,14 @@ class Conversation:
 
     def add(self, entry: Entry) -> None:
         """Add an entry. Raises ValueError for one that would make the conversation invalid."""
-        if not isinstance(entry, ToolMessage | Spent):
+        if not isinstance(entry, ToolMessage | Spent | Annotation | Reopened):
             self.close_open_calls()
+        self._apply(entry)
+        if isinstance(entry, Message | Summary | Clearing | Reopened):
+            self._undone.clear()
+        self.on_add(entry)
+
+    def _apply(self, entry: Entry) -> None:  # noqa: C901
         match entry:
             case ToolMessage():
                 self._add_result(entry)
@@ -156,15 +198,18 @@ class Conversation:
                 self._add_clearing(entry)
             case Undo():
                 self._undo(entry)
+            case Redo():
+                self._redo()
+            case Reopened():
+                self._reopen(entry.call_ids)
             case Annotation():
                 self._annotations.append(_PlacedAnnotation(entry, len(self._messages)))
                 self.all_annotations.append(entry)
-        self.on_add(entry)
 
     def close_open_calls(self) -> None:
         """Give each call that has no result yet one that says that it was interrupted."""
         for call_id in list(self._open_calls):
-            self.add(ToolMessage(call_id, _INTERRUPTED, "interrupted"))
+            self.add(ToolMessage(call_id, value=_INTERRUPTED, status="interrupted"))
 
     def context(self) -> list[Message]:
         """The messages to send. Each call has its result, and the roles alternate."""
@@ -188,6 +233,10 @@ class Conversation:
 
     def _extend_context(self, message: Message) -> None:
         context = self._context
+        last = context[-1] if context else None
+        if isinstance(last, AssistantMessage) and isinstance(message, AssistantMessage):
+            context[-1] = replace(message, parts=last.parts + message.parts)  # `last` was paused.
+            return
         is_unanswered = bool(context) and not isinstance(context[-1], AssistantMessage)
         if is_unanswered and isinstance(message, UserMessage):
             follows_summary = self.summary is not None and len(context) == 1
@@ -209,7 +258,7 @@ class Conversation:
         self._messages.append(reply)
 
     def _add_result(self, result: ToolMessage) -> None:
-        if result.call_id not in self._open_calls or not result.content:
+        if result.call_id not in self._open_calls:
             raise ValueError("a result that answers no open call")
         del self._open_calls[result.call_id]
         # Results arrive as their tools end, and are kept in the order of the calls.
@@ -241,11 +290,21 @@ class Conversation:
 
     def _undo(self, undo: Undo) -> None:
         if undo.whole_turn:
+            self._undone.append(
+                _BeforeUndo(
+                    self._messages.copy(),
+                    self._summaries,
+                    self._annotations,
+                    self._cleared,
+                    self._shortened_at,
+                )
+            )
             start = self.turn_start
             del self._messages[start:]
             self._annotations = [each for each in self._annotations if each.position <= start]
         elif self._messages and isinstance(self._messages[-1], AssistantMessage):
             self._messages.pop()
+            self._undone.clear()
         remaining = len(self._messages)
         self._summaries = [summary for summary in self._summaries if summary.covers <= remaining]
         self._cleared = {index for index in self._cleared if index < remaining}
@@ -257,10 +316,33 @@ class Conversation:
         ]
         self._reset_context()
 
+    def _redo(self) -> None:
+        if not self._undone:
+            raise ValueError("nothing to bring back")
+        before = self._undone.pop()
+        self._messages, self._summaries, self._annotations, self._cleared = before[:4]
+        self._shortened_at = before.shortened_at
+        self._reset_context()
+
+    def _reopen(self, call_ids: Sequence[str]) -> None:
+        calls = {call.id: call for call in self.waiting_calls if call.id in call_ids}
+        if not calls or calls.keys() != set(call_ids):
+            raise ValueError("calls that do not wait")
+        kept = []
+        while isinstance(last := self._messages[-1], ToolMessage):
+            self._messages.pop()
+            if last.call_id not in calls:
+                kept.append(last)
+        self._messages += reversed(kept)
+        self._open_calls |= calls
+        self._context = []
+
 
 def begins_a_turn(message: Message) -> bool:
     return isinstance(message, UserMessage) and message.origin == "prompt"
 
 
 def _is_empty(message: Message) -> bool:
-    return isinstance(message, AssistantMessage) and not (message.calls or message.text.strip())
+    if not isinstance(message, AssistantMessage):
+        return False
+    return not (message.calls or message.text.strip() or message.paused)

@@ -5,21 +5,22 @@ them. A subagent's calls, and the calls that a tool makes itself, pass through t
 """
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Literal
 
 from agent_cli.config.settings import Endpoint
 from agent_cli.core.conversation import Conversation
-from agent_cli.errors import DeniedError, ToolError
+from agent_cli.errors import DeniedError, InvalidCallError
 from agent_cli.events import Approver, Emit, Result
 from agent_cli.llm.request import Reply
 from agent_cli.messages import Call, ToolMessage, UserMessage
 from agent_cli.tooling import runner
 from agent_cli.tooling.context import CallContext
 from agent_cli.tooling.tool import AnyTool
+from agent_cli.tooling.toolbox import BUNDLED
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line, suggest
@@ -49,15 +50,18 @@ class PendingCall:
     approved_by: Approver | None = None
     hook_decision: Literal["allow", "ask"] | None = None
     """Set by a user's hook, to approve the call or to force a question. It lifts no denial."""
+    review: "Callable[[PendingCall], Awaitable[PendingCall]] | None" = None
+    """Passes a call that the user has edited through the user's hooks again."""
     is_nested: bool = False
-    """Whether a script of `run_code` made the call. Its result gets no notes for the model."""
+    """Whether a script made the call. The notes on its result come with the script's own."""
 
     @property
     def tool(self) -> AnyTool:
         """The tool that is called. Raises ToolError if there is none of that name."""
         name = self.call.name
         if name not in self.tools:
-            raise ToolError(f"No tool named '{name}' is on offer. {suggest(name, self.tools)}")
+            hint = suggest(name, self.tools)
+            raise InvalidCallError(f"No tool named '{name}' is on offer. {hint}")
         return self.tools[name]
 
     @property
@@ -65,7 +69,7 @@ class PendingCall:
         """The arguments as the model gave them. Raises ToolError if they are malformed."""
         if self.call.parsed is None:
             given = one_line(self.call.arguments, 300)
-            raise ToolError(f"The arguments must be a JSON object: {given}")
+            raise InvalidCallError(f"The arguments must be a JSON object: {given}")
         return self.call.parsed
 
     @cached_property
@@ -137,19 +141,33 @@ async def run_call(hooks: Sequence[Hook], pending: PendingCall) -> ToolMessage:
         if not pending.permitted:
             raise DeniedError("No permission check was made for this call, so it did not run.")
         result = await runner.run_tool(
-            pending.call.id, pending.tool, pending.keywords, pending.context, pending.limits
+            pending.call.id,
+            pending.tool,
+            _checked_keywords(pending),
+            pending.context,
+            pending.limits,
         )
     except BaseException as error:  # A tool may call sys.exit, or raise CancelledError itself.
         task = asyncio.current_task()
         if task and task.cancelling():
             raise
-        result = runner.error_result(pending.call.id, error, pending.limits)
+        result = runner.error_result(pending.call.id, error)
     return replace(result, approved_by=pending.approved_by)
 
 
+def _checked_keywords(pending: PendingCall) -> Json:
+    """The keywords to run with. A call may have waited since its paths were checked."""
+    tool, keywords = pending.tool, dict(pending.keywords)
+    real_paths = pending.context.restrictions.real_paths
+    for given, real in real_paths.items():
+        if pending.context.environment.real_path(given) != real:
+            raise DeniedError(f"{given} leads elsewhere than when it was checked. Call again.")
+    if tool.source != BUNDLED:  # A plugin would start a relative path from the process's directory.
+        for name in {tool.reads, tool.writes} & keywords.keys():
+            if checked := real_paths.get(str(keywords[name])):
+                keywords[name] = checked if isinstance(keywords[name], Path) else str(checked)
+    return keywords
+
+
 def with_note(result: ToolMessage, key: str, note: str) -> ToolMessage:
-    """The result with the note added under `key`, so that no earlier message has to change."""
-    value = json.loads(result.content)
-    if not isinstance(value, dict) or key in value:
-        value = {"result": value}
-    return replace(result, content=json.dumps(value | {key: note}, ensure_ascii=False))
+    return result.with_note(key, note)

@@ -3,8 +3,8 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -16,8 +16,19 @@ from agent_cli.core.conversation import Conversation, Spent
 from agent_cli.core.hooks import Hook, TurnContext, run_request, run_turn
 from agent_cli.core.repeats import RepeatedFailures
 from agent_cli.core.tally import Tally
-from agent_cli.errors import AgentError, ContextOverflowError
-from agent_cli.events import Emit, Event, Notice, ReplyEnd, Result, Retry, Status, Step, Usage
+from agent_cli.errors import AgentError, ContextOverflowError, RefusalError
+from agent_cli.events import (
+    Citations,
+    Emit,
+    Event,
+    Notice,
+    ReplyEnd,
+    Result,
+    Retry,
+    Status,
+    Step,
+    Usage,
+)
 from agent_cli.llm.client import Client
 from agent_cli.llm.repair import repair_name
 from agent_cli.llm.request import Reply, Request
@@ -26,7 +37,6 @@ from agent_cli.messages import AssistantMessage, Call, ReasoningPart, ReplyPart,
 from agent_cli.tooling.context import CallContext
 from agent_cli.tooling.runner import Limits
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.tooling.toolbox import RUN_CODE
 from agent_cli.tooling.toolset import ActiveTools
 from agent_cli.util.json_values import Json
 from agent_cli.util.option_names import advice, option
@@ -71,35 +81,53 @@ class RunConfig:
     is_subagent: bool = False
 
 
+@dataclass(kw_only=True, eq=False)
 class Turn:
     """One run of the loop. However it ends, the conversation can be sent again."""
 
-    def __init__(self, config: RunConfig, conversation: Conversation, emit: Emit) -> None:
+    conversation: Conversation
+    emit: Emit
+    settings: LoopSettings
+    budget: Budget
+    """Several turns can share one."""
+    client: Client
+    system: str
+    active_tools: ActiveTools
+    hooks: Sequence[Hook]
+    call_context: CallContext
+    call_limits: Limits
+    answer_format: AnswerFormat | None = None
+    cache_key: str = ""
+    is_subagent: bool = False
+    earlier: Result | None = None
+    """The result with which this turn stopped to wait for approval, if it did."""
+
+    def __post_init__(self) -> None:
         self.failure: AgentError | None = None
         """The error that ended the turn, if one did."""
-        self._config = config
-        self._conversation = conversation
-        self._listener = emit
-        self._tally = Tally()
-        self._hooks = [RepeatedFailures(), *config.hooks]
+        self._tally = Tally(self.earlier)
+        self._hooks = [RepeatedFailures(), *self.hooks]
         self._context = TurnContext(
-            conversation=conversation, emit=self._emit, is_subagent=config.is_subagent
+            conversation=self.conversation, emit=self._emit, is_subagent=self.is_subagent
         )
         self._calls = CallRunner(
             hooks=self._hooks,
             turn=self._context,
-            context=config.call_context,
-            limits=config.call_limits,
+            context=replace(self.call_context, spend=self._spend, check_budget=self.budget.check),
+            limits=self.call_limits,
         )
         self._format_corrections = 0
         self._is_correcting_format = False
         self._call_corrections = 0
         self._early_compaction_failed = False
 
-    async def run(self) -> Result:
-        """Answer the conversation as it stands."""
+    async def run(self, undecided: Collection[str] | None = None) -> Result:
+        """Answer the conversation as it stands.
+
+        With `undecided`, first run the last reply's waiting calls, except those of these ids.
+        """
         try:
-            return await run_turn(self._hooks, self._context, self._run_steps)
+            return await run_turn(self._hooks, self._context, partial(self._run_steps, undecided))
         except AgentError as error:
             return self._fail(error)
 
@@ -113,80 +141,97 @@ class Turn:
                 await self._emit(Notice(message=event.message))
 
         def record_usage(reply: Reply) -> Reply:
-            self._conversation.add(Spent(reply.message.usage))
+            self.conversation.add(Spent(reply.message.usage))
             return reply
 
         ask = partial(self._request, emit=emit_retries, record=record_usage)
-        await compaction.compact(self._conversation, self._window, ask, self._emit, focus)
+        await compaction.compact(self.conversation, self._window, ask, self._emit, focus)
 
     def result(self, status: Status, error: str = "") -> Result:
         """The turn's result as it stands now."""
-        return self._tally.result(status, self._config.client.settings.endpoint.model, error)
+        return self._tally.result(status, self.client.settings.endpoint.model, error)
 
     @property
     def _window(self) -> int | None:
-        return self._config.client.settings.facts.context_window
+        return self.client.settings.facts.context_window
 
     async def _emit(self, event: Event) -> None:
         self._tally.add(event)
-        await self._listener(event)
+        await self.emit(event)
 
     def _fail(self, error: AgentError) -> Result:
         self.failure = error
         return self.result(error.status if isinstance(error, StopError) else "error", str(error))
 
-    async def _run_steps(self) -> Result:
+    async def _run_steps(self, undecided: Collection[str] | None) -> Result:
         try:
-            for number in range(1, self._config.settings.max_steps + 1):
+            if undecided is not None:
+                await self._calls.run_waiting(self.active_tools.tools, undecided)
+                if self.conversation.waiting_calls:
+                    return self.result("waiting")
+            for number in range(self._tally.steps + 1, self.settings.max_steps + 1):
                 if await self._run_step(number):
                     return self.result("done")
+                if self.conversation.waiting_calls:
+                    return self.result("waiting")
             raise self._step_limit_error()
         except AgentError as error:
             return self._fail(error)
         finally:
-            self._conversation.close_open_calls()
+            self.conversation.close_open_calls()
 
     async def _run_step(self, number: int) -> bool:
         """Get one reply and act on it. Returns True if it was the answer."""
-        self._config.budget.check()
+        self.budget.check()
         for hook in self._hooks:
             await hook.before_step(self._context, number)
         await self._emit(Step(number=number))
+        self.active_tools = self.active_tools.current()
         choice = self._tool_choice()
         received = await self._ask_model(number, choice)
-        reply = _usable_message(received)
+        if citations := received.message.citations:
+            await self._emit(Citations(citations=list(citations)))
+        if received.message.paused:
+            return False
+        reply = _usable_message(received, self._tally.answer)
         if reply.calls:
             await self._calls.run(reply.calls, self._callable_tools(choice))
             return False
-        if not await self._accept_answer(reply.text, number, choice):
+        answer = self._tally.answer
+        if not await self._accept_answer(answer, number, choice):
             return False
         for hook in self._hooks:
-            if objection := await hook.review_answer(self._context, reply.text):
-                self._conversation.add(UserMessage.from_text(objection, "loop"))
+            if objection := await hook.review_answer(self._context, answer):
+                self.conversation.add(UserMessage.from_text(objection, "loop"))
                 return False
         return True
 
+    def _spend(self, model: str, usage: Usage) -> None:
+        """Count a request that leaves no reply in the conversation."""
+        self.budget.spend(model, usage)
+        self._tally.usage += usage
+        self.conversation.add(Spent(usage))
+
     def _step_limit_error(self) -> StopError:
-        steps = pluralize(self._config.settings.max_steps, "step")
+        steps = pluralize(self.settings.max_steps, "step")
         remedy = f"Raise {option('max_steps')} to allow more."
-        if self._config.is_subagent:
+        if self.is_subagent:
             remedy = "A subagent gets no more, so give it a smaller task."
         return StopError("step_limit", f"No answer within {steps}. {remedy}")
 
     def _tool_choice(self) -> str:
         """The choice for the next request. A forced one lasts until the model has replied."""
-        if self._config.settings.tool_choice == "none":
+        if self.settings.tool_choice == "none":
             return "none"
-        last = self._conversation.messages[-1]
+        last = self.conversation.messages[-1]
         return last.tool_choice if isinstance(last, UserMessage) else "auto"
 
     def _offered_tools(self, choice: str) -> Mapping[str, AnyTool]:
-        config = self._config
-        tools = config.active_tools.tools
-        quirks = config.client.settings.quirks
+        tools = self.active_tools.tools
+        quirks = self.client.settings.quirks
         if self._is_correcting_format and not quirks.response_format_with_tools:
             return {}  # This provider enforces a format only in a request without tools.
-        if config.settings.only_chosen_tool and choice in tools and choice != RUN_CODE:
+        if self.settings.only_chosen_tool and choice in tools and not tools[choice].runs_tools:
             return {choice: tools[choice]}
         return tools
 
@@ -194,17 +239,16 @@ class Turn:
         return {} if choice == "none" else self._offered_tools(choice)
 
     def _build_request(self, number: int, choice: str) -> Request:
-        config = self._config
-        hidden = config.active_tools.hidden - {choice}
+        hidden = self.active_tools.hidden - {choice}
         offered = self._offered_tools(choice)
         return Request(
-            system=config.system,
-            messages=self._conversation.context(),
+            system=self.system,
+            messages=self.conversation.context(),
             tools=[tool.spec for name, tool in offered.items() if name not in hidden],
             tool_choice=choice,
             first_step=number == 1,
-            answer_schema=config.answer_format.schema if config.answer_format else None,
-            cache_key=config.cache_key,
+            answer_schema=self.answer_format.schema if self.answer_format else None,
+            cache_key=self.cache_key,
         )
 
     async def _ask_model(self, number: int, choice: str) -> Reply:
@@ -216,7 +260,7 @@ class Turn:
             try:
                 return await self._request(request, self._emit, partial(self._add_reply, choice))
             except ContextOverflowError:
-                can_compact = compaction.cut_point(self._conversation, self._window) is not None
+                can_compact = compaction.cut_point(self.conversation, self._window) is not None
                 if not can_compact or compactions == _MAX_COMPACTIONS:
                     raise
             except (asyncio.CancelledError, OSError):
@@ -224,7 +268,7 @@ class Turn:
                 raise
             compactions += 1
             # The refused size is the best guess at a window that is unknown, or was too large.
-            refused_size = compaction.context_tokens(self._conversation)
+            refused_size = compaction.context_tokens(self.conversation)
             made_room = False
             if compactions == 1:
                 made_room = await self._clear_old_results(refused_size)
@@ -233,25 +277,25 @@ class Turn:
 
     async def _clear_old_results(self, window: int | None) -> bool:
         """Make room without paying for a summary, and say whether that worked."""
-        if not window or not self._config.settings.clear_results:
+        if not window or not self.settings.clear_results:
             return False
-        clearing = compaction.plan_clearing(self._conversation, window)
+        clearing = compaction.plan_clearing(self.conversation, window)
         if not clearing:
             return False
-        self._conversation.add(clearing)
+        self.conversation.add(clearing)
         results = pluralize(len(clearing.indexes), "old tool result")
         await self._emit(Notice(message=f"Cleared {results} to make room."))
         return True
 
     def _keep_partial_text(self) -> None:
         text = self._tally.text
-        if text.strip() and self._conversation.awaits_reply:
-            self._conversation.add(AssistantMessage.from_text(text))
+        if text.strip() and self.conversation.awaits_reply:
+            self.conversation.add(AssistantMessage.from_text(text))
 
     async def _compact_if_nearly_full(self) -> None:
         if self._early_compaction_failed:
             return
-        if not compaction.is_nearly_full(self._conversation, self._window):
+        if not compaction.is_nearly_full(self.conversation, self._window):
             return
         made_room = await self._clear_old_results(self._window)
         if made_room:
@@ -271,8 +315,8 @@ class Turn:
 
         An attempt that fails has no token counts, and is not counted.
         """
-        budget = self._config.budget
-        client = self._config.client
+        budget = self.budget
+        client = self.client
         budget.check()
         started = time.monotonic()
         try:
@@ -289,8 +333,9 @@ class Turn:
         return reply
 
     def _add_reply(self, choice: str, reply: Reply) -> Reply:
-        message = replace(reply.message, parts=tuple(self._repaired_parts(reply, choice)))
-        self._conversation.add(message)
+        parts = tuple(self._repaired_parts(reply, choice))
+        message = replace(reply.message, parts=parts, paused=reply.finish == "paused")
+        self.conversation.add(message)
         self._tally.finish_step(message)
         return replace(reply, message=message)
 
@@ -310,11 +355,11 @@ class Turn:
 
     def _calls_in_text(self, text: str, choice: str) -> tuple[Call, ...] | None:
         """Calls that the model wrote as text: None if there are none, empty if none can be run."""
-        if not self._config.active_tools.tools:
+        if not self.active_tools.tools:
             return None
-        prompt = self._conversation.messages[self._conversation.turn_start]
+        prompt = self.conversation.messages[self.conversation.turn_start]
         asked = prompt.text if isinstance(prompt, UserMessage) else ""
-        wants_json = bool(self._config.answer_format or _ASKS_FOR_JSON.search(asked))
+        wants_json = bool(self.answer_format or _ASKS_FOR_JSON.search(asked))
         return calls_in_text(text, self._callable_tools(choice), wants_json=wants_json)
 
     async def _accept_answer(self, text: str, number: int, choice: str) -> bool:
@@ -325,9 +370,9 @@ class Turn:
         if choice not in ("auto", "none"):
             message = f"The model made no call, despite the choice '{choice}'."
             await self._emit(Notice(message=message))
-        if self._config.answer_format:
-            return await self._accept_format(self._config.answer_format, text, number)
-        if resembles_a_call(text, self._config.active_tools.tools):
+        if self.answer_format:
+            return await self._accept_format(self.answer_format, text, number)
+        if resembles_a_call(text, self.active_tools.tools):
             await self._emit(Notice(message="The answer looks like a tool call. It was not run."))
         return True
 
@@ -346,7 +391,7 @@ class Turn:
             self._tally.data = data
             return True
         in_a_line = "; ".join(problems)
-        is_last_step = number == self._config.settings.max_steps
+        is_last_step = number == self.settings.max_steps
         if self._format_corrections == _MAX_CORRECTIONS or is_last_step:
             attempts = pluralize(self._format_corrections + 1, "attempt")
             raise StopError(
@@ -361,11 +406,23 @@ class Turn:
         return False
 
     async def _ask_again(self, request: str, reason: str) -> None:
-        self._conversation.add(UserMessage.from_text(request, "loop"))
+        self.conversation.add(UserMessage.from_text(request, "loop"))
         await self._emit(Notice(message=f"{reason} Asking again."))
 
 
-def _usable_message(reply: Reply) -> AssistantMessage:
+_new_init = Turn.__init__
+
+
+def _old_init(self: Turn, *old: Any, **fields: Any) -> None:
+    if old:
+        fields = vars(old[0]) | {"conversation": old[1], "emit": old[2]}
+    _new_init(self, **fields)
+
+
+Turn.__init__ = _old_init  # type: ignore[method-assign]
+
+
+def _usable_message(reply: Reply, answer: str) -> AssistantMessage:
     """The reply's message. Raises AgentError if it is cut off, filtered or empty."""
     message = reply.message
     if reply.finish == "length":
@@ -378,10 +435,10 @@ def _usable_message(reply: Reply) -> AssistantMessage:
         )
     if reply.finish == "filtered":
         reason = f" ({reply.stop_detail.rstrip('.')})" if reply.stop_detail else ""
-        raise AgentError(
+        raise RefusalError(
             f"The provider filtered or refused the answer{reason}. Rephrase the request."
         )
-    if not message.calls and not message.text.strip():
+    if not message.calls and not answer.strip():
         no_tools = advice(command="add --no-tools", api="offer no tools")
         raise AgentError(f"The model's answer was empty. Try again, rephrase it, or {no_tools}.")
     return message

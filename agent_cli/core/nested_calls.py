@@ -1,49 +1,56 @@
 """Runs a call through the hooks, together with the calls that its script makes."""
 
 import asyncio
-import json
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
+from agent_cli.core.call_events import call_event, result_event
 from agent_cli.core.hooks import Hook, PendingCall, RunCall, run_call
 from agent_cli.errors import DeniedError, ToolError
-from agent_cli.events import Event, Notice, Subagent, ToolCall, ToolOutput, ToolResult
+from agent_cli.events import Event, Notice, Subagent, ToolOutput
 from agent_cli.llm.repair import repair_arguments
 from agent_cli.messages import Call, ToolMessage
 from agent_cli.tooling.context import CallContext, SeenFiles
 from agent_cli.tooling.deadline import outer_deadlines_paused
 from agent_cli.tooling.source import Source
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.tooling.toolbox import RUN_CODE
-from agent_cli.tooling.toolset import ASK_USER, CALL_TOOL, FIND_TOOLS
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import json_size, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
+from agent_cli.util.text import cut_middle
 
 MAX_CONCURRENT_CALLS = 64
 MAX_RESULT_BYTES = 50_000_000
+MAX_GATHERED_BYTES = 200_000_000
+"""Of the results of calls that overlap."""
 MAX_CHARACTERS_IN_EVENTS = 2000
 """Of one argument, result or streamed output. A script can make thousands of calls."""
 
+# A result's size is known only once it is in memory, so calls widen out as results prove small.
+_FIRST_CONCURRENT_CALLS = 16
+_CALLS_ADDED_BY_A_SMALL_RESULT = 3
+_SMALL_RESULT_BYTES = 1_000_000
+_MAX_NOTES_ON_A_TOPIC = 20
+
 
 async def run_with_nested_calls(hooks: Sequence[Hook], pending: PendingCall) -> ToolMessage:
-    """Like `run_call`, except that the script of a `run_code` call can call the other tools."""
-    if pending.call.name != RUN_CODE:
+    """Like `run_call`, except that a tool that `runs_tools` can call the others."""
+    tool = pending.tools.get(pending.call.name)
+    if not tool or not tool.runs_tools:
         return await _run_call(hooks, pending)
     script_calls = _ScriptCalls(hooks, pending)
     context = replace(pending.context, nested_calls=script_calls)
-    result = await _run_call(hooks, replace(pending, context=context))
-    # What the calls read and wrote counts even if the script failed afterwards.
-    return replace(result, files_seen=result.files_seen | script_calls.files_seen)
+    return script_calls.add_to(await _run_call(hooks, replace(pending, context=context)))
 
 
 async def _run_call(hooks: Sequence[Hook], pending: PendingCall) -> ToolMessage:
     """Run a call. While it may be waiting for the user, its script uses up no time."""
-    if pending.call.name == ASK_USER:
+    tool = pending.tools.get(pending.call.name)
+    if tool and tool.asks_user:
         with outer_deadlines_paused():
             return await run_call(hooks, pending)
     with ExitStack() as pause:
@@ -69,13 +76,18 @@ class _ScriptCalls:
     """Runs the calls of one script. Their results go to the script, and not to the conversation."""
 
     def __init__(self, hooks: Sequence[Hook], outer: PendingCall) -> None:
-        self.files_seen: dict[str, str] = {}
         self._hooks = hooks
         self._outer = outer
         self._tools = _tools_for_a_script(outer.tools)
-        self._limits = replace(outer.limits, result_bytes=MAX_RESULT_BYTES, truncates=False)
+        self._limits = replace(outer.limits, result_bytes=MAX_RESULT_BYTES)
         self._numbers = count(1)
-        self._semaphore = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
+        self._width = _FIRST_CONCURRENT_CALLS
+        self._semaphore = asyncio.Semaphore(self._width)
+        self._unfinished = 0
+        self._gathered_bytes = 0
+        self._files_seen: dict[str, str] = {}
+        self._files: list[str] = []
+        self._notes: dict[str, dict[str, None]] = {}
 
     @property
     def names(self) -> Collection[str]:
@@ -84,18 +96,68 @@ class _ScriptCalls:
     async def call(self, name: str, arguments: str) -> Any:
         call_id = f"{self._outer.call.id}.{next(self._numbers)}"
         call = repair_arguments(Call(call_id, name, arguments), self._tools)
-        async with self._semaphore:
-            result = await self._run_and_report(call)
-        self.files_seen |= result.files_seen
-        value = json.loads(result.content)
-        if result.status == "ok":
-            return value
-        message = value["error"] if isinstance(value, dict) and "error" in value else value
-        raise DeniedError(message) if result.status == "denied" else ToolError(message)
+        if not self._unfinished:
+            self._gathered_bytes = 0
+        self._unfinished += 1
+        try:
+            async with self._semaphore:
+                self._check_gathered("The call did not run")
+                return self._value_of(call, await self._run_and_report(call))
+        finally:
+            self._unfinished -= 1
+
+    def add_to(self, result: ToolMessage) -> ToolMessage:
+        """The script's result with what its calls left, which counts even if the script failed."""
+        for topic, notes in self._notes.items():
+            shown = list(islice(notes, _MAX_NOTES_ON_A_TOPIC))
+            if more := len(notes) - len(shown):
+                shown.append(f"There are {more:,} more of these.")
+            result = result.with_note(topic, "\n".join(shown))
+        files_seen = result.files_seen | self._files_seen
+        return replace(result, files_seen=files_seen, files=(*result.files, *self._files))
+
+    def _value_of(self, call: Call, result: ToolMessage) -> Any:
+        """The whole value or an error, because a script would take a part for the whole."""
+        self._files_seen |= result.files_seen
+        self._files += result.files
+        for topic, note in result.notes.items():
+            if topic == "note":  # The tool's own.
+                note = f"{call.name}: {cut_middle(note, MAX_CHARACTERS_IN_EVENTS)}"
+            self._notes.setdefault(topic, {})[note] = None
+        if result.status != "ok":
+            message = cut_middle(result.error, self._outer.limits.result_bytes)
+            raise ToolError(message) if result.status == "error" else DeniedError(message)
+        if result.partial:
+            raise ToolError(f"The call ran, but gave only a part. {result.notes.get('note', '')}")
+        self._count_bytes(result.value)
+        return result.value
+
+    def _count_bytes(self, value: object) -> None:
+        size = json_size(value, MAX_RESULT_BYTES)
+        self._gathered_bytes += size
+        if size > MAX_RESULT_BYTES:
+            raise ToolError(
+                f"The call ran, but its result has over {MAX_RESULT_BYTES:,} bytes. "
+                "Ask for a smaller part."
+            )
+        self._check_gathered("The call ran, but its result was dropped")
+        if size <= _SMALL_RESULT_BYTES:
+            for _ in range(min(_CALLS_ADDED_BY_A_SMALL_RESULT, MAX_CONCURRENT_CALLS - self._width)):
+                self._width += 1
+                self._semaphore.release()
+
+    def _check_gathered(self, consequence: str) -> None:
+        if self._gathered_bytes > MAX_GATHERED_BYTES:
+            raise ToolError(
+                f"{consequence}: the gathered results have over {MAX_GATHERED_BYTES:,} bytes "
+                "together. Gather fewer calls at a time."
+            )
 
     async def _run_and_report(self, call: Call) -> ToolMessage:
         report = self._outer.context.report_nested
-        report(ToolCall(id=call.id, name=call.name, arguments=_short_arguments(call)))
+        event = call_event(call, self._tools.get(call.name))
+        arguments = {name: _shortened(value) for name, value in event.arguments.items()}
+        report(replace(event, arguments=arguments))
         pending = PendingCall(
             call=call,
             tools=self._tools,
@@ -109,9 +171,12 @@ class _ScriptCalls:
             result = await _run_call(self._hooks, pending)
         except asyncio.CancelledError:
             seconds = round(time.monotonic() - started, 3)
-            report(_result_event(call, ToolMessage(call.id, "null", "interrupted", seconds)))
+            report(result_event(call, ToolMessage(call.id, status="interrupted", seconds=seconds)))
             raise
-        report(_result_event(call, result))
+        ending = result_event(call, result)
+        text = cut_middle(ending.display.text, MAX_CHARACTERS_IN_EVENTS)
+        display = replace(ending.display, text=text)
+        report(replace(ending, result=_shortened(result.value), display=display))
         return result
 
     async def _emit(self, event: Event) -> None:
@@ -136,7 +201,7 @@ class _ScriptCalls:
             loop.call_soon_threadsafe(report_output, text)
 
         def last_seen(path: Path) -> str | None:
-            return self.files_seen.get(str(path)) or outer.seen_files.earlier(path)
+            return self._files_seen.get(str(path)) or outer.seen_files.earlier(path)
 
         return replace(
             outer,
@@ -148,39 +213,19 @@ class _ScriptCalls:
 
 
 def _tools_for_a_script(offered: Mapping[str, AnyTool]) -> dict[str, AnyTool]:
-    """All but `run_code` itself, and `find_tools` even where the model has no need of it."""
-    tools = {name: tool for name, tool in offered.items() if name != RUN_CODE}
-    if FIND_TOOLS in tools:
-        tools.pop(CALL_TOOL, None)  # A script has its own `call_tool` function.
+    """All but those that call others, and a way to search even if the model has no need of one."""
+    tools = {name: tool for name, tool in offered.items() if not (tool.runs_tools or tool.forwards)}
+    if any(tool.forwards for tool in offered.values()):
         return tools
     from agent_cli.tooling.search import search_tools
 
-    find_tools, _ = search_tools({"tools": Source(tools=list(tools.values()))})
-    return tools | {FIND_TOOLS: find_tools}
+    find, _ = search_tools({"tools": Source(tools=list(tools.values()))})
+    return {find.name: find} | tools
 
 
-def _result_event(call: Call, result: ToolMessage) -> ToolResult:
-    if len(result.content) <= MAX_CHARACTERS_IN_EVENTS:
-        value = json.loads(result.content)
-    else:
-        value = _excerpt(result.content)
-    return ToolResult(
-        id=call.id,
-        name=call.name,
-        result=value,
-        status=result.status,
-        seconds=result.seconds,
-        approved_by=result.approved_by,
-    )
-
-
-def _short_arguments(call: Call) -> Json:
-    arguments: Json = {}
-    for name, value in (call.parsed or {}).items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        arguments[name] = value if len(text) <= MAX_CHARACTERS_IN_EVENTS else _excerpt(text)
-    return arguments
-
-
-def _excerpt(text: str) -> str:
+def _shortened(value: object) -> object:
+    """The value, or its start and its length if it is too long for an event."""
+    if json_size(value, MAX_CHARACTERS_IN_EVENTS) <= MAX_CHARACTERS_IN_EVENTS:
+        return value
+    text = value if isinstance(value, str) else to_json(value)
     return f"{text[:200]}… [{len(text):,} characters in all]"

@@ -1,11 +1,11 @@
 """Notices a model that keeps repeating a failing call, tells it so, and in the end stops it."""
 
-import json
 from collections import Counter
 
-from agent_cli.core.hooks import Hook, PendingCall, RunCall, TurnContext, with_note
+from agent_cli.core.hooks import Hook, PendingCall, RunCall, TurnContext
 from agent_cli.errors import AgentError
 from agent_cli.messages import Call, ToolMessage
+from agent_cli.util.json_values import to_json
 
 _FAILURES_BEFORE_A_NOTE = 2
 _MAX_FAILURES = 6
@@ -24,10 +24,12 @@ class RepeatedFailures(Hook):
     async def around_call(self, pending: PendingCall, proceed: RunCall) -> ToolMessage:
         result = await proceed(pending)
         if pending.is_nested:  # A script may expect failures. If it fails itself, that counts.
-            self._something_changed |= result.status == "ok" and pending.tool.mutates is not False
+            self._something_changed |= result.status == "ok" and pending.tool.may_change
             return result
-        if not _has_failed(result):
-            self._something_changed |= pending.tool.mutates is not False
+        if result.status == "waiting":
+            return result
+        if not result.failed:
+            self._something_changed |= pending.tool.may_change
             return result
         key = _key(pending.call)
         self._failed_in_this_step.add(key)
@@ -38,7 +40,7 @@ class RepeatedFailures(Hook):
             f"This very call has failed {earlier + 1} times now. Do not repeat it: "
             "try another way, or tell the user what stops you."
         )
-        return with_note(result, "repeated", note)
+        return result.with_note("repeated", note)
 
     async def before_step(self, turn: TurnContext, number: int) -> None:
         if self._something_changed:  # What failed before may work now.
@@ -58,12 +60,4 @@ def _key(call: Call) -> _CallKey:
     """The same for two calls that differ only in their id and the order of their arguments."""
     if call.parsed is None:
         return call.name, call.arguments
-    return call.name, json.dumps(call.parsed, sort_keys=True)
-
-
-def _has_failed(result: ToolMessage) -> bool:
-    """A call can end well and still report a failure, as an exit code or a field `error`."""
-    if result.status != "ok":
-        return True
-    value = json.loads(result.content)
-    return isinstance(value, dict) and bool(value.get("exit_code") or value.get("error"))
+    return call.name, to_json(call.parsed, sort_keys=True)

@@ -62,7 +62,7 @@ class ToolCommands:
         """Print the result, and return the exit code."""
         with self._streams.capturing(partial(tell, self._streams.err)):
             result = signals.run(self._call(name, words))
-        value = json.loads(result.content)
+        value = result.value
         emit_json(self._streams.out, value)
         if result.status == "error" and not self._streams.out.isatty():
             tell(self._streams.err, f"agent: {result_text(value)}")

@@ -191,7 +191,7 @@ def _record_parts(message: AssistantMessage) -> list[Json]:
         if isinstance(part, Call):
             arguments = part.arguments if part.parsed is None else part.parsed
             parts.append({"call": part.name, "arguments": arguments})
-        elif part.text:
+        elif isinstance(part, TextPart | ReasoningPart) and part.text:
             is_commentary = isinstance(part, TextPart) and part.commentary
             parts.append({"commentary" if is_commentary else part.type: part.text})
     return parts

@@ -1,6 +1,6 @@
 """What a running tool can know of the run that called it, and what it is allowed."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import field
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 from agent_cli.errors import ToolError
-from agent_cli.events import Event
+from agent_cli.events import Event, Usage
 from agent_cli.process.jobs import Jobs
 from agent_cli.system.environment import Environment
 from agent_cli.util.quick_dataclass import quick_dataclass
@@ -27,11 +27,21 @@ class Restrictions:
 
     may_read: Callable[[Path], bool] = lambda path: False
     """Says whether the rules let this real path be read."""
+    may_write: Callable[[Path], bool] = lambda path: False
+    may_reach: Callable[[str], bool] = lambda url: False
+    """Says whether the rules let a redirect to this URL be followed."""
+    real_paths: Mapping[str, Path] = field(default_factory=dict)
+    """Where each path among the arguments led when it was checked."""
     confine: Confine = _refuse_to_run
     """Entering it blocks, because the sandbox looks through the project's files."""
 
 
-UNRESTRICTED = Restrictions(may_read=lambda path: True, confine=nullcontext)
+UNRESTRICTED = Restrictions(
+    may_read=lambda path: True,
+    may_write=lambda path: True,
+    may_reach=lambda url: True,
+    confine=nullcontext,
+)
 """For what users do themselves, such as `!COMMAND` in the chat."""
 
 
@@ -59,6 +69,14 @@ class NestedCalls(Protocol):
         """The whole result as data, for arguments in JSON. Raises ToolError or DeniedError."""
 
 
+class ShowProgress(Protocol):
+    def __call__(self, label: str, done: int, total: int | None = None, unit: str = "") -> None: ...
+
+
+def _show_nothing(label: str, done: int, total: int | None = None, unit: str = "") -> None:
+    pass
+
+
 class _NoNestedCalls:
     names: Collection[str] = ()
 
@@ -76,17 +94,29 @@ class CallContext:
     """Where commands can write. No helper program is taken from there."""
     saved_results: Path | None = None
     """Where long results are kept whole. It may not exist yet. The file tools may read it."""
+    saved_files: Path | None = None
+    """Where the files that tools return are saved, if not in the data directory's `files`."""
+    result_bytes: int = 100_000
+    """How much of a result its reader can take. A tool that pages sizes its page by this."""
     seen_files: SeenFiles = field(default_factory=SeenFiles)
     show_output: Callable[[str], None] = lambda text: None
     """Shows the user some text while the call runs. Safe on any thread."""
+    show_progress: ShowProgress = _show_nothing
+    """Shows how far long work has come. Safe on any thread."""
     report_nested: Callable[[Event], None] = lambda event: None
     """Passes on an event of the subagent or the script that this call runs."""
+    spend: Callable[[str, Usage], None] = lambda model, usage: None
+    """Counts a request that the tool made to this model. It may be called after the turn."""
+    check_budget: Callable[[], None] = lambda: None
+    """Raises AgentError if no more may be spent."""
+    embedder: Any = None
+    """Gives vectors for search by meaning. None without an `embedding_model`."""
     jobs: Jobs | None = None
     """The commands that run in the background. None where nothing outlives the call."""
     ask_user: Callable[[str], Awaitable[str]] | None = None
     """Asks a question, and gives the line that was typed. None if nobody is there."""
     nested_calls: NestedCalls = field(default_factory=_NoNestedCalls)
-    """Only `run_code` gets any tools here."""
+    """Only a tool that `runs_tools` gets any here."""
     is_nested: bool = False
     """True if the result goes to a script, so that it need not be small enough for the model."""
 

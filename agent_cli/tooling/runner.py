@@ -1,20 +1,29 @@
 """Runs a tool's function under a time limit, and turns its value or its failure into a result."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from sys import getsizeof
 
-from agent_cli.errors import DeniedError, ToolError
-from agent_cli.events import ToolStatus
+from agent_cli.config.paths import data_dir
+from agent_cli.errors import (
+    DeniedError,
+    InvalidCallError,
+    ToolError,
+    UnapprovedError,
+    WaitingError,
+)
+from agent_cli.events import ErrorKind, ToolStatus
 from agent_cli.messages import ToolMessage
 from agent_cli.system import threads
-from agent_cli.tooling import results
 from agent_cli.tooling.context import CallContext, calling
 from agent_cli.tooling.deadline import Deadline
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import BUNDLED
+from agent_cli.tooling.tracebacks import format_traceback, location_of
+from agent_cli.tooling.values import clean_text, to_message
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
 
@@ -22,59 +31,91 @@ _MIN_SECONDS_BETWEEN_CHECKS = 0.05
 _SCALARS = (str, int, float, bool, type(None))
 _SMALL_BYTES = 1000
 
+_log = logging.getLogger("agent_cli.tools")
+
+
+class _TimeLimitError(ToolError):
+    pass
+
+
+# A subclass stands before its base.
+_OUTCOMES: dict[type[BaseException], tuple[ToolStatus, ErrorKind | None]] = {
+    WaitingError: ("waiting", None),
+    UnapprovedError: ("denied", "unapproved"),
+    DeniedError: ("denied", "denied"),
+    InvalidCallError: ("error", "invalid_call"),
+    _TimeLimitError: ("error", "timeout"),
+    BaseException: ("error", "failed"),
+}
+
 
 @quick_dataclass(kw_only=True)
 class Limits:
     timeout: float
     """In seconds. A tool can set its own instead."""
     result_bytes: int
-    truncates: bool = True
-    """Whether a longer result is cut and saved. If not, it is an error."""
 
 
 async def run_tool(
     call_id: str, tool: AnyTool, keywords: Json, context: CallContext, limits: Limits
 ) -> ToolMessage:
-    """Run a call that has been permitted. Whatever the tool raises becomes an error result."""
+    """Run a call that has been permitted, and give its whole result. This raises no tool's error."""
     started = time.monotonic()
-    outcome = await _run_until_deadline(tool, keywords, context, limits)
+    context = replace(context, result_bytes=limits.result_bytes)
+    outcome = await _run_until_deadline(call_id, tool, keywords, context, limits)
     if isinstance(outcome, BaseException):
-        result = error_result(call_id, outcome, limits)
+        outcome = error_result(call_id, outcome)
     else:
-        content, images = outcome
-        files_seen = dict(context.seen_files.recorded)
-        result = ToolMessage(call_id, content, images=images, files_seen=files_seen)
-        if tool.source == BUNDLED:
-            result = replace(result, plain_text_of=tool.name)
-    return replace(result, seconds=round(time.monotonic() - started, 3))
+        outcome = replace(outcome, files_seen=dict(context.seen_files.recorded))
+        if tool.source == BUNDLED and not outcome.rendered:
+            from agent_cli.util.plain_text import as_plain_text
+
+            outcome = replace(outcome, rendered=as_plain_text(tool.name, outcome.value) or "")
+    return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
 
-def error_result(call_id: str, error: BaseException, limits: Limits) -> ToolMessage:
-    status: ToolStatus = "denied" if isinstance(error, DeniedError) else "error"
-    content = results.encode_error(_describe(error), limits.result_bytes)
-    return ToolMessage(call_id, content, status)
+def error_result(call_id: str, error: BaseException) -> ToolMessage:
+    """The model gets the message alone. Where the exception was raised is for the user."""
+    status, kind = next(each for base, each in _OUTCOMES.items() if isinstance(error, base))
+    location = ""
+    if not isinstance(error, ToolError):
+        location = location_of(error)
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug("%s", clean_text(format_traceback(error)))
+    return ToolMessage(
+        call_id,
+        status=status,
+        value={"error": clean_text(_describe(error))},
+        error_kind=kind,
+        location=clean_text(location),
+    )
 
 
 async def _run_until_deadline(
-    tool: AnyTool, keywords: Json, context: CallContext, limits: Limits
-) -> results.Encoded | BaseException:
+    call_id: str, tool: AnyTool, keywords: Json, context: CallContext, limits: Limits
+) -> ToolMessage | BaseException:
     deadline = Deadline(tool.timeout or limits.timeout)
     if context.ask_user:
         context = replace(context, ask_user=_pausing(deadline, context.ask_user))
 
-    async def call_and_encode() -> results.Encoded | BaseException:
+    def convert(value: object) -> ToolMessage:
+        # What a tool reads from a path is a file already.
+        directory = None if tool.reads else context.saved_files or data_dir() / "files"
+        return to_message(call_id, value, directory)
+
+    async def call_and_convert() -> ToolMessage | BaseException:
         try:
             value = await threads.call(tool.function, keywords)
-            if _is_small_and_plain(value):  # A thread would cost more than the encoding.
-                return _encode(value, context, limits)
-            # Encoding runs the tool's own code too, if the value is a generator.
-            return await threads.in_thread(lambda: _encode(value, context, limits))
+            if _is_small_and_plain(value):  # A thread would cost more than the conversion.
+                return to_message(call_id, value, None)
+            # Converting runs the tool's own code too, if the value is a generator.
+            return await threads.in_thread(lambda: convert(value))
         except BaseException as error:  # Raised from a task, SystemExit would end the event loop.
             return error
 
     # The tool has a task of its own, which can be abandoned if it ignores its cancellation.
     with calling(context), deadline.enclosing():
-        task = asyncio.create_task(call_and_encode())
+        task = asyncio.create_task(call_and_convert())
     try:
         while not task.done() and deadline.seconds_left() > 0:
             seconds = max(deadline.seconds_left(), _MIN_SECONDS_BETWEEN_CHECKS)
@@ -85,7 +126,7 @@ async def _run_until_deadline(
         if task.cancel():
             await asyncio.wait([task], timeout=threads.SECONDS_TO_STOP)
     message = f"{tool.name} did not finish within its time limit of {deadline.seconds:g} s."
-    return ToolError(message + _notes_on_cancellation(task))
+    return _TimeLimitError(message + _notes_on_cancellation(task))
 
 
 def _pausing(
@@ -103,13 +144,7 @@ def _is_small_and_plain(value: object) -> bool:
     return all(type(part) in _SCALARS and getsizeof(part) <= _SMALL_BYTES for part in parts)
 
 
-def _encode(value: object, context: CallContext, limits: Limits) -> results.Encoded:
-    if limits.truncates:
-        return results.encode(value, limits.result_bytes, context.saved_results)
-    return results.encode_whole(value, limits.result_bytes)
-
-
-def _notes_on_cancellation(task: asyncio.Task[results.Encoded | BaseException]) -> str:
+def _notes_on_cancellation(task: asyncio.Task[ToolMessage | BaseException]) -> str:
     """What a stopped tool has added to its CancelledError, such as its output so far."""
     if not task.done() or task.cancelled():
         return ""

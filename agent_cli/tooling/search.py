@@ -105,6 +105,7 @@ def search_tools(sources: Mapping[str, Source]) -> list[AnyTool]:
         description=f"Run a tool that {FIND} has found.",
         parameters=_CALL_PARAMETERS,
         function=finder.refuse_unknown,
+        forwards=True,
         mutates=False,
         source="search",
     )

@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_type_hints
 import docstring_parser
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
-from agent_cli.errors import ToolError
+from agent_cli.errors import InvalidCallError
 from agent_cli.util.json_schema import map_subschemas
 from agent_cli.util.json_values import Json
 
@@ -51,7 +51,7 @@ class Signature:
             values = self._model.model_validate(arguments)
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
-            raise ToolError(f"Invalid arguments: {'; '.join(problems)}") from None
+            raise InvalidCallError(f"Invalid arguments: {'; '.join(problems)}") from None
         named = {name.removeprefix("p_"): value for name, value in vars(values).items()}
         return named | (values.model_extra or {})
 

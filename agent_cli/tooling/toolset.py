@@ -1,9 +1,10 @@
 """Gathers the tools of the toolbox, the plugins and the sources under unique names."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from agent_cli.errors import UsageError, Warn
 from agent_cli.tooling.source import Source
@@ -26,9 +27,18 @@ class ActiveTools:
     """All that the model may call."""
     hidden: frozenset[str] = frozenset()
     """Those that are left out of the request, and that the model has to find by search."""
+    renew: "Callable[[], ActiveTools] | None" = field(default=None, compare=False)
+
+    def current(self) -> "ActiveTools":
+        """These tools as they are now. A call may have made a source change its own."""
+        return self.renew() if self.renew else self
 
     def with_tools(self, *added: AnyTool) -> "ActiveTools":
-        return replace(self, tools={**self.tools, **{tool.name: tool for tool in added}})
+        return ActiveTools(
+            {**self.tools, **{tool.name: tool for tool in added}},
+            self.hidden,
+            lambda: self.current().with_tools(*added),
+        )
 
 
 class Toolset:
@@ -56,16 +66,30 @@ class Toolset:
         return self.active(use_search=False).tools
 
     def active(
-        self, off: Collection[str] = (), *, use_search: bool | None, window: int | None = None
+        self,
+        off: Collection[str] = (),
+        *,
+        use_search: bool | None,
+        window: int | None = None,
+        max_tools: int | None = None,
     ) -> ActiveTools:
-        """The tools that are not `off`. If `use_search` is None, their size decides."""
+        """The tools that are not `off`. If `use_search` is None, their size and number decide."""
         source_tools = [tool for source in self.sources.values() for tool in source.tools]
         if source_tools != self._source_tools:
             self._source_tools = source_tools
             self._active.clear()
-        key = (frozenset(off), use_search, window)
+        off = frozenset(off)
+        key = (off, use_search, window, max_tools)
         if key not in self._active:
-            self._active[key] = self._gather(off, use_search, window)
+            active = self._gather(off, use_search, window)
+            if use_search is None and max_tools and len(active.tools) > max_tools:
+                active = self._gather(off, True, window)
+            # Once a turn has search, it keeps it, so that its requests list the same tools.
+            searches = bool(active.hidden) or use_search
+            renew = partial(
+                self.active, off, use_search=searches, window=window, max_tools=max_tools
+            )
+            self._active[key] = replace(active, renew=renew)
         return self._active[key]
 
     def find(self, name: str) -> AnyTool:
@@ -84,7 +108,7 @@ class Toolset:
     ) -> ActiveTools:
         sources = self._with_unique_names(off)
         from_sources = {tool.name: tool for source in sources.values() for tool in source.tools}
-        from_plugins = {name: tool for name, tool in self.plugins.items() if self._is_on(name, off)}
+        from_plugins = {name: tool for name, tool in self.plugins.items() if self._is_on(tool, off)}
         tools = from_sources | from_plugins
         hidden = frozenset[str]()
         if from_sources and use_search is not False:
@@ -93,19 +117,22 @@ class Toolset:
             if use_search or search.needs_search(sources, window):
                 searching = {tool.name: tool for tool in search.search_tools(sources)}
                 tools |= searching
-                if RUN_CODE not in tools and self._is_on(RUN_CODE, off) and has_code_extra():
+                if RUN_CODE not in tools and has_code_extra():
                     bundled = load_toolbox([RUN_CODE], self._warnings.append)
-                    tools |= {tool.name: tool for tool in bundled}
+                    tools |= {tool.name: tool for tool in bundled if self._is_on(tool, off)}
                 hidden = frozenset(from_sources.keys() - searching)
         return ActiveTools(dict(sorted(tools.items())), hidden)
 
-    def _is_on(self, name: str, off: Collection[str]) -> bool:
-        if name == STOP_JOB and name not in off and "run_shell" in self.plugins:
-            return self._is_on("run_shell", off)
-        if self._only is not None and not any(fnmatchcase(name, each) for each in self._only):
-            self.left_out.add(name)
-            return False
-        return name not in off
+    def _is_on(self, tool: AnyTool, off: Collection[str]) -> bool:
+        companion = tool.comes_with or ("run_shell" if tool.name == STOP_JOB else "")
+        if tool.name not in off and companion in self.plugins:
+            return self._is_on(self.plugins[companion], off)
+        if self._only is not None:
+            names = [tool.name, *tool.qualified_names]
+            if not any(fnmatchcase(name, pattern) for name in names for pattern in self._only):
+                self.left_out.add(tool.name)
+                return False
+        return tool.name not in off
 
     def _with_unique_names(self, off: Collection[str]) -> dict[str, Source]:
         """A copy of the sources. A tool whose name is not unique gets its source's in front."""
@@ -122,7 +149,7 @@ class Toolset:
                     tool = replace(tool, alias=qualified)
                 if tool.name in taken:
                     source.warnings.append(f"{tool.name} of {name} is left out: its name is taken.")
-                elif self._is_on(tool.name, off):
+                elif self._is_on(tool, off):
                     sources[name].tools.append(tool)
                 taken.add(tool.name)
         return sources

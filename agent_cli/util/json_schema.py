@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, with_decimals
 from agent_cli.util.text import one_line, suggest
 
 _MAX_PROBLEMS = 10
@@ -42,13 +42,13 @@ def checker(schema: Json) -> Callable[[Any], list[str]]:
         raise ValueError("a remote $ref is never fetched; copy its target into $defs")
 
     try:
-        validator = jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
+        validator = jsonschema_rs.validator_for(with_decimals(schema), retriever=refuse_to_fetch)
     except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError) as error:
         raise ValueError(error.message) from None
 
     def find_problems(value: Any) -> list[str]:
         problems = []
-        for error in islice(validator.iter_errors(value), _MAX_PROBLEMS):
+        for error in islice(validator.iter_errors(with_decimals(value)), _MAX_PROBLEMS):
             location = ".".join(map(str, error.instance_path)) or "top level"
             problems.append(f"{location}: {one_line(error.message, 300)}")
         return problems

@@ -66,9 +66,21 @@ def tool_name(name: str) -> str:
 
 
 def cut_middle(text: str, limit: int) -> str:
-    """The start and the end of a text that is over the limit, and a line on what was cut."""
-    excess = len(text) - limit
-    if excess <= 0:
-        return text
+    """The text, or `limit` characters from its start and end around a line on what was cut."""
+    start, end = start_and_end(text, limit)
+    return join_ends(start, end, len(text) - len(start) - len(end))
+
+
+def start_and_end(text: str, limit: int) -> tuple[str, str]:
+    """The two parts to keep of a text, with `limit` characters in all. A short one has no end."""
+    if len(text) <= limit:
+        return text, ""
     half = limit // 2
-    return f"{text[:half]}\n[{excess:,} characters were cut here]\n{text[-half:]}"
+    return text[: limit - half], text[len(text) - half :]
+
+
+def join_ends(start: str, end: str, left_out: int, unit: str = "character") -> str:
+    """The ends of a text whose middle is gone, such as a stream that was not kept whole."""
+    if not left_out:
+        return start + end
+    return f"{start}\n[{left_out:,} {unit}s were cut here]\n{end}"
