@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from agent_cli import events
     from agent_cli.api import Agent
     from agent_cli.errors import AgentError, ToolError
-    from agent_cli.files.documents import Image
+    from agent_cli.files.images import Image
     from agent_cli.tooling.context import working_directory
     from agent_cli.tooling.process import run_command
     from agent_cli.tooling.results import File, ToolResult
@@ -33,7 +33,7 @@ _HOMES = {
     "AgentError": "errors",
     "File": "tooling.results",
     "ToolResult": "tooling.results",
-    "Image": "files.documents",
+    "Image": "files.images",
     "ToolError": "errors",
     "run_command": "tooling.process",
     "tool": "tooling.tool",

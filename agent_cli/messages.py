@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from agent_cli.events import Approver, Citation, ErrorKind, ToolStatus, Usage
-from agent_cli.files.documents import Image, image_type
+from agent_cli.files.images import Image, image_type
 from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
 

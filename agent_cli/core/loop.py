@@ -113,7 +113,12 @@ class Turn:
         self._calls = CallRunner(
             hooks=self._hooks,
             turn=self._context,
-            context=replace(self.call_context, spend=self._spend, check_budget=self.budget.check),
+            context=replace(
+                self.call_context,
+                spend=self._spend,
+                check_budget=self.budget.check,
+                sources=self.active_tools.sources,
+            ),
             limits=self.call_limits,
         )
         self._format_corrections = 0

@@ -111,7 +111,7 @@ class Tally:
             self._scripts.add(event.id)
         else:
             self._scripts.discard(event.id)
-        call = vars(event) | more | _UNFINISHED_CALL | {"notes": [], "files": []}
+        call: Json = vars(event) | more | _UNFINISHED_CALL | {"notes": [], "files": []}
         listed = self._latest_by_id.get(event.id)
         if listed and listed["status"] == "waiting":
             listed.update(call)

@@ -90,7 +90,7 @@ class ToolCommands:
             approvals = Approvals(
                 inform=self._notices.inform, save_rules=self._workspace.save_rules
             )
-            context = self._workspace.call_context(self._settings)
+            context = replace(self._workspace.call_context(self._settings), sources=toolset.sources)
             if self._streams.keyboard is not None:
                 from agent_cli.terminal.line_screen import LineScreen
 

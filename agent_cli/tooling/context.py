@@ -11,6 +11,7 @@ from agent_cli.errors import ToolError
 from agent_cli.events import Event, Usage
 from agent_cli.process.jobs import Jobs
 from agent_cli.system.environment import Environment
+from agent_cli.tooling.source import Source
 from agent_cli.util.quick_dataclass import quick_dataclass
 
 Confine = Callable[[list[str]], AbstractContextManager[list[str]]]
@@ -111,6 +112,8 @@ class CallContext:
     """Raises AgentError if no more may be spent."""
     embedder: Any = None
     """Gives vectors for search by meaning. None without an `embedding_model`."""
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    """The open sources, by name."""
     jobs: Jobs | None = None
     """The commands that run in the background. None where nothing outlives the call."""
     ask_user: Callable[[str], Awaitable[str]] | None = None

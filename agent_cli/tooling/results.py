@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
-from agent_cli.files.documents import Image
+from agent_cli.files.images import Image
 
 MAX_SAVED_BYTES = 20_000_000
 """Of one result that is too long for the model."""

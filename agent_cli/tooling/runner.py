@@ -59,7 +59,7 @@ class Limits:
 async def run_tool(
     call_id: str, tool: AnyTool, keywords: Json, context: CallContext, limits: Limits
 ) -> ToolMessage:
-    """Run a call that has been permitted, and give its whole result. This raises no tool's error."""
+    """Run a call that has been permitted, and give its whole result, or its failure."""
     started = time.monotonic()
     context = replace(context, result_bytes=limits.result_bytes)
     outcome = await _run_until_deadline(call_id, tool, keywords, context, limits)

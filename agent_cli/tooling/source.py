@@ -58,6 +58,8 @@ class Source:
     """What it covers, for a model that has to find its tools by search."""
     instructions: str = ""
     """What its authors want the model to know."""
+    toolbox: tuple[str, ...] = ()
+    """The bundled tools that come with it."""
     prompts: list[Prompt] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Warnings for the user. Each is removed from the list when it is shown."""

@@ -62,6 +62,10 @@ class Tool(Generic[P, R]):
     """Never clear its results to make room, because a second call would not bring them back."""
     comes_with: str = ""
     """The tool that it is switched on and off with."""
+    needs_source: str = ""
+    """The name of the source without which it is left out."""
+    acts_as: Callable[[Json], str] | None = None
+    """From a call's arguments, another tool whose `deny` and `ask` rules bind the call too."""
     display: Display = field(default_factory=Display)
     convert: Callable[[Json], Json] | None = None
     """Validates arguments and turns them into Python values. By default the schema validates."""
@@ -142,6 +146,7 @@ class _Nature(TypedDict, total=False):
     only_user_approves: bool
     keep_result: bool
     comes_with: str
+    acts_as: Callable[[Json], str]
     display: Display
 
 

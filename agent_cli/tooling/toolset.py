@@ -27,6 +27,7 @@ class ActiveTools:
     """All that the model may call."""
     hidden: frozenset[str] = frozenset()
     """Those that are left out of the request, and that the model has to find by search."""
+    sources: Mapping[str, Source] = field(default_factory=dict)
     renew: "Callable[[], ActiveTools] | None" = field(default=None, compare=False)
 
     def current(self) -> "ActiveTools":
@@ -37,6 +38,7 @@ class ActiveTools:
         return ActiveTools(
             {**self.tools, **{tool.name: tool for tool in added}},
             self.hidden,
+            self.sources,
             lambda: self.current().with_tools(*added),
         )
 
@@ -57,7 +59,12 @@ class Toolset:
         self.plugins = plugins
         self.sources = sources
         self._source_tools: list[AnyTool] = []
-        self._warnings: list[str] = []
+        # A run with no source at all is about something else, and needs no warning.
+        self._warnings = [
+            _explain_missing_source(tool)
+            for tool in plugins.values()
+            if sources and self.lacks_source(tool)
+        ]
         # A search index is costly, so it is kept until a source changes its tools.
         self._active: dict[object, ActiveTools] = {}
 
@@ -94,9 +101,14 @@ class Toolset:
 
     def find(self, name: str) -> AnyTool:
         tool = self.all.get(tool_name(name))
+        if not tool and (plugin := self.plugins.get(tool_name(name))) and self.lacks_source(plugin):
+            raise UsageError(_explain_missing_source(plugin))
         if not tool:
             raise UsageError(f"There is no tool named '{name}'. {suggest(name, self.all)}")
         return tool
+
+    def lacks_source(self, tool: AnyTool) -> bool:
+        return bool(tool.needs_source) and tool.needs_source not in self.sources
 
     def pass_on_warnings(self, warn: Warn) -> None:
         for warnings in (self._warnings, *(source.warnings for source in self.sources.values())):
@@ -121,9 +133,11 @@ class Toolset:
                     bundled = load_toolbox([RUN_CODE], self._warnings.append)
                     tools |= {tool.name: tool for tool in bundled if self._is_on(tool, off)}
                 hidden = frozenset(from_sources.keys() - searching)
-        return ActiveTools(dict(sorted(tools.items())), hidden)
+        return ActiveTools(dict(sorted(tools.items())), hidden, self.sources)
 
     def _is_on(self, tool: AnyTool, off: Collection[str]) -> bool:
+        if self.lacks_source(tool):
+            return False
         companion = tool.comes_with or ("run_shell" if tool.name == STOP_JOB else "")
         if tool.name not in off and companion in self.plugins:
             return self._is_on(self.plugins[companion], off)
@@ -153,6 +167,13 @@ class Toolset:
                     sources[name].tools.append(tool)
                 taken.add(tool.name)
         return sources
+
+
+def _explain_missing_source(tool: AnyTool) -> str:
+    return (
+        f"{tool.name} in {tool.source} needs the source '{tool.needs_source}', and is left out. "
+        "Give that source with a flag such as --data, or in the config."
+    )
 
 
 def by_name(tools: Sequence[AnyTool], inform: Warn) -> dict[str, AnyTool]:

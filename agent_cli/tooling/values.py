@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_cli.errors import ToolError
-from agent_cli.files.documents import Image, image_type
+from agent_cli.files.images import Image, image_type
 from agent_cli.messages import ImagePart, ToolMessage, image_part
 from agent_cli.tooling.results import File, ToolResult
 from agent_cli.util.json_values import LongDecimal, exact_number, to_json

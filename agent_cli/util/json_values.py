@@ -51,7 +51,7 @@ def exact_number(number: Decimal) -> int | float:
 
 
 def with_decimals(value: Any) -> Any:
-    """The value with a Decimal for each LongDecimal, for libraries that would round or refuse it."""
+    """The value with a Decimal for each LongDecimal, for a library that knows only those."""
     return _map_long_numbers(value, Decimal)
 
 

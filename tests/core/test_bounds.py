@@ -30,7 +30,7 @@ def test_a_failure_that_a_tool_returns_makes_a_rut_too(run, endpoint):
 
 
 def test_a_call_that_fails_again_after_a_change_is_no_rut(run, endpoint):
-    change = tool(name="change", mutates=True)(lambda: "changed")
+    change = tool(name="change", mutates=True, confirm=False)(lambda: "changed")
     endpoint.play(*[calls(("fail", {})), calls(("change", {}))] * 8, text("Done."))
     assert run("go", [fail, change])[-1].status == "done"
     assert not any("repeated" in each for each in endpoint.results)
@@ -43,7 +43,7 @@ def test_a_change_waits_for_the_calls_before_it_and_holds_up_those_after(run, en
         time.sleep(seconds)
         log.append(name)
 
-    look, change = tool(name="look")(note), tool(name="change", mutates=True)(note)
+    look, change = tool(name="look")(note), tool(name="change", mutates=True, confirm=False)(note)
     wanted = [("look", "a", 0.1), ("change", "b", 0.05), ("change", "c", 0.02), ("look", "d", 0)]
     endpoint.play(calls(*((t, {"name": n, "seconds": s}) for t, n, s in wanted)), text("Done."))
     run("go", [look, change])
