@@ -18,6 +18,7 @@ from agent_cli.core.repeats import RepeatedFailures
 from agent_cli.core.tally import Tally
 from agent_cli.errors import AgentError, ContextOverflowError, RefusalError
 from agent_cli.events import (
+    Citation,
     Citations,
     Emit,
     Event,
@@ -254,6 +255,7 @@ class Turn:
             first_step=number == 1,
             answer_schema=self.answer_format.schema if self.answer_format else None,
             cache_key=self.cache_key,
+            provider_tools=True,
         )
 
     async def _ask_model(self, number: int, choice: str) -> Reply:
@@ -339,7 +341,10 @@ class Turn:
 
     def _add_reply(self, choice: str, reply: Reply) -> Reply:
         parts = tuple(self._repaired_parts(reply, choice))
-        message = replace(reply.message, parts=parts, paused=reply.finish == "paused")
+        citations = tuple(Citation(*source) for source in reply.sources)
+        message = replace(
+            reply.message, parts=parts, citations=citations, paused=reply.finish == "paused"
+        )
         self.conversation.add(message)
         self._tally.finish_step(message)
         return replace(reply, message=message)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import field
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from agent_cli.errors import ToolError
 from agent_cli.events import Event, Usage
@@ -13,6 +13,9 @@ from agent_cli.process.jobs import Jobs
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import Source
 from agent_cli.util.quick_dataclass import quick_dataclass
+
+if TYPE_CHECKING:
+    from agent_cli.llm.embeddings import Embedder
 
 Confine = Callable[[list[str]], AbstractContextManager[list[str]]]
 """Gives the command line to run in place of this one. It is valid inside the `with` block."""
@@ -110,7 +113,7 @@ class CallContext:
     """Counts a request that the tool made to this model. It may be called after the turn."""
     check_budget: Callable[[], None] = lambda: None
     """Raises AgentError if no more may be spent."""
-    embedder: Any = None
+    embedder: "Embedder | None" = None
     """Gives vectors for search by meaning. None without an `embedding_model`."""
     sources: Mapping[str, Source] = field(default_factory=dict)
     """The open sources, by name."""
