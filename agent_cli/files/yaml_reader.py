@@ -33,10 +33,14 @@ for _tag, _pattern in {
     )
 
 
-def parse_yaml(text: str) -> object:
-    """The document's value. Raises YamlError."""
+def parse_yaml(text: str, *, repeats_ok: bool = False) -> object:
+    """The document's value. Raises YamlError.
+
+    Args:
+        repeats_ok: The last of a repeated key wins. It is for files that the user cannot mend.
+    """
     try:
-        _check(text)
+        _check(text, repeats_ok)
         data = yaml.load(text, _JsonValuesLoader)
         # The round trip turns keys such as 200 into strings.
         return json.loads(json.dumps(data, allow_nan=False))
@@ -73,14 +77,14 @@ class _Collection:
             self.keys.add(node.value)
 
 
-def _check(text: str) -> None:
+def _check(text: str, repeats_ok: bool) -> None:
     """Check the document before it is built: aliases multiply, and libyaml recurses in C."""
     size = 0
     aliased_size = 0
     anchor_sizes: dict[str | None, int] = {}
     enclosing: list[_Collection] = []
     for event in yaml.parse(text, _JsonValuesLoader):
-        if enclosing and isinstance(event, yaml.NodeEvent):
+        if enclosing and isinstance(event, yaml.NodeEvent) and not repeats_ok:
             enclosing[-1].add(event)
         match event:
             case yaml.ScalarEvent():
