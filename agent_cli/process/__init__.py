@@ -1,1 +1,1 @@
-"""Other programs: starting and supervising them, jobs, git, and what a command runs."""
+"""Starts and supervises programs, runs git, and reads shell commands."""

@@ -6,26 +6,22 @@ loop that started it, and bubblewrap needs it: a sandbox dies with the thread th
 
 import asyncio
 import os
-import subprocess
 import threading
-import time
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 
 from agent_cli.errors import ToolError
-from agent_cli.process.groups import has_survivors, read_output, terminate_group
+from agent_cli.process.child import SAME_AS_STDOUT, Child
 from agent_cli.process.job_lock import marking_a_job
 from agent_cli.process.job_log import JobLog
-from agent_cli.process.watchdog import watched
+from agent_cli.process.run import supervise
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling import shell
-from agent_cli.tooling.context import CallContext
-from agent_cli.tooling.process import start_program
+from agent_cli.tooling.context import CallContext, calling
+from agent_cli.tooling.process import program_for
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line
 
-_POLL_SECONDS = 0.1
 _GRACE_SECONDS = 2
 # Python holds back what it prints to a pipe, so a server's log would look empty.
 _VARIABLES = {"PYTHONUNBUFFERED": "1"}
@@ -101,17 +97,13 @@ class Job:
                 return "was stopped before it began"
             stack.enter_context(marking_a_job(call.writable))
             log = stack.enter_context(closing(JobLog(self.log_file)))
-            process = start_program(argv, call.environment.cwd, _VARIABLES, merge_output=True)
-            stack.enter_context(process)
-            stack.enter_context(watched(process.pid))
+            with calling(call):
+                program = program_for(argv, call.environment.cwd, _VARIABLES)
+            child = stack.enter_context(Child(program, stderr=SAME_AS_STDOUT))
             self._started.set_result(None)
-
-            output = _Output(process, log)
-            output.copy_until(lambda: process.poll() is not None or self._must_stop.is_set())
-            exit_code = process.poll()
-            left_processes = exit_code is not None and has_survivors(process)
-            terminate_group(process)
-            output.drain(_GRACE_SECONDS)
+            exit_code, left_processes = supervise(
+                child, log.add, must_stop=self._must_stop, grace=_GRACE_SECONDS
+            )
         if log.error:
             self._notes.append(f"Part of its output could not be saved: {log.error}.")
         if exit_code is None:
@@ -121,32 +113,3 @@ class Job:
         if exit_code and (cause := shell.explain_failure(log.tail, call)):
             self._notes.append(cause)
         return f"ended with exit code {exit_code}"
-
-
-class _Output:
-    """Copies what a process prints to its log."""
-
-    def __init__(self, process: subprocess.Popen[bytes], log: JobLog) -> None:
-        self._process = process
-        self._log = log
-        self._is_closed = False
-
-    def copy_until(self, is_done: Callable[[], bool]) -> None:
-        while not is_done():
-            if self._is_closed:
-                time.sleep(_POLL_SECONDS)
-                continue
-            data = read_output(self._process, _POLL_SECONDS)
-            if data:
-                self._log.add(data)
-            self._is_closed = data == b""
-
-    def drain(self, seconds: float) -> None:
-        """Copy until the process has exited and its pipe has closed, or the time is up."""
-        deadline = time.monotonic() + seconds
-
-        def is_done() -> bool:
-            has_ended = self._is_closed and self._process.poll() is not None
-            return has_ended or time.monotonic() > deadline
-
-        self.copy_until(is_done)

@@ -6,8 +6,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from agent_cli.system.environment import Environment
+from agent_cli.system.placeholders import really_exists
 
 _MAX_LINKS = 40  # Linux follows no more in one path.
+
+
+def writable_directories(environment: Environment) -> list[Path]:
+    """The directories in which a sandboxed command could have left a program.
+
+    Those are the working directory and its repository. The home directory, or one above it, does
+    not count: the user's own programs are there.
+    """
+    cwd = environment.cwd
+    repositories = [each for each in cwd.parents if really_exists(each / ".git")]
+    return [each for each in (cwd, *repositories[:1]) if not environment.home.is_relative_to(each)]
 
 
 def trusted_path(environment: Environment, writable: Sequence[Path]) -> str:

@@ -60,6 +60,8 @@ class ShellLine:
         """The simple commands as they are written, without their quotes."""
         self.possible_commands: list[Words] = []
         """Those commands, their other spellings, and the commands that they might run in turn."""
+        self.redirections: list[tuple[str, bool]] = []
+        """The file of each redirection, without its quotes, and whether it is written."""
         self.unchecked_because = ""
         """Why the line may run a program that is not listed. Arguments are taken as written."""
         self._has_only_plain_nodes = True
@@ -109,6 +111,8 @@ class ShellLine:
                 self._has_only_plain_nodes = False
             if node.type in shell_syntax.COMMAND_TYPES:
                 commands.append(shell_syntax.words_of(node))
+            if node.type == "file_redirect" and (file := shell_syntax.redirected_file(node)):
+                self.redirections.append(file)
             self.possible_commands.extend(shell_syntax.commands_dash_might_run(node))
             # For these two, is_plain has looked at the children already.
             must_be_plain &= node.type not in ("command", "file_redirect")

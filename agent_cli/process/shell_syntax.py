@@ -21,6 +21,7 @@ _SIMPLE_HEREDOC = re.compile(
     rb"""<<(?P<dash>-?)[ \t]*(?P<quote>['"]?)(?P<delimiter>\w+)(?P=quote)"""
     rb"(?P<rest>([ \t][\w \t./~=&|;>-]*)?)\n"
 )
+_HEREDOC = "agent-heredoc"
 _MAX_REPAIRS = 20
 _SINGLE_LINE_TYPES = {"command", "declaration_command", "file_redirect", "redirected_statement"}
 _SINGLE_WORD_TYPES = {"command_name", "concatenation", "variable_assignment"}
@@ -85,7 +86,7 @@ def _remove_heredoc(root: Node, source: bytes) -> bytes:
     body = source[heredoc.end() : end.start()]
     if not heredoc["quote"] and re.search(rb"`|\\|\$[(\[{]", body):
         return source
-    return before + b"<heredoc" + heredoc["rest"] + source[end.end() :]
+    return before + b"<" + _HEREDOC.encode() + heredoc["rest"] + source[end.end() :]
 
 
 def _escape_dropped_dashes(root: Node, source: bytes) -> bytes:
@@ -113,6 +114,34 @@ def text_of(node: Node) -> str:
 def words_of(command: Node) -> list[str]:
     """The name and the arguments of a simple command, without their quotes."""
     return [_unquote(word) for word in _word_nodes(command)] or [""]
+
+
+def assignment_of(assignment: Node) -> tuple[str, str]:
+    """The name and the value of a variable's assignment, without their quotes."""
+    name, value = (assignment.children_by_field_name(part) for part in ("name", "value"))
+    return "".join(map(text_of, name)), "".join(map(_unquote, value))
+
+
+def input_files_of(command: Node) -> list[str]:
+    """The files that a simple command gets as its input, with `<`."""
+    redirections = command.children_by_field_name("redirect")
+    if command.parent and command.parent.type == "redirected_statement":
+        redirections += command.parent.children_by_field_name("redirect")
+    files = filter(None, map(redirected_file, redirections))
+    return [name for name, is_written in files if not is_written]
+
+
+def redirected_file(redirection: Node) -> tuple[str, bool] | None:
+    """The file of a redirection, and whether it is written. None if it only copies a descriptor."""
+    target = redirection.child_by_field_name("destination")
+    if not target:
+        return None
+    operator = text_of(redirection).encode()[: target.start_byte - redirection.start_byte].strip()
+    name = _unquote(target)
+    if operator.endswith(b"&") and re.fullmatch(r"\d+-?|-", name):
+        return None
+    is_text = name == _HEREDOC and operator == b"<"
+    return None if is_text or target.type == "process_substitution" else (name, b">" in operator)
 
 
 def is_plain(node: Node) -> bool:

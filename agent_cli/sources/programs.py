@@ -4,24 +4,14 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from agent_cli.system.environment import Environment
-from agent_cli.system.placeholders import really_exists
+from agent_cli.process.programs import writable_directories
+
+__all__ = ["SCRIPT_SUFFIXES", "scripts_in", "writable_directories"]
 
 SCRIPT_SUFFIXES = {
     *(".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".sh", ".bash", ".zsh"),
     *(".rb", ".php", ".pl", ".lua", ".go", ".r", ".awk", ".jq", ".sql", ".jar", ".dll", ".wasm"),
 }
-
-
-def writable_directories(environment: Environment) -> list[Path]:
-    """The directories in which a sandboxed command could have left a program.
-
-    Those are the working directory and its repository. The home directory, or one above it, does
-    not count: the user's own programs are there.
-    """
-    cwd = environment.cwd
-    repositories = [each for each in cwd.parents if really_exists(each / ".git")]
-    return [each for each in (cwd, *repositories[:1]) if not environment.home.is_relative_to(each)]
 
 
 def scripts_in(arguments: Iterable[str], directory: Path) -> list[Path]:

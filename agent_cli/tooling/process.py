@@ -3,32 +3,21 @@
 import asyncio
 import codecs
 import os
-import subprocess
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from agent_cli.errors import ToolError
-from agent_cli.process.groups import (
-    has_survivors,
-    is_group_empty,
-    kill_group,
-    start_group,
-    terminate_group,
-)
+from agent_cli.process.child import Program, StartError
+from agent_cli.process.run import run
 from agent_cli.process.terminal_output import final_text
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import current_call_or_process
-from agent_cli.tooling.results import MAX_SAVED_BYTES
 from agent_cli.util.secrets import redact, without_keys
+from agent_cli.util.text import cut_middle
 
-# Of a longer output, the start is kept as far as a saved result can hold it, and so is the end.
-_MAX_HEAD_BYTES = MAX_SAVED_BYTES
-_MAX_TAIL_BYTES = 500_000
 _MAX_ERROR_CHARACTERS = 4_000
-_GRACE_SECONDS = 0.5
 _DISPLAY_INTERVAL_SECONDS = 0.1
 _MAX_UPDATE_CHARACTERS = 8_000
 _MAX_DISPLAYED_CHARACTERS = 1_000_000
@@ -120,120 +109,64 @@ async def _run(
     cwd: str | os.PathLike[str] | None,
     on_lines: Callable[[str], None],
 ) -> Finished:
-    environment = current_call_or_process().environment
-    stdout = _PipeOutput(on_lines)
-    stderr = _PipeOutput(on_lines)
-    # Not asyncio's own subprocess: its wait() lasts for as long as a grandchild holds a pipe.
-    process = start_program(argv, environment.path(cwd or "."), {}, stdin=stdin)
-    exited = asyncio.create_task(in_thread(process.wait))
-    with ExitStack() as cleanup:
-        cleanup.callback(kill_group, process)
-        cleanup.enter_context(closing(await stdout.listen(process.stdout)))
-        cleanup.enter_context(closing(await stderr.listen(process.stderr)))
-        try:
-            finished, _ = await asyncio.wait([exited], timeout=timeout)
-            left_processes = False
-            if finished and not is_group_empty(process):
-                left_processes = await in_thread(lambda: has_survivors(process))
-        finally:
-            # The grace period lets programs remove their lock files, and lets the pipes drain.
-            terminate_group(process)
-            await asyncio.wait([exited, stdout.closed, stderr.closed], timeout=_GRACE_SECONDS)
-    if not finished:
-        stdout_excerpt = await in_thread(stdout.excerpt)
-        stderr_excerpt = await in_thread(stderr.excerpt)
+    try:
+        finished = await run(
+            program_for(argv, current_call_or_process().environment.path(cwd or ".")),
+            stdin=None if stdin is None else stdin.encode(),
+            timeout=timeout,
+            on_stdout=_Lines(on_lines).add,
+            on_stderr=_Lines(on_lines).add,
+        )
+    except StartError as error:
+        raise ToolError(str(error)) from None
+    if finished.exit_code is None:
+        stdout = await in_thread(lambda: _excerpt(finished.stdout))
+        stderr = await in_thread(lambda: _excerpt(finished.stderr))
         raise ToolError(
             f"The command was stopped at its time limit of {timeout:g} s.\n"
-            f"stdout so far: {stdout_excerpt}\n"
-            f"stderr so far: {stderr_excerpt}"
+            f"stdout so far: {stdout}\nstderr so far: {stderr}"
         )
-    result = {"exit_code": exited.result(), "stdout": stdout.text(), "stderr": stderr.text()}
-    if stdout.dropped_bytes or stderr.dropped_bytes:
-        result["dropped_bytes"] = stdout.dropped_bytes + stderr.dropped_bytes
-    return Finished(result, left_processes)
-
-
-def start_program(
-    argv: list[str],
-    cwd: Path,
-    more_variables: Mapping[str, str],
-    *,
-    stdin: str | None = None,
-    merge_output: bool = False,
-) -> subprocess.Popen[bytes]:
-    """Start a process group that gets no keys and waits for no person. Raises ToolError."""
-    variables = {
-        **without_keys(current_call_or_process().environment.variables),
-        **_NONINTERACTIVE_VARIABLES,
-        **more_variables,
+    result = {
+        "exit_code": finished.exit_code,
+        "stdout": finished.stdout.decode(errors="replace"),
+        "stderr": finished.stderr.decode(errors="replace"),
     }
-    with ExitStack() as files:
-        source: Any = subprocess.DEVNULL
-        if stdin is not None:
-            # Unlike a pipe, a file cannot block us when the program does not read it.
-            source = files.enter_context(tempfile.TemporaryFile())
-            source.write(stdin.encode())
-            source.seek(0)
-        try:
-            return start_group(argv, source, cwd, variables, merge_output=merge_output)
-        except (OSError, ValueError) as error:
-            raise ToolError(
-                f"Cannot start {argv[0]}: {error}. "
-                "Check its arguments, and that it is installed and executable."
-            ) from None
+    if finished.dropped_bytes:
+        result["dropped_bytes"] = finished.dropped_bytes
+    return Finished(result, finished.left_processes)
 
 
-class _PipeOutput(asyncio.Protocol):
-    """Keeps the start and the end of a pipe's output, and passes finished lines to a callback."""
+def program_for(argv: list[str], cwd: Path, more_variables: Mapping[str, str] = {}) -> Program:
+    """A program of the current call, which gets no keys and waits for no person."""
+    inherited = without_keys(current_call_or_process().environment.variables)
+    return Program(argv, {**inherited, **_NONINTERACTIVE_VARIABLES, **more_variables}, cwd)
+
+
+def _excerpt(output: bytes) -> str:
+    """The start and the end of the output, short enough for an error message."""
+    text = cut_middle(output.decode(errors="replace"), _MAX_DISPLAYED_CHARACTERS)
+    # Keys are masked before the last cut, because half of one would not be recognized.
+    return cut_middle(redact(final_text(text)), _MAX_ERROR_CHARACTERS)
+
+
+class _Lines:
+    """Passes the finished lines of a stream to a callback, on the event loop."""
 
     def __init__(self, on_lines: Callable[[str], None]) -> None:
-        self.closed: asyncio.Future[Any] = asyncio.Future()
-        self._kept = bytearray()
-        self._size = 0
+        self._loop = asyncio.get_running_loop()
         self._on_lines = on_lines
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unfinished = ""
 
-    async def listen(self, pipe: IO[bytes] | None) -> asyncio.ReadTransport:
-        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: self, pipe)
-        return transport
-
-    def data_received(self, data: bytes) -> None:
-        self._size += len(data)
-        self._kept += data
-        del self._kept[_MAX_HEAD_BYTES:-_MAX_TAIL_BYTES]
+    def add(self, data: bytes) -> None:
         # An unfinished line waits, since it may end in the first half of a key.
-        text = redact(self._unfinished + self._decoder.decode(data))
-        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        text = redact(self._unfinished + self._decoder.decode(data, final=not data))
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1 if data else len(text)
         self._unfinished = text[end:][-_MAX_UPDATE_CHARACTERS:]
-        self._on_lines(text[:end])
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._on_lines(self._unfinished + self._decoder.decode(b"", final=True))
-        self.closed.set_result(None)
-
-    @property
-    def dropped_bytes(self) -> int:
-        return self._size - len(self._kept)
-
-    def text(self) -> str:
-        if not self.dropped_bytes:
-            return self._kept.decode(errors="replace")
-        head = self._kept[:_MAX_HEAD_BYTES].decode(errors="replace")
-        tail = self._kept[_MAX_HEAD_BYTES:].decode(errors="replace")
-        return f"{head}\n[{self.dropped_bytes:,} bytes were cut here]\n{tail}"
-
-    def excerpt(self) -> str:
-        """The start and the end of the output, short enough for an error message."""
-        kept = self._kept
-        if len(kept) > 2 * _MAX_TAIL_BYTES:
-            kept = kept[:_MAX_TAIL_BYTES] + b"\n[...]\n" + kept[-_MAX_TAIL_BYTES:]
-        # Keys are masked first, because half of one would not be recognized.
-        text = redact(final_text(kept.decode(errors="replace")))
-        if len(text) <= _MAX_ERROR_CHARACTERS:
-            return text
-        half = _MAX_ERROR_CHARACTERS // 2
-        return f"{text[:half]}\n[The middle of {self._size:,} bytes was cut here]\n{text[-half:]}"
+        if end:
+            with suppress(RuntimeError):  # The loop has closed.
+                lines = text[:end][-2 * _MAX_UPDATE_CHARACTERS :]
+                self._loop.call_soon_threadsafe(self._on_lines, lines)
 
 
 class _LiveOutput:
