@@ -1,18 +1,16 @@
 """Formats calls, results, token counts and tables as plain text."""
 
-import json
 import re
 import textwrap
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any
 
-from agent_cli.events import ToolResult, Usage
-from agent_cli.util.json_values import Json
+from agent_cli.events import Citation, ToolResult, Usage
+from agent_cli.process.terminal_output import final_text
+from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.text import one_line
 
-_TEXT_KEYS = ("stdout", "stderr", "text", "matches", "files", "result", "answer")
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*)?\Z")
-_LEADING_EXIT_CODE = re.compile(r'\{"exit_code": (-?\d{1,9}), "stdout": ')
 _COLUMN_GAP = re.compile(r"\S {2,}(?=\S)")
 _MIN_COLUMN_WIDTH = 24
 _MAX_INLINE_JSON = 100
@@ -21,78 +19,72 @@ _INDENT = "    "
 
 def call_text(name: str, arguments: Json, limit: int) -> str:
     """A call as `name(key=value)`, with at most `limit` characters of arguments."""
-    listed = ", ".join(f"{key}={_json(value)}" for key, value in arguments.items())
+    listed = ", ".join(f"{key}={to_json(value)}" for key, value in arguments.items())
     return f"{one_line(name, 80)}({one_line(listed, limit)})"
 
 
 def status_text(event: ToolResult) -> str:
-    """The call's status. A command that exited with an error counts as failed."""
-    code = exit_code(event.result)
-    return f"failed (exit {code})" if code and event.status == "ok" else event.status
+    """The call's status. One that ran and reports a failure, as a command can, has failed."""
+    if event.status != "ok" or not event.display.failed:
+        return event.status
+    code = _fields(event).get("exit_code")
+    return f"failed (exit {code})" if code else "failed"
 
 
-def exit_code(result: Any) -> Any:
-    """The exit code in a command's result, whole or truncated. None for any other result."""
-    if is_truncated(result):
-        # Older conversations have the code only in the text of `start`.
-        leading = _LEADING_EXIT_CODE.match(result["start"])
-        return int(leading[1]) if leading else result.get("exit_code")
-    if isinstance(result, dict) and result.keys() >= {"exit_code", "stdout", "stderr"}:
-        return result["exit_code"]
-    return None
-
-
-def is_command(result: Any) -> bool:
-    return exit_code(result) is not None
+def is_output(event: ToolResult) -> bool:
+    """Whether the result is a command's output, whose end says how it went."""
+    return "exit_code" in _fields(event)
 
 
 def output_text(output: str) -> str:
     """A command's output without its colours, and with only the last state of a progress bar."""
-    from agent_cli.process.terminal_output import final_text
-
     text = final_text(_UNFINISHED_ESCAPE.sub("", output))
     return text.replace("\r\n", "\n").strip("\n")
 
 
-def result_lines(result: Any) -> list[str]:
-    """A command's output or a file tool's result as lines. Empty for any other result."""
-    if not isinstance(result, dict):
-        return []
-    if is_command(result) and is_truncated(result):
-        return _truncated_output(result).split("\n")
-    match result:
-        case {"job": int(number), "saved_to": str(file), "result": str()}:
-            return [f"Background job {number} has started.", f"Its output: {file}"]
-    texts = _text_fields(result)
-    if not texts:
-        return []
-    others = {key: value for key, value in result.items() if key not in texts}
-    if is_command(result):
-        del others["exit_code"]
-        parts = [output_text(text) for text in texts.values()]
-    else:
-        parts = [text.replace("\r\n", "\n").rstrip("\n") for text in texts.values()]
-    if others:
-        parts.append(in_full(others))
-    text = "\n".join(part for part in parts if part) or "no output"
-    return text.split("\n")
+def result_body(event: ToolResult, *, whole: bool = False) -> str:
+    """A result for people: its text or error, or else its value, on one line unless `whole`."""
+    fields = _fields(event)
+    if is_output(event) and fields.keys() >= {"stdout", "stderr"}:
+        streams = [output_text(str(fields[name])) for name in ("stdout", "stderr")]
+        return "\n".join(filter(None, streams)) or "no output"
+    if is_output(event) and event.display.text:
+        return output_text(event.display.text)
+    value = event.display.text or event.result
+    if isinstance(value, str) and value.strip():
+        return value.replace("\r\n", "\n").rstrip("\n")
+    return in_full(value) if whole else to_json(value)
 
 
-def result_in_full(result: Any) -> str:
-    """All of a result, as `/result` shows it."""
-    lines = result_lines(result)
-    if is_command(result):
-        lines.append(f"exit code {exit_code(result)}")
-    return "\n".join(lines) or in_full(result)
+def result_line(event: ToolResult, limit: int) -> str:
+    """A result on one line, for a log."""
+    body = result_body(event)
+    if is_output(event):
+        body = body.rpartition("\n")[2]
+    return one_line(body, limit)
+
+
+def result_extras(event: ToolResult) -> list[str]:
+    """What only the user is told of a result: where an exception arose, and where files went."""
+    place = [f"at {event.display.location}"] if event.display.location else []
+    return place + [f"Saved {path}" for path in event.files]
+
+
+def citations_text(citations: Iterable[Citation]) -> str:
+    """The sources that a reply cites, as a numbered list."""
+    lines = ["Sources"]
+    for number, citation in enumerate(citations, 1):
+        title = one_line(citation.title, 120)
+        lines.append(f"{number}. {title + ' ' if title else ''}{''.join(citation.url.split())}")
+    return "\n".join(lines)
+
+
+def is_command(result: Any) -> bool:
+    return isinstance(result, dict) and "exit_code" in result
 
 
 def result_text(result: Any) -> str:
-    """The main text of a result: its lines, its error message, or else its JSON."""
-    if lines := result_lines(result):
-        return "\n".join(lines)
-    if isinstance(result, dict) and result.keys() == {"error"}:
-        result = result["error"]
-    return result if isinstance(result, str) and result.strip() else _json(result)
+    return result_body(ToolResult(id="", name="", result=result, status="ok", seconds=0))
 
 
 def in_full(value: Any) -> str:
@@ -100,7 +92,7 @@ def in_full(value: Any) -> str:
     if isinstance(value, str):
         return value
     if not isinstance(value, dict) or not value:
-        return _json(value, indent=2)
+        return to_json(value, indent=2)
     return "\n".join(_field_text(key, item) for key, item in value.items())
 
 
@@ -163,45 +155,14 @@ def _wrap_row(row: str, last_column: int, width: int) -> str:
     return head + f"\n{indent}".join(wrapped)
 
 
-def is_truncated(result: Any) -> bool:
-    """Whether the result was too long for the model, and holds the start and end of its JSON."""
-    if not isinstance(result, dict):
-        return False
-    return all(isinstance(result.get(key), str) for key in ("note", "start", "end"))
-
-
-def _truncated_output(result: Json) -> str:
-    """A line on what was cut, and the last lines of the command's output."""
-    saved_to = f" See {result['saved_to']}" if "saved_to" in result else ""
-    parts = [f"[The output was too long to keep whole.{saved_to}]"]
-    # `end` begins inside a JSON string. From its first line break on, it can be parsed again.
-    rest = result["end"].partition("\\n")[2]
-    with suppress(ValueError):
-        tail = json.loads(f'{{"stdout": "{rest}')
-        parts += [output_text(text) for text in _text_fields(tail).values()]
-    return "\n".join(part for part in parts if part)
-
-
-def _text_fields(result: Json) -> dict[str, str]:
-    """The fields that are best read as lines. A list of strings is joined."""
-    texts = {}
-    for key in _TEXT_KEYS:
-        value = result.get(key)
-        if isinstance(value, str):
-            texts[key] = value
-        elif isinstance(value, list) and all(isinstance(item, str) for item in value):
-            texts[key] = "\n".join(value) or f"no {key}"
-    return texts
+def _fields(event: ToolResult) -> Json:
+    return event.result if isinstance(event.result, dict) else {}
 
 
 def _field_text(key: str, value: Any) -> str:
-    text = value if isinstance(value, str) and "\n" in value else _json(value)
+    text = value if isinstance(value, str) and "\n" in value else to_json(value)
     if len(text) > _MAX_INLINE_JSON and not isinstance(value, str):
-        text = _json(value, indent=2)
+        text = to_json(value, indent=2)
     if "\n" not in text:
         return f"{key}: {text}"
     return f"{key}:\n{text}".replace("\n", f"\n{_INDENT}")
-
-
-def _json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=indent)

@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -13,10 +14,12 @@ from textwrap import TextWrapper
 from typing import Any, TextIO
 
 from agent_cli.system.pipes import wait_writable
+from agent_cli.util.json_values import to_json
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import printable
 
 _MAX_CAPTURED_LINE = 2000
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 class Streams:
@@ -85,11 +88,11 @@ def emit(stream: TextIO, text: str) -> None:
 
 def emit_json(stream: TextIO, value: object, indent: int | None = None) -> None:
     """Write a value as JSON, followed by a newline."""
-    text = json.dumps(value, ensure_ascii=False, default=vars, indent=indent)
+    text = to_json(value, default=vars, indent=indent)
     # Escapes keep the value whole in a narrow encoding, on a terminal, and for line splitters.
     is_utf8 = codecs.lookup(stream.encoding).name == "utf-8"
     if not is_utf8 or printable(text) != text or "\u2028" in text or "\u2029" in text:
-        text = json.dumps(value, default=vars, indent=indent).replace("\x7f", "\\u007f")
+        text = _NOT_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], text).replace("\x7f", "\\u007f")
     emit(stream, text + "\n")
 
 

@@ -1,14 +1,15 @@
 """Calls, their output and their results, as the transcript shows them."""
 
 import io
-import json
 
 import pytest
 
 from agent_cli import events
+from agent_cli.core.call_events import result_event
+from agent_cli.messages import Call, ToolMessage, UserMessage
+from agent_cli.permissions.approval import ApprovalRequest
 from agent_cli.terminal import formatting
 from agent_cli.terminal.render.transcript import Transcript
-from agent_cli.tooling.results import encode
 
 CALL = events.ToolCall(id="a", name="run", arguments={})
 TEN = "".join(f"\x1b[31mline {number}\x1b[0m\x1b[K\r\n" for number in range(10))
@@ -22,8 +23,16 @@ def transcript():
     return transcript
 
 
-def result(value, status="ok"):
-    return events.ToolResult(id="a", name="run", result=value, status=status, seconds=0)
+def result(value, status="ok", call="a", **parts):
+    return result_event(
+        Call(call, "run", ""), ToolMessage(call, value=value, status=status, **parts)
+    )
+
+
+def displayed(name="run", arguments=None, **display):
+    return events.ToolCall(
+        id="a", name=name, arguments=arguments or {}, display=events.Display(**display)
+    )
 
 
 def shown(transcript):
@@ -62,10 +71,9 @@ def test_the_last_lines_of_output_are_live(transcript, nested):
                 *("line 6", "line 7", "line 8", "line 9", "broken"),
             ],
         ),
-        ({"text": "a\r\n" * 7}, ["✓ run()  0 ms", "└ a", *"aaaa", "… 2 more lines /result 1"]),
-        ({"text": "a\n" * 6}, ["✓ run()  0 ms", "└ a", *"aaaaa"]),
-        ({"files": ["a", "b"], "note": "Cut."}, ["✓ run()  0 ms", "└ a", "b", 'note: "Cut."']),
-        ({"matches": []}, ["✓ run()  0 ms", "└ no matches"]),
+        ("a\r\n" * 7, ["✓ run()  0 ms", "└ a", *"aaaa", "… 2 more lines /result 1"]),
+        ("a\n" * 6, ["✓ run()  0 ms", "└ a", *"aaaaa"]),
+        ({"error": "No such order."}, ["✗ run()  failed 0 ms", '└ {"error": "No such order."}']),
         ({"files": [{"id": 1}]}, ["✓ run()  0 ms", '└ {"files": [{"id": 1}]}']),
     ],
 )
@@ -75,25 +83,79 @@ def test_results_are_shown_as_lines(transcript, value, lines):
     assert shown(transcript) == lines
 
 
-def test_a_whole_result_has_every_line():
-    lines = formatting.result_in_full(command(1, TEN)).split("\n")
-    assert lines == [*(f"line {number}" for number in range(10)), "exit code 1"]
+def test_a_whole_result_has_every_line(transcript):
+    transcript.show(result(command(1, TEN)))
+    transcript.take()
+    transcript.add(transcript.calls[0].in_full())
+    assert shown(transcript)[3:] == [*(f"line {n}" for n in range(10)), "failed (exit 1)"]
 
 
-@pytest.mark.parametrize("has_exit_code_field", [True, False])
 @pytest.mark.parametrize(("code", "mark"), [(0, "✓"), (3, "✗")])
-def test_a_truncated_command_shows_its_outcome_and_last_lines(
-    transcript, code, mark, has_exit_code_field
-):
-    output = "".join(f'"line" {number}\\n\n' for number in range(1000))
-    truncated = json.loads(encode(command(code, output, "broken"), 1000)[0])
-    if not has_exit_code_field:  # As in a conversation that an earlier release saved.
-        del truncated["exit_code"]
-    transcript.show(result(truncated))
+def test_a_cut_command_shows_its_outcome_and_last_lines(transcript, code, mark):
+    transcript.show(result({"exit_code": code, "saved_to": "/a"}, rendered=TEN))
     lines = shown(transcript)
-    assert lines[0].startswith(mark)
-    assert lines[1] == "└ … earlier lines /result 1"
-    assert lines[-2:] == ['"line" 999\\n', "broken"]
+    assert (lines[0][0], lines[-1]) == (mark, "line 9")
+
+
+def test_a_tools_own_text_notes_and_files_are_shown(transcript):
+    parts = {"rendered": "Two rows.", "notes": {"note": "One is a total."}, "files": ("/a b.csv",)}
+    transcript.show(result([1, 2], **parts))
+    assert shown(transcript)[1:] == ["└ Two rows.", "One is a total.", "Saved /a b.csv"]
+
+
+def test_a_brief_result_takes_one_line_unless_it_failed(transcript):
+    transcript.show(displayed(brief=True))
+    transcript.show(result("a\n" * 9, summary="9 lines"))
+    transcript.show(displayed(brief=True))
+    transcript.show(result({"error": "KeyError: 'usd'"}, "error", location="/rates.py:12"))
+    assert shown(transcript) == [
+        "✓ run()  9 lines",
+        *("✗ run()  error 0 ms", "└ KeyError: 'usd'", "at /rates.py:12"),
+    ]
+
+
+def test_a_query_shows_as_code(transcript):
+    transcript.show(displayed(arguments={"sql": "SELECT 1\nFROM t"}, code="sql", language="sql"))
+    transcript.show(result(1))
+    assert shown(transcript) == ["✓ run()  0 ms", "SELECT 1", "FROM t", "└ 1"]
+
+
+def test_long_work_shows_a_bar_until_it_ends(transcript):
+    transcript.show(events.Progress(id="a", label="Indexing", done=500, total=2000, unit="files"))
+    assert transcript.unfinished(20)[-1] == f"  Indexing {'█' * 5}{'░' * 15} 500 of 2,000 files"
+    transcript.show(result("Found."))
+    assert "Indexing" not in transcript.take()
+
+
+def test_cited_sources_stand_under_the_answer_as_text(transcript):
+    transcript.show(events.Text(text="They wade."))
+    cited = [
+        events.Citation("https://a.test", "Herons\n\x1b[2J"),
+        events.Citation("https://b.test"),
+    ]
+    transcript.show(events.Citations(citations=cited))
+    assert shown(transcript) == [
+        *("They wade.", "", "Sources"),
+        *("1. Herons \\x1b[2J https://a.test", "2. https://b.test"),
+    ]
+
+
+def test_a_script_is_shown_once_before_the_first_question_about_its_calls(transcript):
+    transcript.show(displayed("run_code", {"code": "my_script"}, code="code", is_script=True))
+
+    def ask(call_id):
+        transcript.approval(ApprovalRequest(call_id=call_id, tool="erase", arguments={}))
+        return transcript.take()
+
+    assert "my_script" not in ask("b")
+    first = ask("a.1")
+    assert first.index("my_script") < first.index("needs your approval")
+    assert "my_script" not in ask("a.2")
+
+
+def test_in_a_replay_a_checks_feedback_is_not_the_users_message(transcript):
+    transcript.replay([UserMessage.from_text("go"), UserMessage.from_text("It fails.", "loop")])
+    assert shown(transcript)[:3] == ["> go", "", "The model was told: It fails."]
 
 
 def test_a_long_diff_is_shortened_and_that_of_a_failed_edit_is_not_shown(transcript):
@@ -112,16 +174,14 @@ def run_inner_call(transcript, name, status="ok", value="fine", preview=""):
     if preview:
         inner.append(events.ToolPreview(id="inner", text=preview))
     if status:
-        inner.append(
-            events.ToolResult(id="inner", name=name, result=value, status=status, seconds=0)
-        )
+        inner.append(result(value, status, "inner"))
     for event in inner:
         transcript.show(events.Subagent(id="a", event=event))
 
 
 def test_a_script_shows_as_code_with_its_calls_counted_and_its_edits(transcript):
     code = "for n in range(3000):\n\tawait get_page(n=n)"
-    transcript.show(events.ToolCall(id="a", name="run_code", arguments={"code": code}))
+    transcript.show(displayed("run_code", {"code": code}, code="code", is_script=True))
     for status in ["ok"] * 2997 + ["error", "error", "denied"]:
         run_inner_call(transcript, "get_page", status)
     run_inner_call(transcript, "run_shell", value=command(1))

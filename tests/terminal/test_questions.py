@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from agent_cli import events
 from agent_cli.permissions.approval import ApprovalRequest
 from agent_cli.system.terminal import read_typed
 from agent_cli.terminal.line_screen import LineScreen
@@ -22,6 +23,8 @@ class ScriptedScreen(LineScreen):
 
 def shown_for_approval(tool, arguments, preview=""):
     screen = ScriptedScreen("y")
+    display = events.Display(path="path", in_preview=("content", "new_text"))
+    screen.transcript.show(events.ToolCall(id="a", name=tool, arguments=arguments, display=display))
     request = ApprovalRequest(call_id="a", tool=tool, arguments=arguments, preview=preview)
     assert asyncio.run(screen.approve(request)).allowed
     return screen.transcript.take()

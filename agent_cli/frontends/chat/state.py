@@ -67,7 +67,7 @@ class Chat:
         earlier = max(len(starts) - _REPLAYED_TURNS, 0)
         if earlier:
             self.say(f"… {pluralize(earlier, 'earlier turn')}; /export writes them all.", "dim")
-        self.screen.transcript.replay(messages[starts[earlier] :])
+        self.screen.transcript.replay(messages[starts[earlier] :], self.assistant.tools)
 
     def context_size(self) -> int:
         """The tokens of the next request, with the system prompt and the tools."""

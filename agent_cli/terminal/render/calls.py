@@ -11,6 +11,7 @@ from rich.text import Text
 from agent_cli.events import (
     CallProgress,
     Event,
+    Progress,
     Subagent,
     ToolCall,
     ToolOutput,
@@ -18,10 +19,9 @@ from agent_cli.events import (
     ToolResult,
 )
 from agent_cli.terminal import formatting
-from agent_cli.terminal.render.diffs import DiffView
+from agent_cli.terminal.render.diffs import DiffView, has_hunks
 from agent_cli.terminal.render.markdown import Highlighter
-from agent_cli.terminal.render.painter import displayable, hanging
-from agent_cli.util.json_values import Json
+from agent_cli.terminal.render.painter import displayable, file_link, hanging
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line, pluralize
 
@@ -33,18 +33,14 @@ _MAX_OUTPUT_CHARACTERS = 4000
 _MAX_RUNNING_INNER_CALLS = 3
 _MAX_SCRIPT_EDITS = 20
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_RUN_CODE = "run_code"
-_LONG_ARGUMENTS = {
-    "edit_file": ("old_text", "new_text"),
-    "write_file": ("content",),
-    _RUN_CODE: ("code",),
-}
-"""The arguments that are shown as a diff or as code, and so not in the call's own line."""
+_MAX_NOTE_CHARACTERS = 300
+_BAR_WIDTH = 20
 _MARKS = {
     "ok": ("✓", "green"),
     "failed": ("✗", "red"),
     "denied": ("⊘", "yellow"),
     "interrupted": ("⊘", "yellow"),
+    "waiting": ("…", "yellow"),
 }
 
 
@@ -59,12 +55,12 @@ class CallView:
     output: str = ""
     """The end of what the call has shown while running."""
     inner_calls: list["CallView"] = field(default_factory=list)
-    """A subagent's calls. Of a script's calls, only the edits are kept here."""
+    """A subagent's calls. Of a script's, only those with a diff, a file or an exception."""
     _open_calls: dict[str, "CallView"] = field(default_factory=dict)
     _counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """For each tool that a script has called, how many calls have each outcome."""
     _has_shown_script: bool = False
-    _progress: CallProgress | None = None
+    _progress: CallProgress | Progress | None = None
     _started: float = field(default_factory=time.monotonic)
 
     def update(self, event: Event) -> None:
@@ -74,8 +70,11 @@ class CallView:
                 self.output = redact(self.output + event.text)[-_MAX_OUTPUT_CHARACTERS:]
             case ToolPreview():
                 self.preview = event.text
+            case Progress():
+                self._progress = event
             case ToolResult():
                 self.result = event
+                self._progress = None
                 if event.status != "interrupted":
                     self.output = ""
             case Subagent():
@@ -120,9 +119,29 @@ class CallView:
         block += self._inner_blocks(width, numbered, inner_indent)
         if self.preview and self._outcome == "ok":
             block += self._diff_block(inner_indent, pointer)
-        if summary := self._summary(width - len(indent), pointer):
-            block.append(hanging(Text(f"{inner_indent}└ ", "dim"), Text(summary, "dim")))
-        return block
+        return block + self._result_block(width - len(inner_indent), inner_indent, pointer)
+
+    def in_full(self) -> list[RenderableType]:
+        """The whole call and its result, for `/result`."""
+        block: list[RenderableType] = [Text(displayable(self.call.name), "bold")]
+        if has_hunks(self.preview):
+            block.append(DiffView(self.preview))
+        else:
+            block.append(Text(displayable(formatting.in_full(self.call.arguments)), "dim"))
+        if not self.result:
+            return [*block, Text("It was interrupted.")]
+        lines = [formatting.result_body(self.result, whole=True), *self.result.notes]
+        if self._outcome != "ok":
+            lines.append(formatting.status_text(self.result))
+        lines += formatting.result_extras(self.result)
+        return [*block, Text(displayable("\n".join(lines)))]
+
+    def find(self, call_id: str) -> "CallView | None":
+        """This call or the open one inside it that has this id."""
+        if self.call.id == call_id:
+            return self
+        found = (view.find(call_id) for view in self._open_calls.values())
+        return next(filter(None, found), None)
 
     def take_script(self, call_id: str) -> list[RenderableType]:
         """All lines of the script that makes this inner call, unless they were already taken."""
@@ -131,7 +150,7 @@ class CallView:
         if self._has_shown_script or not self._makes(call_id):
             return []
         self._has_shown_script = True
-        heading = Text.assemble((_RUN_CODE, "bold"), " is running this script:")
+        heading = Text.assemble((displayable(self.call.name), "bold"), " is running this script:")
         return [heading, hanging(Text("  "), Text("\n").join(self._code))]
 
     def _makes(self, call_id: str) -> bool:
@@ -142,7 +161,11 @@ class CallView:
 
     @property
     def _is_script(self) -> bool:
-        return self.call.name == _RUN_CODE
+        return self.call.display.is_script
+
+    @property
+    def _is_brief(self) -> bool:
+        return self.call.display.brief and self._outcome == "ok"
 
     @property
     def _outcome(self) -> str:
@@ -152,12 +175,12 @@ class CallView:
 
     @cached_property
     def _code(self) -> list[Text]:
-        """The highlighted lines of a script. Empty for any other call."""
-        code = self.call.arguments.get("code") if self._is_script else None
+        """The highlighted lines of a script or a query. Empty for any other call."""
+        code = self.call.arguments.get(self.call.display.code)
         if not isinstance(code, str):
             return []
         source = displayable(code).expandtabs(4).strip("\n")
-        return list(Highlighter("python").highlight(source + "\n").split("\n"))
+        return list(Highlighter(self.call.display.language).highlight(source + "\n").split("\n"))
 
     def _update_inner(self, event: Event) -> None:
         self._progress = event if isinstance(event, CallProgress) else None
@@ -167,7 +190,7 @@ class CallView:
                 self._counts[event.name]["open"] += 1
             else:
                 self.inner_calls.append(self._open_calls[event.id])
-        elif isinstance(event, ToolOutput | ToolPreview | ToolResult | Subagent):
+        elif isinstance(event, ToolOutput | ToolPreview | ToolResult | Progress | Subagent):
             view = self._open_calls.get(event.id)
             if view:
                 view.update(event)
@@ -181,7 +204,8 @@ class CallView:
         counts = self._counts[view.call.name]
         counts["open"] -= 1
         counts[view._outcome] += 1
-        if (view.preview and view._outcome == "ok") or view.inner_calls:
+        has_extras = view.result and (view.result.files or view.result.display.location)
+        if (view.preview and view._outcome == "ok") or view.inner_calls or has_extras:
             self.inner_calls.append(view)
 
     def _count_lines(self, word_for_open: str) -> list[Text]:
@@ -201,7 +225,9 @@ class CallView:
         notes = []
         if self._outcome != "ok":
             notes.append(formatting.status_text(self.result) if self.result else self._outcome)
-        if self.result and self._outcome in ("ok", "failed"):
+        if self.result and self._is_brief and self.result.display.summary:
+            notes.append(displayable(one_line(self.result.display.summary, 80)))
+        elif self.result and self._outcome in ("ok", "failed"):
             notes.append(formatting.duration(self.result.seconds))
         signature = self._signature(max(2 * width - 40, 40))
         signature.append(f"  {' '.join(notes)}", "dim")
@@ -209,7 +235,9 @@ class CallView:
         return hanging(Text(f"{indent}{mark} ", colour), signature)
 
     def _signature(self, limit: int) -> Text:
-        arguments = short_arguments(self.call.name, self.call.arguments)
+        display = self.call.display
+        hidden = (*display.in_preview, display.code if self._code else "")
+        arguments = {key: value for key, value in self.call.arguments.items() if key not in hidden}
         text = displayable(formatting.call_text(self.call.name, arguments, limit))
         name, bracket, rest = text.partition("(")
         return Text.assemble((name, "bold"), bracket + rest)
@@ -234,32 +262,29 @@ class CallView:
         return block
 
     def _diff_block(self, indent: str, pointer: str) -> list[RenderableType]:
-        diff = DiffView(self.preview, indent=indent, known_name=self.call.arguments.get("path"))
+        path = self.call.arguments.get(self.call.display.path)
+        diff = DiffView(self.preview, indent=indent, known_name=path)
         if hidden := diff.shorten(_MAX_DIFF_LINES):
             return [diff, Text(f"{indent}… {pluralize(hidden, 'more line')}{pointer}", "dim")]
         return [diff]
 
-    def _summary(self, width: int, pointer: str) -> str:
+    def _result_block(self, width: int, indent: str, pointer: str) -> list[RenderableType]:
         """A few lines of the result. If they leave something out, they carry the pointer."""
-        if not self.result or self._outcome == "interrupted":
-            return "\n".join(self._last_output(RESULT_LINES))
-        result = self.result.result
-        room = max(width - 16, 20)
-        if lines := formatting.result_lines(result):
-            return displayable(_excerpt(result, lines, 2 * room, pointer))
-        limit = room if self._outcome == "ok" else 3 * room
-        text = displayable(one_line(formatting.result_text(result), limit))
-        return text + pointer if text.endswith("…") else text
+        result = self.result
+        if not result or self._outcome == "interrupted":
+            return _branch(indent, [Text(line) for line in self._last_output(RESULT_LINES)])
+        lines = []
+        if not self._is_brief and self._outcome != "waiting":
+            notes = [one_line(note, _MAX_NOTE_CHARACTERS) for note in result.notes]
+            lines = [Text(displayable(line)) for line in (_excerpt(result, width, pointer), *notes)]
+        if result.display.location:
+            lines.append(Text(displayable(f"at {result.display.location}"), "not dim"))
+        lines += [Text.assemble("Saved ", file_link(path)) for path in result.files]
+        return _branch(indent, lines)
 
     def _last_output(self, count: int) -> list[str]:
         text = displayable(formatting.output_text(self.output)).expandtabs(4)
         return text.split("\n")[-count:] if text and count > 0 else []
-
-
-def short_arguments(tool: str, arguments: Json) -> Json:
-    """The arguments without those that are shown as a diff or as code."""
-    hidden = _LONG_ARGUMENTS.get(tool, ())
-    return {key: value for key, value in arguments.items() if key not in hidden}
 
 
 def spinner() -> str:
@@ -267,24 +292,40 @@ def spinner() -> str:
     return _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
 
 
-def progress_row(progress: CallProgress) -> Text:
-    """The row for a call whose arguments the model is still writing."""
-    name = displayable(one_line(progress.name, 80))
-    size = f"  writing, {pluralize(progress.characters, 'character')}"
-    return Text.assemble((spinner(), "cyan"), " ", (name, "bold"), (size, "dim"))
+def progress_row(progress: CallProgress | Progress) -> Text:
+    """The row for a call whose arguments the model is still writing, or for a tool's long work."""
+    if isinstance(progress, CallProgress):
+        name = displayable(one_line(progress.name, 80))
+        size = f"  writing, {pluralize(progress.characters, 'character')}"
+        return Text.assemble((spinner(), "cyan"), " ", (name, "bold"), (size, "dim"))
+    row = Text(displayable(one_line(progress.label, 60)) + " ", no_wrap=True, overflow="ellipsis")
+    count = f"{progress.done:,}"
+    if progress.total:
+        share = min(max(progress.done / progress.total, 0), 1)
+        filled = int(_BAR_WIDTH * share)
+        row.append("█" * filled, "cyan").append("░" * (_BAR_WIDTH - filled) + " ", "dim")
+        count += f" of {progress.total:,}"
+    return row.append(displayable(f"{count} {progress.unit}"), "dim")
 
 
-def _excerpt(result: object, lines: list[str], max_length: int, pointer: str) -> str:
+def _branch(indent: str, lines: list[Text]) -> list[RenderableType]:
+    text = Text("\n", "dim").join(lines)
+    return [hanging(Text(f"{indent}└ ", "dim"), text)] if lines else []
+
+
+def _excerpt(result: ToolResult, width: int, pointer: str) -> str:
     """The first of a result's lines, or the last for a command, whose end says how it went."""
-    from_end = formatting.is_command(result)
+    lines = formatting.result_body(result).split("\n")
+    from_end = formatting.is_output(result)
+    is_text = from_end or len(lines) > 1
+    rows = 3 if result.display.failed and not is_text else 2 if is_text else 1
+    max_length = rows * max(width - 14, 20)
     # One more line takes no more room than a note about it.
     count = len(lines) if len(lines) == RESULT_LINES + 1 else RESULT_LINES
     chosen = lines[-count:] if from_end else lines[:count]
     shown = [line if len(line) <= max_length else line[: max_length - 1] + "…" for line in chosen]
     hidden = len(lines) - len(shown)
-    if hidden and formatting.is_truncated(result):  # Its true number of lines is not known.
-        shown.insert(0, f"… earlier lines{pointer}")
-    elif hidden and from_end:
+    if hidden and from_end:
         shown.insert(0, f"… {pluralize(hidden, 'earlier line')}{pointer}")
     elif hidden:
         shown.append(f"… {pluralize(hidden, 'more line')}{pointer}")

@@ -35,6 +35,12 @@ def linked(text: Text) -> Text:
     return text
 
 
+def file_link(path: str) -> Text:
+    """The absolute path of a file that we saved, as a link."""
+    url = f"file://{quote(os.fsencode(path))}"
+    return Text.assemble((displayable(path), Style(underline=True, link=url)))
+
+
 def without_links(line: str) -> str:
     """A painted line for prompt-toolkit, which does not know the codes of links."""
     return _LINK_CODE.sub("", line)

@@ -5,28 +5,29 @@ from collections.abc import Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
+from agent_cli.events import Display
 from agent_cli.permissions.approval import ApprovalRequest
 from agent_cli.terminal import formatting
-from agent_cli.terminal.render.calls import short_arguments
 from agent_cli.terminal.render.diffs import DiffView, has_hunks
 from agent_cli.terminal.render.painter import displayable, hanging
 
 
-def approval_block(request: ApprovalRequest) -> list[RenderableType]:
+def approval_block(request: ApprovalRequest, display: Display) -> list[RenderableType]:
     """The whole call, since the user approves what will really run. A diff stands for an edit."""
     arguments = request.arguments
     if has_hunks(request.preview):
-        arguments = short_arguments(request.tool, arguments)
+        arguments = {key: arguments[key] for key in arguments if key not in display.in_preview}
     lines = [Text.assemble((displayable(request.tool), "bold"), " needs your approval")]
     if arguments:
         lines.append(Text(displayable(formatting.in_full(arguments)).rstrip()))
     block: list[RenderableType] = [hanging(_mark(), Text("\n").join(lines))]
-    if request.tool == "run_shell" and request.preview:
+    if display.command and request.preview:
         # The warning comes last, so that a long command cannot push it off the screen.
         warning = displayable(request.preview)
         block.append(hanging(Text("  "), Text(warning, "bold red")))
     elif request.preview:
-        block.append(DiffView(request.preview, indent="  ", known_name=arguments.get("path")))
+        path = arguments.get(display.path)
+        block.append(DiffView(request.preview, indent="  ", known_name=path))
     return block
 
 

@@ -1,25 +1,26 @@
 """What a terminal shows of a conversation: finished lines, and a few that still change."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from agent_cli import events
-from agent_cli.core.calls import call_event, result_event
+from agent_cli.core.call_events import call_event, result_event
 from agent_cli.events import Event
 from agent_cli.messages import AssistantMessage, Message, UserMessage
 from agent_cli.terminal import formatting
 from agent_cli.terminal.render.calls import RESULT_LINES, CallView, progress_row, spinner
 from agent_cli.terminal.render.diffs import DiffView, changed_files_block
 from agent_cli.terminal.render.flow import Flow, MarkdownFlow, ReasoningFlow
-from agent_cli.terminal.render.painter import Painter, displayable, hanging, without_links
-from agent_cli.util.text import pluralize
+from agent_cli.terminal.render.painter import Painter, displayable, hanging, linked, without_links
+from agent_cli.util.text import one_line, pluralize
 
 if TYPE_CHECKING:
     from agent_cli.permissions.approval import ApprovalRequest
+    from agent_cli.tooling.tool import AnyTool
     from agent_cli.undo.diffs import ChangedFile
 
 _MAX_PROMPT_LINES = 12
@@ -37,7 +38,7 @@ class Transcript:
         self._last_kind = ""
         self._flow: Flow | None = None
         self._running: dict[str, CallView] = {}
-        self._progress: events.CallProgress | None = None
+        self._progress: events.CallProgress | events.Progress | None = None
         self._waiting_since: float | None = None
         self._replies: list[events.ReplyEnd] = []
 
@@ -58,6 +59,10 @@ class Transcript:
                 discarded = " The text above is discarded." if self._flow else ""
                 self._end_reply()
                 self.say(event.message + discarded, "yellow")
+            case events.Citations():
+                self._end_flow()
+                text = displayable(formatting.citations_text(event.citations))
+                self.add([linked(Text(text, "dim"))])
             case events.Notice():
                 self.say(event.message, "yellow")
             case events.Result():
@@ -84,7 +89,9 @@ class Transcript:
 
         for view in self._running.values():
             self.add(view.take_script(request.call_id))
-        self.add(approval_block(request))
+        found = filter(None, (view.find(request.call_id) for view in self._running.values()))
+        display = next((view.call.display for view in found), events.Display())
+        self.add(approval_block(request, display))
 
     def diff(self, text: str) -> None:
         """Add a unified diff, with colour and line numbers."""
@@ -103,18 +110,24 @@ class Transcript:
             lines[_MAX_PROMPT_LINES:] = [f"… and {pluralize(hidden, 'more line')}"]
         self.add([hanging(Text("> ", "bold cyan"), Text("\n".join(lines), "bold"))])
 
-    def replay(self, messages: Sequence[Message]) -> None:
-        """Add the messages of a saved conversation."""
+    def replay(
+        self, messages: Sequence[Message], tools: "Mapping[str, AnyTool] | None" = None
+    ) -> None:
+        """Add the messages of a saved conversation. The `tools` say how their calls are shown."""
         calls = {}
         for message in messages:
-            if isinstance(message, UserMessage):
+            if isinstance(message, UserMessage) and message.origin == "loop":
+                self.say(f"The model was told: {one_line(message.own_text, 160)}", "dim")
+            elif isinstance(message, UserMessage):
                 self.prompt(message.own_text)
             elif isinstance(message, AssistantMessage):
                 self.show(events.Text(text=message.text))
                 self._end_flow()
+                if message.citations:
+                    self.show(events.Citations(citations=list(message.citations)))
                 calls = {call.id: call for call in message.calls}
                 for call in message.calls:
-                    self.show(call_event(call))
+                    self.show(call_event(call, (tools or {}).get(call.name)))
             else:
                 self.show(result_event(calls[message.call_id], message))
         self.settle()
@@ -172,8 +185,14 @@ class Transcript:
                 self._running[event.id] = CallView(event)
             case events.Subagent(event=events.Notice() | events.Retry() as inner):
                 self.say(f"Subagent: {inner.message}", "yellow")
+            case events.Progress() if event.id not in self._running:
+                self._progress = None if event.done == event.total else event
             case (
-                events.ToolOutput() | events.ToolPreview() | events.ToolResult() | events.Subagent()
+                events.ToolOutput()
+                | events.ToolPreview()
+                | events.Progress()
+                | events.ToolResult()
+                | events.Subagent()
             ):
                 view = self._running.get(event.id)  # Output can outlive its call.
                 if view:

@@ -4,7 +4,6 @@ from agent_cli.errors import UsageError
 from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.terminal import formatting
-from agent_cli.terminal.render.diffs import has_hunks
 from agent_cli.tooling.toolbox import TOOLBOX_SETS, toolbox_names
 from agent_cli.util.text import one_line, pluralize
 
@@ -63,11 +62,4 @@ async def result(chat: Chat, number: str) -> None:
     if number and not (number.isdecimal() and 1 <= int(number) <= len(calls)):
         raise UsageError(f"Give a number from 1 to {len(calls)}, or none for the last call.")
     view = calls[int(number) - 1] if number else calls[-1]
-    chat.say(view.call.name, "bold")
-    if has_hunks(view.preview):
-        chat.screen.transcript.diff(view.preview)
-    else:
-        chat.say(formatting.in_full(view.call.arguments), "dim")
-    chat.say(
-        formatting.result_in_full(view.result.result) if view.result else "It was interrupted."
-    )
+    chat.screen.transcript.add(view.in_full())
