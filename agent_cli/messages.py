@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from agent_cli.events import Approver, Citation, ErrorKind, ToolStatus, Usage
-from agent_cli.files.images import Image, image_type
+from agent_cli.files.images import Image, image_type, scaled
 from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
 
@@ -46,6 +46,8 @@ class ImagePart:
 
 
 def image_part(image: Image) -> ImagePart:
+    """The picture as it is sent, scaled to what providers take. It blocks. Raises ToolError."""
+    image = scaled(image)
     encoded = base64.b64encode(image.data).decode()
     return ImagePart(image.name, f"data:{image_type(image.data)};base64,{encoded}")
 

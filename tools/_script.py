@@ -1,7 +1,6 @@
 """Runs a model's script in a Monty worker, and tells the model how it ended."""
 
 import asyncio
-import builtins
 import math
 import re
 import sys
@@ -10,14 +9,19 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from _programs import find_program
 from _script_functions import ScriptFunctions, counts
+from _script_source import adapt
 
-from agent_cli import ToolError
+from agent_cli import ToolError, ToolResult
+from agent_cli.messages import labelled
+from agent_cli.process.programs import find_program
 from agent_cli.process.watchdog import killed_if_orphaned
+from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import current_call
 from agent_cli.tooling.toolbox import require_code_extra
-from agent_cli.util.text import one_line, suggest
+from agent_cli.tooling.values import to_data
+from agent_cli.util.json_values import json_size, to_json
+from agent_cli.util.text import cut_middle, one_line, suggest
 
 if TYPE_CHECKING:
     from pydantic_monty import AsyncMontySession, MontyError, ResourceLimits
@@ -30,26 +34,30 @@ MAX_SUSPENSIONS = 100_000
 _MAX_FRAMES = 5
 _MAX_MESSAGE_CHARACTERS = 3000
 _MAX_OUTPUT_CHARACTERS_IN_AN_ERROR = 6000
-_LOOP_TARGETS = re.compile(r"\bfor\b([\w\s,*()\[\]]{1,200}?)\bin\b")
+_NO_OUTCOME = "[The script printed nothing, and its last line gave no value.]"
+_SCRIPT_FILE = "<python-input-1>"
+"""Monty's name for the second piece of code that it is fed."""
 _UNDEFINED_NAME = re.compile(r"NameError: name '(\w+)' is not defined")
 
 
-async def run_script(code: str) -> dict[str, object]:
+async def run_script(code: str) -> ToolResult:
     """The script's `output`, and the `value` of its last expression if that is not None."""
     require_code_extra()
     from pydantic_monty import MontyError
 
+    prelude, script = await in_thread(lambda: adapt(code))
     output = _Output()
     functions = ScriptFunctions(current_call().nested_calls)
     try:
         async with _worker() as session, output.limit:
-            await session.feed_run(_prelude(code))
+            await session.feed_run(prelude)
             value = await session.feed_run(
-                code, external_lookup=functions.by_name, print_callback=output.write
+                script, external_lookup=functions.by_name, print_callback=output.write
             )
         await functions.finish_unawaited()
     except MontyError as error:
-        raise ToolError(_describe(error, functions) + _progress(functions, output.text)) from None
+        message = _describe(error, code, functions)
+        raise ToolError(message + _progress(functions, output.text)) from None
     except TimeoutError:
         message = f"The script printed over {MAX_OUTPUT_CHARACTERS:,} characters, and was stopped."
         raise ToolError(message + _progress(functions, output.text)) from None
@@ -60,12 +68,22 @@ async def run_script(code: str) -> dict[str, object]:
     finally:
         await functions.cancel_running()
 
-    result: dict[str, object] = {"output": output.text}
-    if value is not None:
-        result["value"] = value
-    if notes := functions.notes:
-        result["note"] = "\n".join(notes.values())
-    return result
+    return await in_thread(lambda: _outcome(output.text, value, list(functions.notes.values())))
+
+
+def _outcome(output: str, value: object, notes: list[str]) -> ToolResult:
+    if value is None:
+        text = output if output.strip() else _NO_OUTCOME
+        return ToolResult({"output": output}, text, notes=notes)
+    if json_size(value, MAX_OUTPUT_CHARACTERS) > MAX_OUTPUT_CHARACTERS:
+        raise ToolError(
+            f"The script ran, but its last value has over {MAX_OUTPUT_CHARACTERS:,} characters. "
+            "End with a smaller one."
+        )
+    data = to_data(value)
+    last = labelled("value", data if isinstance(data, str) else to_json(data))
+    text = "\n".join(filter(None, [output.removesuffix("\n"), last]))
+    return ToolResult({"output": output, "value": data}, text, notes=notes)
 
 
 class _Output:
@@ -120,7 +138,7 @@ def _worker_program() -> str:
             if file.name != "monty" or not program.is_file():
                 continue
             # The sandbox keeps agent's own installation read-only, even inside the project.
-            if program.is_relative_to(Path(sys.prefix).resolve()) or find_program(str(program)):
+            if program.is_relative_to(Path(sys.prefix).resolve()) or _is_safe(program):
                 return str(program)
             raise ToolError(
                 f"The interpreter {program} is where commands can write, so it did not run. "
@@ -129,29 +147,25 @@ def _worker_program() -> str:
     raise ToolError("The interpreter is missing. The user can reinstall pydantic-monty-runtime.")
 
 
-def _prelude(code: str) -> str:
-    """Code that makes a global of each built-in name that the script uses as a loop variable.
-
-    Otherwise, in `[id for id in ids]` outside a function, Monty 1.7 takes `id` for the built-in.
-    """
-    names = set(re.findall(r"\w+", " ".join(_LOOP_TARGETS.findall(code))))
-    shadowed = sorted(name for name in names if name.islower() and hasattr(builtins, name))
-    # Monty does not have all of Python's built-ins.
-    return "".join(f"try: {name} = {name}\nexcept NameError: pass\n" for name in shadowed)
+def _is_safe(program: Path) -> bool:
+    call = current_call()
+    return bool(find_program(str(program), call.environment, call.writable))
 
 
-def _describe(error: "MontyError", functions: ScriptFunctions) -> str:
+def _describe(error: "MontyError", code: str, functions: ScriptFunctions) -> str:
     """The error, and then the lines that led to it, innermost first."""
     from pydantic_monty import MontyRuntimeError, MontySyntaxError
 
     if not isinstance(error, MontyRuntimeError | MontySyntaxError):
         return f"The interpreter stopped: {error}"
-    message = _without_middle(error.display("type-msg").strip(), _MAX_MESSAGE_CHARACTERS)
+    message = cut_middle(error.display("type-msg").strip(), _MAX_MESSAGE_CHARACTERS)
     if undefined := _UNDEFINED_NAME.fullmatch(message):
         message += f". {suggest(undefined[1], functions.by_name)}"
     lines = [message]
-    for frame in reversed(error.traceback()[-_MAX_FRAMES:]):
-        lines.append(f"  at line {frame.line}: {one_line(frame.source_line or '', 200)}")
+    written = dict(enumerate(code.split("\n"), 1))
+    numbers = [frame.line for frame in error.traceback() if frame.filename == _SCRIPT_FILE]
+    for number in reversed(numbers[-_MAX_FRAMES:]):
+        lines.append(f"  at line {number}: {one_line(written.get(number, ''), 200)}")
     return "\n".join(lines)
 
 
@@ -161,12 +175,5 @@ def _progress(functions: ScriptFunctions, output: str) -> str:
     if functions.succeeded:
         text += f"\nCalls that succeeded: {counts(functions.succeeded)}"
     if output:
-        text += f"\nOutput so far:\n{_without_middle(output, _MAX_OUTPUT_CHARACTERS_IN_AN_ERROR)}"
+        text += f"\nOutput so far:\n{cut_middle(output, _MAX_OUTPUT_CHARACTERS_IN_AN_ERROR)}"
     return text
-
-
-def _without_middle(text: str, max_characters: int) -> str:
-    if len(text) <= max_characters:
-        return text
-    half = max_characters // 2
-    return f"{text[:half]}\n[The middle was cut here.]\n{text[-half:]}"

@@ -1,24 +1,22 @@
 """The functions that a script can call: one for each tool, `call_tool` and `read_saved`."""
 
 import asyncio
-import json
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import date, time
-from decimal import Decimal
 from typing import Any
-
-from _paths import readable_path
 
 from agent_cli import ToolError
 from agent_cli.errors import DeniedError
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import NestedCalls, current_call
-from agent_cli.util.text import one_line
+from agent_cli.tooling.file_paths import readable_path
+from agent_cli.util.json_values import json_size, parse_json, to_json, with_decimals
 
 MAX_CALLS = 10_000
-# The fields in which the file and database tools give data. A `note` beside one tells of a gap.
-_LIMITED_FIELDS = frozenset({"counts", "files", "matches", "rows", "text"})
+MAX_ARGUMENT_BYTES = 10_000_000
+MAX_GATHERED_ARGUMENT_BYTES = 100_000_000
 
 Function = Callable[..., Awaitable[object]]
 
@@ -30,9 +28,10 @@ class ScriptFunctions:
         self.succeeded = Counter[str]()
         """How many calls of each tool have succeeded."""
         self.notes: dict[str, str] = {}
-        """What the script may have overlooked, such as a cut result. One for each subject."""
+        """What the script may have overlooked. There is one for each subject."""
         self._calls = calls
         self._count = 0
+        self._argument_bytes = 0
         self._failed = Counter[str]()
         self._running: dict[asyncio.Task[object], str] = {}
         self._has_ended = False
@@ -77,13 +76,28 @@ class ScriptFunctions:
             raise RuntimeError(f"A script may make {MAX_CALLS:,} calls at most.")
         if self._has_ended:
             raise asyncio.CancelledError
-        encoded = json.dumps(arguments or {}, default=_to_json_type, allow_nan=False)
+        size = self._checked_size(arguments)
+        encoded = to_json(arguments or {}, default=_to_json_type)
         task = asyncio.create_task(self._call(str(name), encoded))
         self._running[task] = str(name)
+        self._argument_bytes += size
         try:
             return await task
         finally:
+            self._argument_bytes -= size
             del self._running[task]
+
+    def _checked_size(self, arguments: object) -> int:
+        """A list that holds one row many times is small in the script, and vast as JSON."""
+        size = json_size(arguments, MAX_ARGUMENT_BYTES)
+        if size > MAX_ARGUMENT_BYTES:
+            raise ValueError(f"A call's arguments may have {MAX_ARGUMENT_BYTES:,} bytes at most.")
+        if self._argument_bytes + size > MAX_GATHERED_ARGUMENT_BYTES:
+            raise ValueError(
+                f"The arguments of gathered calls may have {MAX_GATHERED_ARGUMENT_BYTES:,} bytes "
+                "together. Gather fewer calls at a time."
+            )
+        return size
 
     async def _call(self, name: str, arguments: str) -> object:
         """Raises built-in exceptions, since a script can name no others."""
@@ -97,30 +111,11 @@ class ScriptFunctions:
                 raise PermissionError(f"{name} was denied: {error}") from None
             raise RuntimeError(f"{name} failed: {error}") from None
         self.succeeded[name] += 1
-        _refuse_cut_output(name, value)
-        if note := _note_on_limits(value):
-            self.notes.setdefault(name, f"A result of {name} said: {one_line(note, 300)}")
-        return value
+        return with_decimals(value)
 
 
 def counts(calls: Counter[str]) -> str:
     return ", ".join(f"{name} ({count})" for name, count in calls.items())
-
-
-def _refuse_cut_output(name: str, result: object) -> None:
-    match result:
-        case {"exit_code": code, "dropped_bytes": int(dropped)}:
-            raise RuntimeError(
-                f"{name} ran and exited with {code}, but {dropped:,} bytes of its output were "
-                "dropped. Filter the output, or send it to a file and read that."
-            )
-
-
-def _note_on_limits(result: object) -> str:
-    match result:
-        case {"note": str(note), **others} if not _LIMITED_FIELDS.isdisjoint(others):
-            return note
-    return ""
 
 
 def _python_name(name: str) -> str:
@@ -131,8 +126,6 @@ def _to_json_type(value: object) -> object:
     match value:
         case date() | time():
             return value.isoformat()
-        case Decimal():
-            return str(value)
         case set() | frozenset():
             return list(value)
     raise TypeError(f"A tool's arguments must be JSON data, which {type(value).__name__} is not.")
@@ -148,7 +141,6 @@ async def _read_saved(path: str) -> object:
     if directory is None or file.parent != directory.resolve():
         raise RuntimeError(f"{path} is not a saved result. Use a file tool for other files.")
     text = (await in_thread(file.read_bytes)).decode()
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
+    with suppress(ValueError):
+        return await in_thread(lambda: with_decimals(parse_json(text)))
+    return text

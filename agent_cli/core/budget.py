@@ -1,11 +1,13 @@
 """Limits on tokens and cost. They are checked between requests, so the last can go past them."""
 
+import math
 from collections.abc import Callable
 
 from agent_cli.config.settings import LoopSettings
 from agent_cli.errors import AgentError
-from agent_cli.events import Status, Usage
+from agent_cli.events import CallProgress, Event, Reasoning, Status, Text, Usage
 from agent_cli.util.option_names import option
+from agent_cli.util.text import CHARACTERS_PER_TOKEN
 
 _CAUSES_OF_NO_MEASURE = {
     "max_total_tokens": "a request ended without token counts. Drop the limit to go on.",
@@ -64,6 +66,24 @@ class Budget:
             self._parent.check()
         _check("max_total_tokens", self._limits.max_total_tokens, self._tokens, "{:,} tokens")
         _check("max_cost", self._limits.max_cost, self._cost, "${:g}")
+
+
+class Attempt:
+    """Measures one reply as it streams. If it breaks off it is paid for, but no counts arrive."""
+
+    def __init__(self) -> None:
+        self._characters = 0
+        self._call_characters = 0
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Text | Reasoning):
+            self._characters += len(event.text)
+        elif isinstance(event, CallProgress):
+            self._call_characters = event.characters
+
+    @property
+    def output_tokens(self) -> int:
+        return math.ceil((self._characters + self._call_characters) / CHARACTERS_PER_TOKEN)
 
 
 def _check(setting: str, limit: float | None, used: float | None, amount_format: str) -> None:

@@ -1,7 +1,7 @@
 """Measures how full the context is, and makes room by clearing old results or by a summary."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 
 from agent_cli.core.conversation import Clearing, Conversation, Summary, begins_a_turn
 from agent_cli.errors import AgentError, ContextOverflowError
@@ -27,15 +27,11 @@ _NEARLY_FULL = 0.8
 _SHARE_TO_CLEAR_DOWN_TO = 0.45
 _SHARE_THAT_NEEDS_A_SUMMARY = 0.65
 _SHARE_FOR_RECENT_MESSAGES = 0.25
-_SHARE_FOR_A_QUOTE = 0.25
+_SHARE_FOR_THE_REQUEST = 0.7
 # In characters.
 _MIN_CLEARED_RESULT = 400
 _MIN_CHUNK = 1000
 _MAX_UNANSWERED_CHARACTERS = 4000
-_MAX_QUOTE_IN_AN_UNKNOWN_WINDOW = 32_000
-
-_NEVER_CLEARED = ("read_skill", "ask_user", "spawn_subagent")
-"""These results hold instructions or answers that a second call would not bring back."""
 
 _INSTRUCTION = """\
 Summarise the conversation below for an assistant who will carry it on without seeing it. Keep \
@@ -62,6 +58,11 @@ def counted_tokens(conversation: Conversation) -> int | None:
         if isinstance(message, AssistantMessage) and message.usage.input_tokens:
             return message.usage.input_tokens + estimate_tokens(messages[index:])
     return None
+
+
+def request_tokens(request: Request) -> int:
+    """An estimate of a request's size, without its tools, which a provider encodes its own way."""
+    return len(request.system) // CHARACTERS_PER_TOKEN + estimate_tokens(request.messages)
 
 
 def estimate_tokens(messages: Iterable[Message]) -> int:
@@ -97,14 +98,26 @@ def is_nearly_full(conversation: Conversation, window: int | None) -> bool:
     return window is not None and context_tokens(conversation) > window * _NEARLY_FULL
 
 
-def plan_clearing(conversation: Conversation, window: int) -> Clearing | None:
+def require_room(tokens: int, window: int | None) -> None:
+    """Raise if a request cannot fit. Some servers would drop the rest, and answer all the same."""
+    if window and tokens > window:
+        raise ContextOverflowError(
+            f"The request has about {tokens:,} tokens, and the model reads {window:,}. Send less, "
+            "name a file for the model to search, or use a model with a larger context."
+        )
+
+
+def plan_clearing(
+    conversation: Conversation, window: int, kept: Collection[str]
+) -> Clearing | None:
     """Choose old results to clear, oldest first. None if clearing them all would not be enough.
 
-    Many go at once, because each clearing costs the provider's cache.
+    Many go at once, because each clearing costs the provider's cache. The results of the tools
+    that are named in `kept` stay.
     """
     size = context_tokens(conversation)
     indexes = []
-    for index in _clearable_results(conversation):
+    for index in _clearable_results(conversation, kept):
         if size <= window * _SHARE_TO_CLEAR_DOWN_TO:
             break
         indexes.append(index)
@@ -113,7 +126,7 @@ def plan_clearing(conversation: Conversation, window: int) -> Clearing | None:
     return Clearing(tuple(indexes)) if indexes and is_enough else None
 
 
-def _clearable_results(conversation: Conversation) -> list[int]:
+def _clearable_results(conversation: Conversation, kept: Collection[str]) -> list[int]:
     """The indexes of the long results that the model has seen and replied to."""
     clearable: list[int] = []
     unanswered: list[int] = []
@@ -126,7 +139,7 @@ def _clearable_results(conversation: Conversation) -> list[int]:
             tool_names = {call.id: call.name for call in message.calls}
         elif isinstance(message, ToolMessage):
             is_long = len(message.text) >= _MIN_CLEARED_RESULT or bool(message.images)
-            if is_long and tool_names.get(message.call_id) not in _NEVER_CLEARED:
+            if is_long and tool_names.get(message.call_id) not in kept:
                 unanswered.append(index)
     return clearable
 
@@ -161,8 +174,12 @@ async def compact(
     conversation.close_open_calls()
     cut = cut_point(conversation, window)
     if cut is None:
-        await _warn_if_too_long(conversation, window, emit)
         return
+    request = _quote_open_request(conversation, cut)
+    if window and len(request) // CHARACTERS_PER_TOKEN > window * _SHARE_FOR_THE_REQUEST:
+        raise AgentError(
+            "Your message takes most of the model's context, and a summary would lose a part of it."
+        )
     start = conversation.summarised_count
     older = pluralize(cut - start, "earlier message")
     await emit(Notice(message=f"Summarising {older} to make room."))
@@ -172,19 +189,7 @@ async def compact(
     summary = await _summarise(instruction, earlier_summary, transcript, window, ask)
     for notice in latest_notices(conversation.messages[:cut]).values():
         summary += f"\n\n{notice.text}"  # It corrects the system prompt, so it must stay.
-    summary += _quote_open_request(conversation, cut, window)
-    conversation.add(Summary(summary, cut))
-
-
-async def _warn_if_too_long(conversation: Conversation, window: int | None, emit: Emit) -> None:
-    """Some servers drop what does not fit, and say nothing."""
-    size = context_tokens(conversation)
-    if window and size > window:
-        message = (
-            f"The message has about {size:,} tokens and the model reads {window:,}, "
-            "so it may miss a part. Send less, or use a model with a larger context."
-        )
-        await emit(Notice(message=message))
+    conversation.add(Summary(summary + request, cut))
 
 
 async def _summarise(
@@ -217,7 +222,7 @@ def _has_calls(message: Message) -> bool:
     return isinstance(message, AssistantMessage) and bool(message.calls)
 
 
-def _quote_open_request(conversation: Conversation, cut: int, window: int | None) -> str:
+def _quote_open_request(conversation: Conversation, cut: int) -> str:
     """If the cut is inside a turn, quote what the user said in that turn before the cut."""
     messages = conversation.messages
     if cut < len(messages):
@@ -228,7 +233,7 @@ def _quote_open_request(conversation: Conversation, cut: int, window: int | None
         return ""
     start = max((index for index in range(cut) if begins_a_turn(messages[index])), default=0)
     said = [
-        _shorten(message.own_text, window)
+        message.own_text
         for message in messages[start:cut]
         if isinstance(message, UserMessage) and message.origin != "loop"
     ]
@@ -239,23 +244,12 @@ def _quote_open_request(conversation: Conversation, cut: int, window: int | None
     return f"\n\nGo on with my request, which was:\n{request}{additions}"
 
 
-def _shorten(text: str, window: int | None) -> str:
-    """Cut the middle out of a message that would leave no room, as one with a large file does."""
-    limit = _MAX_QUOTE_IN_AN_UNKNOWN_WINDOW
-    if window:
-        limit = int(window * CHARACTERS_PER_TOKEN * _SHARE_FOR_A_QUOTE)
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters are left out.]\n{text[-half:]}"
-
-
 def _transcript(messages: Sequence[Message], start: int, stop: int) -> str:
     lines = []
     for index in range(start, stop):
         message = messages[index]
         if isinstance(message, ToolMessage):
-            lines.append(f"Result: {message.content}")
+            lines.append(f"Result: {message.text}")
         elif isinstance(message, AssistantMessage):
             lines.append(f"Assistant: {message.text}")
             lines += [f"Call: {call.name} {call.valid_arguments}" for call in message.calls]

@@ -48,8 +48,8 @@ class PendingCall:
     permitted: bool = False
     """Set by the permission check. A call that lacks it never runs."""
     approved_by: Approver | None = None
-    hook_decision: Literal["allow", "ask"] | None = None
-    """Set by a user's hook, to approve the call or to force a question. It lifts no denial."""
+    hook_decision: Literal["allow", "ask", "defer"] | None = None
+    """Set by a user's hook, to approve the call, force a question or make it wait."""
     review: "Callable[[PendingCall], Awaitable[PendingCall]] | None" = None
     """Passes a call that the user has edited through the user's hooks again."""
     is_nested: bool = False

@@ -10,10 +10,11 @@ from typing import Any, Protocol
 
 from agent_cli.config.settings import LoopSettings
 from agent_cli.core import compaction
-from agent_cli.core.budget import Budget, StopError
+from agent_cli.core.budget import Attempt, Budget, StopError
 from agent_cli.core.calls import CallRunner
 from agent_cli.core.conversation import Conversation, Spent
 from agent_cli.core.hooks import Hook, TurnContext, run_request, run_turn
+from agent_cli.core.masks import MaskGuard
 from agent_cli.core.repeats import RepeatedFailures
 from agent_cli.core.tally import Tally
 from agent_cli.errors import AgentError, ContextOverflowError, RefusalError
@@ -34,7 +35,15 @@ from agent_cli.llm.client import Client
 from agent_cli.llm.repair import repair_name
 from agent_cli.llm.request import Reply, Request
 from agent_cli.llm.text_calls import PARSER_ADVICE, calls_in_text, resembles_a_call
-from agent_cli.messages import AssistantMessage, Call, ReasoningPart, ReplyPart, UserMessage
+from agent_cli.llm.usage import with_cost
+from agent_cli.messages import (
+    AssistantMessage,
+    Call,
+    ReasoningPart,
+    ReplyPart,
+    TextPart,
+    UserMessage,
+)
 from agent_cli.tooling.context import CallContext
 from agent_cli.tooling.runner import Limits
 from agent_cli.tooling.tool import AnyTool
@@ -107,7 +116,7 @@ class Turn:
         self.failure: AgentError | None = None
         """The error that ended the turn, if one did."""
         self._tally = Tally(self.earlier)
-        self._hooks = [RepeatedFailures(), *self.hooks]
+        self._hooks = [RepeatedFailures(), MaskGuard(), *self.hooks]
         self._context = TurnContext(
             conversation=self.conversation, emit=self._emit, is_subagent=self.is_subagent
         )
@@ -260,11 +269,16 @@ class Turn:
 
     async def _ask_model(self, number: int, choice: str) -> Reply:
         """Get one reply into the conversation, and compact it first if that is needed."""
+        # No summary makes room for a message that is too long by itself.
+        if isinstance(last := self.conversation.messages[-1], UserMessage):
+            compaction.require_room(compaction.estimate_tokens([last]), self._window)
         await self._compact_if_nearly_full()
         compactions = 0
         while True:
             request = self._build_request(number, choice)
             try:
+                if self._window:
+                    compaction.require_room(compaction.request_tokens(request), self._window)
                 return await self._request(request, self._emit, partial(self._add_reply, choice))
             except ContextOverflowError:
                 can_compact = compaction.cut_point(self.conversation, self._window) is not None
@@ -286,7 +300,8 @@ class Turn:
         """Make room without paying for a summary, and say whether that worked."""
         if not window or not self.settings.clear_results:
             return False
-        clearing = compaction.plan_clearing(self.conversation, window)
+        kept = [name for name, tool in self.active_tools.tools.items() if tool.keep_result]
+        clearing = compaction.plan_clearing(self.conversation, window, kept)
         if not clearing:
             return False
         self.conversation.add(clearing)
@@ -318,19 +333,36 @@ class Turn:
     async def _request(
         self, request: Request, emit: Emit, record: Callable[[Reply], Reply]
     ) -> Reply:
-        """Send a request, within the budget. Every one passes here.
-
-        An attempt that fails has no token counts, and is not counted.
-        """
+        """Send a request, within the budget. Every one passes here."""
         budget = self.budget
         client = self.client
         budget.check()
         started = time.monotonic()
+        attempt = Attempt()
+
+        def count_broken_attempt() -> None:
+            nonlocal attempt
+            if attempt.output_tokens:
+                sent = compaction.request_tokens(request)
+                estimate = Usage(input_tokens=sent, output_tokens=attempt.output_tokens)
+                budget.count(with_cost(estimate, client.settings.facts))
+            attempt = Attempt()
+
+        async def measure(event: Event) -> None:
+            attempt.add(event)
+            await emit(event)
+            if isinstance(event, Retry):
+                count_broken_attempt()
+                budget.check()
+
         try:
-            send = partial(client.reply, request, emit)
+            send = partial(client.reply, request, measure)
             reply = await run_request(self._hooks, client.settings.endpoint, send)
         except (asyncio.CancelledError, OSError):  # It is paid for, though no counts arrive.
             budget.spend(client.settings.endpoint.model, Usage())
+            raise
+        except AgentError:
+            count_broken_attempt()
             raise
         usage = reply.message.usage
         budget.spend(reply.model, usage)
@@ -375,24 +407,35 @@ class Turn:
     async def _accept_answer(self, text: str, number: int, choice: str) -> bool:
         """Say whether a reply without calls is the answer. If not, the model is told why."""
         if self._calls_in_text(text, choice) is not None:
-            await self._ask_for_a_proper_call()
+            await self._ask_for_a_proper_call(choice)
             return False
         if choice not in ("auto", "none"):
-            message = f"The model made no call, despite the choice '{choice}'."
-            await self._emit(Notice(message=message))
+            await self._insist_on_a_call(choice)
+            return False
         if self.answer_format:
             return await self._accept_format(self.answer_format, text, number)
         if resembles_a_call(text, self.active_tools.tools):
             await self._emit(Notice(message="The answer looks like a tool call. It was not run."))
         return True
 
-    async def _ask_for_a_proper_call(self) -> None:
+    async def _insist_on_a_call(self, choice: str) -> None:
+        wanted = "a tool" if choice == "required" else choice
+        if self._call_corrections == _MAX_CORRECTIONS:
+            raise AgentError(
+                f"The model answers without calling {wanted}, despite {option('tool_choice')}. "
+                "Use a stronger model, or leave the choice to it."
+            )
+        self._call_corrections += 1
+        request = f"Do not answer yet. Call {wanted} first."
+        await self._ask_again(request, f"The model did not call {wanted}.", choice)
+
+    async def _ask_for_a_proper_call(self, choice: str) -> None:
         if self._call_corrections == _MAX_CORRECTIONS:
             raise AgentError(
                 f"The model keeps writing a tool call as text that cannot be run. {PARSER_ADVICE}"
             )
         self._call_corrections += 1
-        await self._ask_again(_CALL_PROPERLY, "The model wrote a tool call as text.")
+        await self._ask_again(_CALL_PROPERLY, "The model wrote a tool call as text.", choice)
 
     async def _accept_format(self, answer_format: AnswerFormat, text: str, number: int) -> bool:
         data, problems = answer_format.read(text)
@@ -415,8 +458,8 @@ class Turn:
         await self._ask_again(request, f"The answer does not fit ({in_a_line}).")
         return False
 
-    async def _ask_again(self, request: str, reason: str) -> None:
-        self.conversation.add(UserMessage.from_text(request, "loop"))
+    async def _ask_again(self, request: str, reason: str, choice: str = "auto") -> None:
+        self.conversation.add(UserMessage((TextPart(request),), choice, "loop"))
         await self._emit(Notice(message=f"{reason} Asking again."))
 
 

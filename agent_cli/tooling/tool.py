@@ -57,7 +57,7 @@ class Tool(Generic[P, R]):
     asks_user: bool = False
     """Whether it waits for the user, which uses up none of a script's time."""
     only_user_approves: bool = False
-    """Whether each call needs the user's own answer, whatever is allowed in advance."""
+    """Whether it takes the user's answer or a rule that names it, and not `--yes` or a hook."""
     keep_result: bool = False
     """Never clear its results to make room, because a second call would not bring them back."""
     comes_with: str = ""

@@ -22,7 +22,6 @@ from agent_cli.util.text import fix_surrogates
 
 MAX_ITEMS = 100_000
 MAX_IMAGES = 8
-MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64, which is the most that Anthropic takes.
 _MAX_STEM_CHARACTERS = 50
 _COMMAND_FIELDS = frozenset({"exit_code", "stdout", "stderr"})
 _NOT_IN_A_FILE_NAME = re.compile(r"[^\w.+-]+")
@@ -58,6 +57,11 @@ def to_message(call_id: str, returned: object, directory: Path | None) -> ToolMe
     )
 
 
+def to_data(value: object) -> Any:
+    """The value in JSON's own types, for a tool that renders it. Nothing in it is saved."""
+    return to_message("", value, None).value
+
+
 def clean_text(text: str) -> str:
     """The text with keys masked, in a form that can be sent and saved."""
     text = fix_surrogates(text)
@@ -89,6 +93,7 @@ class _Converter:
         self.paths: list[Path] = []
         self.gap = ""
         self._directory = directory
+        self._descriptions: dict[Image, str] = {}
 
     def convert(self, value: Any) -> Any:
         """Keys are masked value by value, before quoting or escaping can disguise one."""
@@ -106,7 +111,7 @@ class _Converter:
             case File():
                 return self._file(value)
             case Image():
-                return self._image(value)
+                return self._descriptions.get(value) or self._image(value)
             case bytes() | bytearray() | memoryview():
                 return self._bytes(bytes(value))
         return self.convert(self._to_containers(value))
@@ -133,7 +138,7 @@ class _Converter:
 
     def _bytes(self, data: bytes) -> str:
         if image_type(data):
-            return self._image(Image(data))
+            return str(self.convert(Image(data)))
         with suppress(UnicodeDecodeError):  # Such as a program's output.
             if b"\0" not in data:
                 return clean_text(data.decode())
@@ -146,18 +151,22 @@ class _Converter:
     def _image(self, image: Image) -> str:
         media_type = image_type(image.data) or ""
         name = clean_text(image.name)
-        description = f"{name}: {media_type}, {len(image.data):,} bytes"
-        part = image_part(Image(image.data, name))
-        if part in self.images:
-            return f"[{description}]"
         suffix = "" if Path(name).suffix else f".{media_type.removeprefix('image/')}"
-        description += self._save(image.data, name + suffix)
-        if len(image.data) > MAX_IMAGE_BYTES:
-            return f"[{description}, left out: an image may have {MAX_IMAGE_BYTES:,} bytes at most]"
+        saved = self._save(image.data, name + suffix)
+        outcome = self._show(Image(image.data, name))
+        description = f"[{name}: {media_type}, {len(image.data):,} bytes{saved}{outcome}]"
+        self._descriptions[image] = description
+        return description
+
+    def _show(self, image: Image) -> str:
+        """Add the image to those for the model, or say why it is left out."""
         if len(self.images) == MAX_IMAGES:
-            return f"[{description}, left out: a result may have {MAX_IMAGES} images at most]"
-        self.images.append(part)
-        return f"[{description}]"
+            return f", left out: a result may have {MAX_IMAGES} images at most"
+        try:
+            self.images.append(image_part(image))
+        except ToolError as error:
+            return f", left out: {error}"
+        return ""
 
     def _save(self, data: bytes, name: str) -> str:
         """Save a file under a new directory, and return what the model is told of that."""
