@@ -15,7 +15,8 @@ from agent_cli.config.resolve import Overrides
 from agent_cli.config.settings import PermissionSettings, Settings
 from agent_cli.errors import UsageError
 from agent_cli.permissions.policy import Policy
-from agent_cli.permissions.rules import Rule, parse_rule
+from agent_cli.permissions.rules import Rule, rules_in
+from agent_cli.project.layout import enclosing_roots
 from agent_cli.util.json_values import Json
 
 if TYPE_CHECKING:
@@ -47,34 +48,28 @@ class PolicyBuilder:
         workspace = self._workspace
         wanted = settings.permissions
         self._check(wanted, overrides)
-        allow = _parse_rules(wanted.allow)
-        deny = _parse_rules(wanted.deny)
-        if rules := workspace.claude_rules:
-            # A `.claude` rule that allows a tool that is not loaded is dropped, and not reported.
-            allow += [
-                each for each in rules.allow.own if subagents or each.tool in tools.toolset.all
-            ]
-            deny += rules.deny.own
-        saved = workspace.config.saved_rules.get(str(workspace.root), [])
+        rules, project_confines = self._project_restrictions()
+        saved = {"allow": workspace.config.saved_rules.get(str(workspace.root), [])}
+        is_refused = overrides.values.get("sandbox") is False
         sandbox = None
         outside_code = []
-        if wanted.sandbox or self._untrusted_project_wants_sandbox(overrides):
+        if wanted.sandbox or (project_confines and not is_refused):
             sandbox = self._sandbox(wanted)
             outside_code = list(self._outside_code(settings, tools, [overrides.agent, *subagents]))
             sandbox.protect(outside_code)
         return Policy(
             environment=self._environment,
             root=workspace.root,
-            allow=allow,
-            deny=deny,
-            saved=_parse_rules(saved, paths.saved_config_file()),
+            rules=[*rules_in(vars(wanted)), *rules],
+            saved=rules_in(saved, str(paths.saved_config_file())),
+            mode="plan" if wanted.plan else wanted.mode,
+            deny_others=wanted.deny_others,
             approve_all=workspace.options.approve_all,
             sandbox=sandbox,
             sandbox_network=wanted.sandbox_network,
             outside_code=outside_code,
-            # If only an untrusted project turned the sandbox on, commands still need approval.
+            # If the user has not turned the sandbox on, commands still need approval.
             asks_in_sandbox=not wanted.sandbox,
-            plan=wanted.plan,
         )
 
     def for_subagent(self, parent: "Runtime", settings: Settings, tools: LoadedTools) -> Policy:
@@ -82,8 +77,9 @@ class PolicyBuilder:
         wanted = settings.permissions
         policy = replace(
             parent.policy,
-            deny=[*parent.policy.deny, *_parse_rules(wanted.deny)],
-            plan=parent.policy.plan or wanted.plan,
+            rules=[*parent.policy.rules, *rules_in({"deny": wanted.deny, "ask": wanted.ask})],
+            mode="plan" if wanted.plan or wanted.mode == "plan" else parent.policy.mode,
+            deny_others=parent.policy.deny_others or wanted.deny_others,
         )
         if not (policy.sandbox or wanted.sandbox):
             return policy
@@ -107,19 +103,27 @@ class PolicyBuilder:
         """Refuse a missing directory, and name the file if one of its rules is malformed."""
         config = self._workspace.config
         profile = config.profiles.get(overrides.profile_name(config) or "", {})
-        _parse_rules([*profile.get("allow", []), *profile.get("deny", [])], paths.config_file())
+        rules_in(profile, str(paths.config_file()))
         if agent := overrides.agent:
-            _parse_rules(
-                [*agent.values.get("allow", []), *agent.values.get("deny", [])], agent.path
-            )
+            rules_in(agent.values, str(agent.path))
         for directory in wanted.add_dir:
             if not self._environment.path(directory).is_dir():
                 raise UsageError(f"There is no directory {directory} to add. Check the path.")
 
-    def _untrusted_project_wants_sandbox(self, overrides: Overrides) -> bool:
-        config = self._workspace.project_config
-        is_refused = overrides.values.get("sandbox") is False
-        return bool(config and config.untrusted_sandbox) and not is_refused
+    def _project_restrictions(self) -> tuple[list[Rule], bool]:
+        """The rules that are not among the settings, and whether any project wants the sandbox."""
+        workspace = self._workspace
+        config = workspace.project_config
+        rules = list(config.claude.permissions) if config and config.claude else []
+        confines = bool(config and config.confines)
+        for root in enclosing_roots(workspace.root) if workspace.options.use_project else ():
+            from agent_cli.project.config import enclosing_restrictions
+            from agent_cli.project.trust import Project
+
+            outer_rules, outer_confines = enclosing_restrictions(Project(self._environment, root))
+            rules += outer_rules
+            confines = confines or outer_confines
+        return rules, confines
 
     def _sandbox(self, wanted: PermissionSettings) -> "Sandbox":
         from agent_cli.sandbox.sandbox import Sandbox
@@ -159,10 +163,3 @@ class PolicyBuilder:
             yield self._environment.path(plugin, base)
         if command := table.get("api_key_command"):
             yield from key_command_files(command, self._environment)
-
-
-def _parse_rules(rules: Sequence[str], where: Path | None = None) -> list[Rule]:
-    try:
-        return [parse_rule(rule) for rule in rules]
-    except ValueError as error:
-        raise UsageError(f"In {where}: {error}" if where else str(error)) from None

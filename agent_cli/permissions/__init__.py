@@ -1,1 +1,1 @@
-"""What a tool call may do: rules, approval and the sandbox."""
+"""What a tool call may do: the rules, the policy that applies them, and approval."""

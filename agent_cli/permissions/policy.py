@@ -1,292 +1,286 @@
-"""Applies the user's rules to a call: it runs, it needs approval, or it is denied."""
+"""Applies the rules to a call: it runs, it needs approval, or it is denied."""
 
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import field, replace
-from functools import partial
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-from agent_cli.config.paths import config_dir
+from agent_cli.config.settings import Mode
 from agent_cli.events import Approver
-from agent_cli.permissions.rules import SHELL, UNSANDBOXED_SHELL, Globs, Rule, parse_rule
+from agent_cli.permissions.allowing import Allowing, Decision, Standing
+from agent_cli.permissions.paths import Globs, PathSet
+from agent_cli.permissions.rules import (
+    NETWORK_SHELL,
+    READING,
+    SHELL,
+    UNSANDBOXED_SHELL,
+    WRITING,
+    Effect,
+    Rule,
+)
+from agent_cli.permissions.use import (
+    ToolUse,
+    is_named_by,
+    subject_of,
+)
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import UNRESTRICTED, Restrictions
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import BUNDLED
-from agent_cli.util.json_values import Json
-from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
     from agent_cli.sandbox.sandbox import Sandbox
 
-_READ_FILE = "read_file"
-_EDIT_FILE = "edit_file"
-_COMMAND_SOURCE = "commands."
-_OUTSIDE = "This command will run outside the sandbox, and can reach your files and the network."
-_INSIDE_IF_ALLOWED = "If you always allow it, later calls will run inside the sandbox."
-_WAY_OUT = (
-    "If the task needs this, run it again with unsandboxed=true, which the user must approve."
-)
+
 _PLANNING = (
     "Plan mode is on, and {tool} may change things. Use the tools that only read, and then "
     "present your plan."
 )
+_UNCHECKED = (
+    "The user's rules deny some commands, and this line cannot be checked: {reason}. "
+    "Write it in plain POSIX sh, with each program named outright."
+)
+_OUTSIDE = "This command will run outside the sandbox, and can reach your files and the network."
+_WARNINGS = {
+    UNSANDBOXED_SHELL: _OUTSIDE,
+    NETWORK_SHELL: "This command will stay in the sandbox, and can reach the whole network.",
+}
 
 
-@quick_dataclass
-class Decision:
-    """The outcome of a permission check. The defaults allow nothing."""
-
-    action: Literal["approve", "ask_if_needed", "deny"] = "deny"
-    """With "ask_if_needed", the user is asked if the tool says that it needs approval."""
-    reason: str = ""
-    """Why the call is denied."""
-    approved_by: Approver | None = None
-    """What approved the call without asking the user, if the action is "approve"."""
-    suggested_rules: tuple[str, ...] = ()
-    """The rules that would spare a question."""
-    only_user_approves: bool = False
-    """If so, a hook cannot approve: the call leaves the sandbox, or cannot be checked."""
-    warning: str = ""
-    """What a question about the call must tell the user."""
-    restrictions: Restrictions = field(default_factory=Restrictions)
-
-
-@quick_dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Policy:
-    """The rules and the sandbox that hold for a project."""
+    """The rules, the mode and the sandbox that hold for a project."""
 
     environment: Environment
     root: Path
-    allow: Sequence[Rule] = ()
-    deny: Sequence[Rule] = ()
+    rules: Sequence[Rule] = ()
     saved: Sequence[Rule] = ()
     """Earlier answers of "always" that the user saved for this project."""
+    mode: Mode = "ask"
     approve_all: bool = False
+    deny_others: bool = False
+    """Refuse whatever would need a question."""
     sandbox: "Sandbox | None" = None
     sandbox_network: bool = False
     outside_code: Sequence[Path] = ()
     """What the sandbox keeps read-only, because it runs outside. An edit needs approval."""
     asks_in_sandbox: bool = False
     """Ask about a command even though it is confined."""
-    plan: bool = False
-    """Deny every tool that does not say that it only reads."""
 
-    def decide(
-        self,
-        tool: AnyTool,
-        keywords: Json,
-        granted: Sequence[str] = (),
-        saved_results: Path | None = None,
-    ) -> Decision:
-        """Check one call. `granted` are the rules that the user has added in the conversation."""
-        if self.plan and tool.mutates is not False:
+    @property
+    def plan(self) -> bool:
+        return self.mode == "plan"
+
+    @property
+    def allow(self) -> list[Rule]:
+        return self._with_effect("allow")
+
+    @property
+    def ask(self) -> list[Rule]:
+        return self._with_effect("ask")
+
+    @property
+    def deny(self) -> list[Rule]:
+        return self._with_effect("deny")
+
+    # Deciding
+
+    def decide(self, use: ToolUse, standing: Standing | None = None) -> Decision:
+        """Deny beats ask, and ask beats all that allows."""
+        tool = use.tool
+        if self.plan and use.may_change_things and not self._may_run_while_planning(use):
             return Decision(reason=_PLANNING.format(tool=tool.name))
-        denied = self._paths_denied_to(tool)
-        restrictions = replace(UNRESTRICTED, may_read=self._read_check(denied))
-        decision = self._apply_rules(tool, keywords, granted, restrictions)
-        if decision.action == "deny":
-            return decision
-        if self.sandbox and self._must_confine(tool, keywords, decision):
-            from agent_cli.tooling.shell import SandboxRestrictions
+        for rule in self.deny:
+            if self.restricts(rule, use):
+                return Decision(reason=f"A rule of the user's denies {rule}.")
+        if self.sandbox and tool.name == SHELL and not self.confines(tool):
+            return Decision(reason=f"The sandbox is on, and this {SHELL} could run outside it.")
+        decision = Allowing(self, use, standing or Standing()).decide()
+        unchecked = self._why_unchecked(use, self.deny)
+        if unchecked and decision.approved_by not in (None, "hook"):
+            return Decision(reason=_UNCHECKED.format(reason=unchecked))
+        if unchecked or self._why_unchecked(use, self.ask) or self._ask_rules_for(use):
+            decision = Decision("ask", is_forced=True)
+        return replace(decision, reason=decision.reason or self._warning(use))
 
-            restrictions = SandboxRestrictions(
-                may_read=restrictions.may_read,
-                confine=partial(self.sandbox.confine, denied=denied, saved_results=saved_results),
-                explain_failure=partial(self._explain_failure, self.sandbox),
-            )
-        elif self.sandbox and tool.name == SHELL:
-            decision = replace(decision, warning=_OUTSIDE, only_user_approves=True)
-        elif self.sandbox and _is_command_that_asks(tool):
-            warning = f"{_OUTSIDE} {_INSIDE_IF_ALLOWED}"
-            decision = replace(decision, warning=warning, only_user_approves=True)
-        return replace(decision, restrictions=restrictions)
+    def restricts(self, rule: Rule, use: ToolUse) -> bool:
+        """Whether a rule that restricts covers the call. In doubt, it does."""
+        is_named = is_named_by(rule, use.tool) or rule.tool in (self.way_out(use), use.acts_as)
+        if rule.conditions:
+            return is_named and use.meets_conditions(rule)
+        has_ability = rule.tool in use.abilities
+        if not rule.pattern:
+            return is_named or has_ability
+        if rule.tool in (READING, *WRITING) and (paths := _touched(use, rule.tool)):
+            return any(map(self._path_set([rule]).cover, paths))
+        if not (is_named or has_ability):
+            return False
+        subject = subject_of(use.tool) if is_named else None
+        if use.command and (subject == "command" or rule.tool == SHELL):
+            return use.command.may_run(rule.pattern)
+        if use.hosts and (subject == "host" or not is_named):
+            return _covers_any_host(rule, use.hosts)
+        if use.paths and subject == "path":
+            return any(map(self._path_set([rule]).cover, use.paths))
+        return is_named
 
-    def may_read(self, path: Path) -> bool:
-        """Whether the rules let `read_file` read this real path."""
-        return self._read_check(self._denied_paths({_READ_FILE}))(path)
+    def confines(self, tool: AnyTool) -> bool:
+        """Whether the sandbox is on, and is known to confine all that this tool does."""
+        return bool(self.sandbox and tool.command and tool.source == BUNDLED)
+
+    def _why_unchecked(self, use: ToolUse, rules: Iterable[Rule]) -> str:
+        """Why the call's line may run a command that one of these rules is about, unseen."""
+        names = {SHELL, use.tool.name, self.way_out(use)}
+        has_rule = any(
+            rule.tool in names and rule.pattern and not rule.conditions for rule in rules
+        )
+        return use.command.line.unchecked_because if has_rule and use.command else ""
+
+    def _ask_rules_for(self, use: ToolUse) -> list[Rule]:
+        return [rule for rule in self.ask if self.restricts(rule, use)]
+
+    def way_out(self, use: ToolUse) -> str:
+        """The name in rules of what the call asks for beyond the sandbox, if anything."""
+        if self.sandbox and use.keywords.get(use.tool.unsandboxed):
+            return UNSANDBOXED_SHELL
+        if self.sandbox and use.keywords.get(use.tool.network) and not self.sandbox_network:
+            return NETWORK_SHELL
+        return ""
+
+    def _may_run_while_planning(self, use: ToolUse) -> bool:
+        return self.confines(use.tool) and not self.way_out(use)
+
+    def _warning(self, use: ToolUse) -> str:
+        if self.sandbox and _runs_outside_if_approved(use.tool):
+            return f"{_OUTSIDE} If you always allow it, later calls will run inside the sandbox."
+        return _WARNINGS.get(self.way_out(use), "")
+
+    # What a call may do while it runs
+
+    def restrictions(
+        self,
+        use: ToolUse,
+        approved_by: Approver | None = None,
+        standing: Standing | None = None,
+    ) -> Restrictions:
+        """What the call may do. The user's approval lifts the `ask` rules that it was about."""
+        tool = use.tool
+        answered = self._ask_rules_for(use) if approved_by == "user" else []
+        rules = [rule for rule in [*self.deny, *self.ask] if rule not in answered]
+        # A reader's own rules also hide the files that it finds below an allowed directory.
+        readers = [READING, tool.name] if tool.reads and not tool.writes else [READING]
+        way_out = self.way_out(use)
+        if _runs_outside_if_approved(tool):
+            is_confined = approved_by != "user"
+        else:
+            is_confined = bool(tool.command or tool.runs_program) and way_out != UNSANDBOXED_SHELL
+        restrictions = self._restrictions(
+            rules, readers, is_confined, way_out == NETWORK_SHELL, use.saved_results
+        )
+        may_reach = partial(self._may_be_redirected, use, standing)
+        return replace(restrictions, real_paths=use.real_paths, may_reach=may_reach)
 
     def command_restrictions(self) -> Restrictions:
         """The restrictions on a command that the user has configured, such as a check."""
-        denied = self._denied_paths({_READ_FILE})
-        confine = UNRESTRICTED.confine
-        if self.sandbox:
-            confine = partial(self.sandbox.confine, denied=denied)
-        return Restrictions(may_read=self._read_check(denied), confine=confine)
+        return self._restrictions([*self.deny, *self.ask], [READING], True, False, None)
 
-    def _apply_rules(
-        self, tool: AnyTool, keywords: Json, granted: Sequence[str], restrictions: Restrictions
-    ) -> Decision:
-        argument = pattern_argument(tool)
-        value = text_argument(tool, argument, keywords)
-        leaves_sandbox = self._leaves_sandbox(tool, keywords)
-        own_name = UNSANDBOXED_SHELL if leaves_sandbox else tool.name
-        deny = [rule for rule in self.deny if rule.tool in (tool.name, tool.alias, own_name)]
-        for rule in deny:
-            if not rule.pattern or value is None:  # A pattern that cannot be checked denies.
-                return _denied_by(rule)
-        if self.sandbox and tool.name == SHELL and tool.source != BUNDLED:
-            return Decision(reason=f"The sandbox is on, and this {SHELL} could run outside it.")
-        # An answer of "always" to a question about run_shell said nothing of leaving the sandbox.
-        answers = [*self.saved, *map(parse_rule, granted)]
-        allow = [rule for rule in self.allow if rule.tool in (tool.name, own_name)]
-        allow += [rule for rule in answers if rule.tool == own_name]
-        approver = self._blanket_approver(tool, leaves_sandbox)
-        if value is not None and argument == "path":
-            return self._decide_on_path(tool, value, allow, deny, approver, restrictions)
-        if not approver and any(not rule.pattern for rule in allow):
-            approver = "rule"
-        if value is not None and argument == "command":
-            return _decide_on_command(own_name, value, allow, deny, approver)
-        if approver:
-            return Decision("approve", approved_by=approver)
-        return Decision("ask_if_needed", suggested_rules=(tool.name,))
+    def may_read(self, path: Path) -> bool:
+        """Whether the rules let this real path be read with no question."""
+        return self._unasked.may_read(path)
 
-    def _leaves_sandbox(self, tool: AnyTool, keywords: Json) -> bool:
-        return bool(self.sandbox and tool.name == SHELL and keywords.get("unsandboxed"))
+    @cached_property
+    def _unasked(self) -> Restrictions:
+        return self._restrictions([*self.deny, *self.ask], [READING], False, False, None)
 
-    def _must_confine(self, tool: AnyTool, keywords: Json, decision: Decision) -> bool:
-        """Whether the sandbox, which is on, confines the programs that this call runs."""
-        if tool.name == SHELL:
-            return not self._leaves_sandbox(tool, keywords)
-        # Confine a command that runs unasked, since it may run files written in the sandbox.
-        # With --yes it runs outside, as if the user had approved it.
-        runs_by_rule = decision.approved_by == "rule" and not self.approve_all
-        return tool.runs_program or (_is_command_that_asks(tool) and runs_by_rule)
+    def _restrictions(
+        self,
+        rules: Sequence[Rule],
+        readers: Collection[str],
+        is_confined: bool,
+        has_network: bool,
+        saved_results: Path | None,
+    ) -> Restrictions:
+        on_paths = [rule for rule in rules if rule.pattern and not rule.conditions]
+        unreadable = self._path_set([rule for rule in on_paths if rule.tool in readers])
+        unwritable = self._path_set([rule for rule in on_paths if rule.tool in WRITING])
+        closed = {rule.tool for rule in rules if not rule.pattern}
+        restrictions = replace(
+            UNRESTRICTED,
+            may_read=lambda path: READING not in closed and not unreadable.cover(path),
+            may_write=lambda path: closed.isdisjoint(WRITING) and not unwritable.cover(path),
+        )
+        if not (self.sandbox and is_confined):
+            return restrictions
+        from agent_cli.tooling.shell import SandboxRestrictions
+
+        confine = partial(
+            self.sandbox.confine,
+            denied=unreadable if unreadable.parts else None,
+            saved_results=saved_results,
+        )
+        return SandboxRestrictions(
+            may_read=restrictions.may_read,
+            may_write=restrictions.may_write,
+            confine=confine,
+            explain_failure=partial(self._explain_failure, self.sandbox),
+        )
+
+    def _may_be_redirected(self, use: ToolUse, standing: Standing | None, url: str) -> bool:
+        """A redirect is followed to the approved host, or where a call would need no question."""
+        changed = {use.tool.host: url}
+        other = replace(use, arguments=use.arguments | changed, keywords=use.keywords | changed)
+        decision = self.decide(other, replace(standing or Standing(), hook_allows=False))
+        is_same_host = None not in other.hosts and set(other.hosts) <= set(use.hosts)
+        return decision.action == "approve" or (is_same_host and decision.action != "deny")
 
     def _explain_failure(self, sandbox: "Sandbox", output: str) -> str | None:
         cause = sandbox.explain_failure(output)
-        if cause and Rule(UNSANDBOXED_SHELL) not in self.deny:
-            return f"{cause} {_WAY_OUT}"
-        return cause
-
-    def _blanket_approver(self, tool: AnyTool, leaves_sandbox: bool) -> Approver | None:
-        """What approves every such call of this tool, if anything does."""
-        if self.sandbox and tool.name == SHELL and not self.asks_in_sandbox and not leaves_sandbox:
-            return "sandbox"
-        if Rule(tool.name) in self.allow:
-            return "rule"
-        return "yes" if self.approve_all else None  # Named after the flag --yes.
-
-    def _decide_on_path(
-        self,
-        tool: AnyTool,
-        path: str,
-        allow: list[Rule],
-        deny: list[Rule],
-        approver: Approver | None,
-        restrictions: Restrictions,
-    ) -> Decision:
-        real = self.environment.real_path(path)
-        spellings = {real, Path(os.path.normpath(self.environment.path(path)))}
-        for rule in deny:
-            denied = self._globs([rule.pattern], for_deny=True)
-            if any(denied.cover(spelling) for spelling in spellings):
-                return _denied_by(rule)
-        # Whether an edit finds its text would tell the model what the file holds.
-        if tool.name == _EDIT_FILE and not all(map(restrictions.may_read, spellings)):
-            return Decision(reason=f"A rule of the user's keeps {path} from being read or edited.")
-        if approver:
-            return Decision("approve", approved_by=approver)
-        if tool.mutates is not False and any(map(self._is_protected, spellings)):
-            return Decision("ask_if_needed")
-        # An answer of "always". Unlike a configured rule, it does not cover protected paths.
-        if Rule(tool.name) in allow:
-            return Decision("approve", approved_by="rule")
-        if allow and self._globs([rule.pattern for rule in allow], for_deny=False).cover(real):
-            return Decision("approve", approved_by="rule")
-        return Decision("ask_if_needed", suggested_rules=(tool.name,))
-
-    def _is_protected(self, path: Path) -> bool:
-        """Whether a change here could make git or this program run something."""
-        from agent_cli.sandbox.mounts import PROTECTED
-
-        places = [config_dir(), *self.outside_code]
-        if any(path.is_relative_to(os.path.realpath(place)) for place in places):
-            return True
-        parts = Path(os.path.relpath(path, self.root)).parts
-        return any(part.casefold() in PROTECTED for part in parts)
-
-    def _paths_denied_to(self, tool: AnyTool) -> Globs | None:
-        readers = {_READ_FILE}
-        if pattern_argument(tool) == "path" and not tool.mutates:
-            readers.add(
-                tool.name
-            )  # The tool's own deny rules also hide files that it finds below an allowed directory.
-        return self._denied_paths(readers)
-
-    def _denied_paths(self, tools: set[str]) -> Globs | None:
-        patterns = [rule.pattern for rule in self.deny if rule.tool in tools and rule.pattern]
-        return self._globs(patterns, for_deny=True) if patterns else None
-
-    def _read_check(self, denied: Globs | None) -> Callable[[Path], bool]:
-        if Rule(_READ_FILE) in self.deny:
-            return lambda path: False
-        return lambda path: denied is None or not denied.cover(path)
-
-    def _globs(self, patterns: list[str], *, for_deny: bool) -> Globs:
-        return Globs(patterns, self.root, for_deny=for_deny, home=self.environment.home)
-
-
-def _decide_on_command(
-    name: str, text: str, allow: list[Rule], deny: list[Rule], approver: Approver | None
-) -> Decision:
-    """Check a command line. `name` is the tool's name in the rules that would allow it."""
-    if approver and not deny:
-        return Decision("approve", approved_by=approver)
-    from agent_cli.process.shell_parser import ShellLine, suggested_pattern
-
-    line = ShellLine(text)
-    for rule in deny:
-        if any(rule.covers_command(words, for_deny=True) for words in line.possible_commands):
-            return _denied_by(rule)
-    if approver and line.unchecked_because:
-        return Decision(
-            reason="The user's rules deny some commands, and this line cannot be checked: "
-            f"{line.unchecked_because}. "
-            "Write it in plain POSIX sh, with each program named outright."
+        if not cause or self.plan:
+            return cause
+        closed = {rule.tool for rule in self.deny if not rule.pattern}
+        ways = {UNSANDBOXED_SHELL: "unsandboxed=true"}
+        if "network" in cause:
+            ways = {NETWORK_SHELL: "network=true", **ways}
+        way = next((way for name, way in ways.items() if name not in closed), None)
+        if not way:
+            return cause
+        return (
+            f"{cause} If the task needs this, run it again with {way}, which the user must approve."
         )
-    if approver:
-        return Decision("approve", approved_by=approver)
-    if not line.is_plain:
-        return Decision("ask_if_needed", only_user_approves=bool(deny and line.unchecked_because))
-    not_allowed = [
-        command
-        for command in line.commands
-        if not any(rule.covers_command(command) for rule in allow)
-    ]
-    if not not_allowed:
-        return Decision("approve", approved_by="rule")
-    patterns = [suggested_pattern(command) for command in not_allowed]
-    if not all(patterns):
-        return Decision("ask_if_needed")
-    rules = dict.fromkeys(f"{name}({pattern})" for pattern in patterns)
-    return Decision("ask_if_needed", suggested_rules=tuple(rules))
+
+    def _with_effect(self, effect: Effect) -> list[Rule]:
+        return [rule for rule in self.rules if rule.effect == effect]
+
+    def _path_set(self, rules: Iterable[Rule]) -> PathSet:
+        """Rules that differ only in their patterns are matched as one."""
+        groups: dict[tuple[Path, tuple[str, ...]], list[str]] = {}
+        for rule in rules:
+            groups.setdefault((rule.base or self.root, rule.exceptions), []).append(rule.pattern)
+        parts = []
+        for (base, exceptions), patterns in groups.items():
+            excepted = self._globs(exceptions, base, for_deny=False) if exceptions else None
+            parts.append((self._globs(patterns, base, for_deny=True), excepted))
+        return PathSet(parts)
+
+    def _globs(self, patterns: Iterable[str], base: Path, *, for_deny: bool) -> Globs:
+        return Globs(patterns, base, for_deny=for_deny, home=self.environment.home)
 
 
-def _is_command_that_asks(tool: AnyTool) -> bool:
+def _touched(use: ToolUse, ability: str) -> set[Path]:
+    """The paths that the call is known to read, or to write."""
+    command = use.command
+    if ability == READING:
+        return use.read | (command.files_read if command else set())
+    return use.written | (command.files_written if command else set())
+
+
+def _covers_any_host(rule: Rule, hosts: Iterable[str | None]) -> bool:
+    from agent_cli.permissions.hosts import covers_host
+
+    return any(host is None or covers_host(rule.pattern, host) for host in hosts)
+
+
+def _runs_outside_if_approved(tool: AnyTool) -> bool:
     """Whether this is a `[commands]` tool without `trust`."""
-    return tool.source.startswith(_COMMAND_SOURCE) and bool(tool.confirm)
-
-
-def _denied_by(rule: Rule) -> Decision:
-    return Decision(reason=f"A rule of the user's denies {rule}.")
-
-
-def pattern_argument(tool: AnyTool) -> str:
-    """The name of the argument that a rule's pattern is matched against, or "" if there is none."""
-    name = "command" if tool.name == SHELL else "path"
-    return name if name in tool.parameters.get("properties", {}) else ""
-
-
-def text_argument(tool: AnyTool, name: str, keywords: Json) -> str | None:
-    """An argument's value or its default. None if that is no text that a pattern could match."""
-    if not name:
-        return None
-    schema = tool.parameters.get("properties", {}).get(name)
-    default = schema.get("default") if isinstance(schema, dict) else None
-    value = keywords.get(name, default)
-    if not isinstance(value, str | Path) or (name == "path" and "\0" in str(value)):
-        return None
-    return str(value)
+    return tool.source.startswith("commands.") and bool(tool.confirm) and not tool.runs_program

@@ -1,188 +1,148 @@
-"""A rule, `TOOL` or `TOOL(PATTERN)`, and the commands or paths that its pattern covers."""
+"""A rule: `TOOL` or `TOOL(PATTERN)`, with the effect allow, ask or deny."""
 
-import os
 import re
-import shlex
-import unicodedata
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
-from itertools import takewhile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal
 
-from agent_cli.util.quick_dataclass import quick_dataclass
+from agent_cli.errors import UsageError
+from agent_cli.permissions.arguments import Condition, parse_conditions
+from agent_cli.permissions.paths import Globs as Globs
+from agent_cli.permissions.paths import validate_glob
 from agent_cli.util.text import tool_name
 
+Effect = Literal["allow", "ask", "deny"]
+EFFECTS: tuple[Effect, ...] = ("deny", "ask", "allow")
+"""From the strongest to the weakest."""
+
+# A rule with one of these names is about an ability. It binds every tool that declares that
+# ability, whether or not a tool of the name is loaded.
+READING = "read_file"
+WRITING = ("write_file", "edit_file")
 SHELL = "run_shell"
+FETCHING = "fetch_page"
 UNSANDBOXED_SHELL = "run_shell_unsandboxed"
-"""The name in a rule that is only about the commands that leave the sandbox."""
+NETWORK_SHELL = "run_shell_network"
+ABILITIES = (READING, *WRITING, SHELL, UNSANDBOXED_SHELL, NETWORK_SHELL, FETCHING)
 
 # Every run imports this module, so its expressions are compiled on first use, by `re` itself.
 _RULE = r"([^()]+?)\s*(?:\((.*)\))?"
 _QUOTED = r"""\\.|'[^']*'|"(\\.|[^"\\])*\""""
-_WILDCARD = r"[*?\[\]\\]"
-_CURLY_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
-@quick_dataclass
+@dataclass(frozen=True)
 class Rule:
-    """An entry of `allow` or `deny`. With no pattern, it covers every call of the tool."""
+    """With no pattern, it covers every call of the tool."""
 
+    effect: Effect
     tool: str
     pattern: str = ""
+    origin: str = ""
+    """Where it comes from, for the user. Empty for a flag or the user's own config."""
+    base: Path | None = None
+    """Where its paths start, if that is not the project's root."""
+    exceptions: tuple[str, ...] = ()
+    """Patterns of the paths that it leaves out."""
+    only_if_given: bool = False
+    """Whether a call that lacks the tested argument passes, where it would be restricted."""
 
     def __str__(self) -> str:
         return f"{self.tool}({self.pattern})" if self.pattern else self.tool
 
-    def covers_command(self, words: list[str], *, for_deny: bool = False) -> bool:
-        """Whether the pattern matches a simple command.
-
-        For an allow rule, a `*` does not stand for an option that writes a file or runs a program.
-        For a deny rule, `*` is anything, the program's name matches in any letter case, and a space
-        inside a word counts as one between words.
-        """
-        from agent_cli.process.side_effects import side_effects
-
-        pattern_words = shlex.split(self.pattern)
-        if for_deny:
-            pattern_words = _with_lowercase_program(pattern_words)
-            words = _with_lowercase_program(words)
-        separator = " " if for_deny else "\0"
-        pattern = re.sub(r"[?\[]", r"[\g<0>]", separator.join(pattern_words))
-        without_arguments = pattern.removesuffix(f"{separator}*")
-        command = separator.join(words)
-        if not (fnmatchcase(command, pattern) or fnmatchcase(command, without_arguments)):
-            return False
-        if for_deny or pattern == "*":
-            return True
-        spelled_out = [word for word in pattern_words if word.startswith("-") or "*" not in word]
-        return words == pattern_words or side_effects(words) <= side_effects(spelled_out)
+    @cached_property
+    def conditions(self) -> list[Condition]:
+        """The tests of arguments. Empty if the pattern is that of a path, a command or a host."""
+        is_a_path = self.tool in (READING, *WRITING) and "/" in self.pattern  # As year=2020/**.
+        return [] if is_a_path else parse_conditions(self.pattern)
 
 
-def _with_lowercase_program(words: list[str]) -> list[str]:
-    return [word.lower() for word in words[:1]] + words[1:]
-
-
-def parse_rule(text: str) -> Rule:
+def parse_rule(text: str, effect: Effect = "allow", origin: str = "") -> Rule:
     """Read a rule. Raises ValueError with the cause if it is malformed."""
     try:
-        return _parse(text.strip())
+        tool, pattern = _split(text.strip())
+        rule = Rule(effect, tool, pattern, origin)
+        if pattern and not rule.conditions:
+            _validate_pattern(tool, pattern)
     except ValueError as error:
         raise ValueError(f"The rule {text!r} is malformed: {error}.") from None
+    return rule
 
 
-def _parse(text: str) -> Rule:
+def is_valid_rule(text: str) -> bool:
+    try:
+        parse_rule(text)
+    except ValueError:
+        return False
+    return True
+
+
+def rules_in(table: Mapping[str, Any], origin: str = "") -> list[Rule]:
+    """The rules in a table of settings. Raises UsageError, naming `origin`, if one is malformed."""
+    try:
+        return [
+            parse_rule(text, effect, origin) for effect in EFFECTS for text in table.get(effect, [])
+        ]
+    except ValueError as error:
+        raise UsageError(f"In {origin}: {error}" if origin else str(error)) from None
+
+
+def spans_commands(pattern: str) -> bool:
+    """Whether a pattern has an operator of the shell, and so is no simple command."""
+    return bool(re.search(r"[|&;<>()]", re.sub(_QUOTED, "", pattern)))
+
+
+def narrowly_misses(written: str, name: str) -> bool:
+    """Whether the two differ in case and punctuation, or by one slip of the fingers."""
+    first, second = ("".join(filter(str.isalnum, each.lower())) for each in (written, name))
+    if first == second:
+        return True
+    while first and first[:1] == second[:1]:
+        first, second = first[1:], second[1:]
+    while first and first[-1:] == second[-1:]:
+        first, second = first[:-1], second[:-1]
+    is_one_slip = max(len(first), len(second)) == 1 or (len(first) == 2 and first == second[::-1])
+    # get_order and set_order, or api_v1 and api_v2, are two tools.
+    is_other_word = (first + second).isdigit() or (
+        len(first + second) == 2 and written[0] != name[0]
+    )
+    return is_one_slip and not is_other_word and min(len(written), len(name)) > 3
+
+
+def _split(text: str) -> tuple[str, str]:
     match = re.fullmatch(_RULE, text)
-    if not match:
+    if not match or re.search(r"\)\s*,?\s*\w+\(", text):
         raise ValueError("write TOOL or TOOL(PATTERN), on one line, one rule at a time")
     tool, pattern = match.groups()
-    if "*" in tool or "," in tool:
-        raise ValueError("name one tool, in full")
-    if pattern is None:
-        return Rule(tool_name(tool))
-    pattern = pattern.strip()
-    if not pattern:
+    if re.fullmatch(r"mcp__[\w-]+__\*", tool) and pattern is None:
+        return tool, ""
+    if re.search(r"[*,\s]", tool):
+        raise ValueError("name one tool, in full, and put a pattern in brackets")
+    if pattern is not None and not pattern.strip():
         raise ValueError("put a pattern in the brackets, or leave them out")
-    if tool in (SHELL, UNSANDBOXED_SHELL):
-        _validate_command_pattern(pattern)
-    else:
-        _validate_glob(pattern)
-    return Rule(tool_name(tool), pattern)
+    pattern = (pattern or "").strip()
+    # Tested as mere text, a path or a command would get past its rule in another spelling.
+    if tool in (READING, *WRITING):
+        pattern = re.sub(r"^path\s*=\s*", "", pattern)
+    elif tool.startswith(SHELL):
+        pattern = re.sub(r"^command\s*=\s*", "", pattern)
+    return tool_name(tool), pattern
 
 
-def _validate_command_pattern(pattern: str) -> None:
-    unquoted = re.sub(_QUOTED, "", pattern)
-    if re.search(r"""['"\\]""", unquoted):
+def _validate_pattern(tool: str, pattern: str) -> None:
+    if tool in (SHELL, UNSANDBOXED_SHELL, NETWORK_SHELL):
+        _validate_command(pattern)
+    elif tool != FETCHING:
+        validate_glob(pattern)
+    elif not re.fullmatch(r"[\w*.-]+|\[?[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*\]?", pattern):
+        raise ValueError("name a host alone, as in example.com or *.example.com")
+
+
+def _validate_command(pattern: str) -> None:
+    if re.search(r"""['"\\]""", re.sub(_QUOTED, "", pattern)):
         raise ValueError("close its quotes, and do not end it with a backslash")
-    if operator := re.search(r"[|&;<>()]", unquoted):
-        raise ValueError(f"a pattern matches one simple command, so it cannot hold {operator[0]}")
-    if re.fullmatch(r"\S+:\*", pattern):
+    if spans_commands(pattern):
+        raise ValueError("a pattern matches one simple command, so it cannot hold | & ; < > ( )")
+    if pattern.endswith(":*") and " " not in pattern:
         raise ValueError(f"for any arguments, write {pattern[:-2]} *")
-
-
-def _validate_glob(pattern: str) -> None:
-    if pattern.startswith(("!", "#")):
-        raise ValueError(
-            f"a pattern cannot start with {pattern[0]}; for a name that does, put \\ in front"
-        )
-    if ".." in pattern.split("/"):
-        raise ValueError(
-            "a pattern cannot hold '..'; for a place outside the project, start with / or ~/"
-        )
-    without_escapes_and_classes = re.sub(r"\\[^/]|\[[^/]+?\]", "", pattern)
-    if re.search(r"[\[\\]|^[^(]*\)", without_escapes_and_classes):
-        raise ValueError(
-            "it has a stray bracket or backslash; put \\ before one that is part of a name"
-        )
-    try:
-        for character_class in re.findall(r"(?<!\\)\[[^/]+?\]", pattern):
-            re.compile(character_class)
-    except re.error as error:
-        raise ValueError(str(error)) from None
-
-
-class Globs:
-    """Patterns as in .gitignore, matched against absolute paths.
-
-    Patterns for a deny rule are wider. They ignore case and look-alike characters, follow the links
-    that they name, and match a bare name outside the root too.
-    """
-
-    def __init__(
-        self, patterns: Iterable[str], root: Path, *, for_deny: bool, home: Path | None = None
-    ) -> None:
-        from pathspec import PathSpec
-
-        self._root = root
-        self._for_deny = for_deny
-        self._normalize = _fold if for_deny else str
-        self.prefixes: list[Path] = []
-        """The paths that the patterns spell out before their first wildcard."""
-        lines = []
-        outside_root = []
-        for pattern in patterns:
-            if pattern.startswith("~/"):
-                lines += self._lines(home or Path.home(), pattern[1:])
-            elif pattern.startswith("/"):
-                lines += self._lines(root, pattern) + self._lines(Path("/"), pattern)
-            elif "/" in pattern.rstrip("/") and not pattern.startswith("**/"):
-                lines += self._lines(root, pattern)
-            else:
-                lines += self._lines(root, f"**/{pattern}")
-                if for_deny:
-                    lines += self._lines(root, pattern)
-                    outside_root += self._lines(Path("/"), f"**/{pattern}")
-        if outside_root:
-            # The last line that matches counts. A name above the root must not cover all of it.
-            outside_root += [f"!{line}" for line in self._lines(root, "")]
-        self._spec = PathSpec.from_lines("gitignore", outside_root + lines)
-
-    def cover(self, path: str | Path) -> bool:
-        """Whether a pattern matches this absolute path."""
-        return self._spec.match_file(self._normalize(str(path)))
-
-    def _lines(self, base: Path, glob: str) -> list[str]:
-        """Translate a glob that starts at `base` into lines of a .gitignore in /."""
-        parts = [part for part in glob.split("/") if part not in ("", ".")]
-        literal = list(takewhile(lambda part: not re.search(_WILDCARD, part), parts))
-        rest = [self._normalize(part) for part in parts[len(literal) :]]
-        prefix = base.joinpath(*literal)
-        if glob:
-            self.prefixes.append(prefix)
-        spellings = {str(prefix)}
-        if self._for_deny or not prefix.is_relative_to(self._root):
-            spellings.add(os.path.realpath(prefix))
-        lines = []
-        for spelling in spellings:
-            escaped = re.sub(_WILDCARD, r"\\\g<0>", self._normalize(spelling)).rstrip("/")
-            line = "/".join([escaped, *rest])
-            if not glob.endswith("/"):
-                lines.append(line)
-            lines.append(f"{line}/**")
-        return lines
-
-
-def _fold(text: str) -> str:
-    """Remove differences of letter case, Unicode form and style of quotes."""
-    if text.isascii():
-        return text.lower()
-    return unicodedata.normalize("NFKC", text).translate(_CURLY_QUOTES).casefold()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from agent_cli.config import paths
 from agent_cli.config.agent_file import AgentFile, parse_agent
 from agent_cli.errors import UsageError, Warn
-from agent_cli.project.files import read_start
+from agent_cli.project.files import read_whole
 from agent_cli.project.layout import AGENTS, CLAUDE_AGENTS
 from agent_cli.system.environment import Environment
 from agent_cli.util.text import suggest
@@ -106,9 +106,6 @@ def _read_claude_agent(path: Path, root: Path) -> "ClaudeAgent":
 
 def _read_text(path: Path) -> str:
     try:
-        text = read_start(path, MAX_CHARACTERS + 1)
+        return read_whole(path, MAX_CHARACTERS)
     except OSError as error:
         raise UsageError(f"Cannot read the agent {path}: {error.strerror}.") from None
-    if len(text) > MAX_CHARACTERS:
-        raise UsageError(f"{path} is longer than {MAX_CHARACTERS:,} characters. Shorten it.")
-    return text

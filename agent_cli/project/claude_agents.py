@@ -3,25 +3,27 @@
 import re
 from pathlib import Path
 
+from agent_cli.claude_code.rules import Translation
+from agent_cli.claude_code.tools import OUR_NAMES
 from agent_cli.config.agent_file import AgentFile
 from agent_cli.config.validation import parse_settings
 from agent_cli.errors import UsageError
 from agent_cli.files import front_matter
-from agent_cli.project.claude_rules import RuleList
-from agent_cli.project.claude_tools import OUR_NAMES
+from agent_cli.permissions.rules import Rule, is_valid_rule, narrowly_misses
 from agent_cli.tooling.toolbox import toolbox_names
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
 
 _KNOWN_KEYS = ("name", "description", "tools", "disallowedTools", "maxTurns", "color")
+_LIMITS = ("tools", "disallowedTools", "maxTurns", "permissionMode")
 _SUPPORTED_VALUES = (
     ("model", "inherit"),
     ("permissionMode", "default"),
     ("permissionMode", "plan"),
+    ("permissionMode", "dontAsk"),
 )
 _LIST_ITEM = re.compile(r"[^\s,()]+(?:\([^()]*\))?")
-_MCP_TOOL = re.compile(r"mcp__(.+?)__([\w-]+)")
 
 
 @quick_dataclass
@@ -37,11 +39,12 @@ def parse_claude_agent(text: str, path: Path, root: Path) -> ClaudeAgent:
         fields, body = front_matter.split(text)
     except ValueError as error:
         raise UsageError(f"Cannot read the agent {path}: {error}.") from None
-    if "PreToolUse" in str(fields.get("hooks")):
+    if isinstance(fields.get("hooks"), dict) and "PreToolUse" in fields["hooks"]:
         raise UsageError(
             f"{path} has a PreToolUse hook of its own, which cannot be applied. "
             "Move the hook to .claude/settings.json."
         )
+    _refuse_misspelt_limits(fields, path)
     ignored = [
         f"the key {key} of an agent"
         for key, value in fields.items()
@@ -49,19 +52,31 @@ def parse_claude_agent(text: str, path: Path, root: Path) -> ClaudeAgent:
     ]
     values: Json = {"system": body} if body else {}
     tools = _names(fields.get("tools"))
-    if tools and "*" not in tools:
+    names_tools = fields.get("tools") is not None and "*" not in tools
+    if names_tools:
         values["only_tools"] = list(dict.fromkeys(filter(None, map(_our_name, tools))))
         ignored += [f"the tool {name} of an agent" for name in tools if not _our_name(name)]
-    if denied := _deny_rules(_names(fields.get("disallowedTools")), path, root):
-        values["deny"] = denied
+    denied = Translation("deny", root, str(path)).add(_names(fields.get("disallowedTools")))
+    if denied.rules:
+        values["deny"] = list(dict.fromkeys(map(_as_setting, denied.rules)))
+    ignored += denied.ignored
     if "maxTurns" in fields:
         values["max_steps"] = fields["maxTurns"]
     if fields.get("permissionMode") == "plan":
         values["plan"] = True
+    elif fields.get("permissionMode") == "dontAsk":
+        values["deny_others"] = True
     parse_settings(values, str(path))
     name = re.sub(r"[^\w-]+", "-", str(fields.get("name") or path.stem))
-    description = one_line(str(fields.get("description", "")), 1000)
-    agent = AgentFile(name=name, path=path, reference=name, description=description, values=values)
+    description = one_line(str(fields.get("description") or ""), 1000)
+    agent = AgentFile(
+        name=name,
+        path=path,
+        reference=name,
+        description=description,
+        values=values,
+        names_tools=names_tools,
+    )
     return ClaudeAgent(agent, ignored)
 
 
@@ -73,22 +88,21 @@ def _names(value: object) -> list[str]:
 
 def _our_name(name: str) -> str | None:
     """None if we lack the tool, or if it is narrowed by a pattern, which `only_tools` cannot be."""
-    if mcp_tool := _MCP_TOOL.fullmatch(name):
-        return mcp_tool[2]
+    if re.fullmatch(r"mcp__[\w*-]+", name):
+        return name if name.count("__") > 1 else f"{name}__*"
     ours = OUR_NAMES.get(name)
     return ours if ours in toolbox_names() else None
 
 
-def _deny_rules(names: list[str], path: Path, root: Path) -> list[str]:
-    rules = RuleList("deny", root)
-    rules.add(names)
-    denied = [str(rule) for rule in rules.own]
-    for rule in rules.others:
-        if ours := _our_name(rule.text.partition("(")[0]):
-            denied.append(ours)
-        elif rule.text.startswith("mcp__"):
-            raise UsageError(
-                f"{rule.text} in disallowedTools of {path} cannot be applied. "
-                "Name each of the server's tools, as in mcp__SERVER__TOOL."
-            )
-    return denied
+def _as_setting(rule: Rule) -> str:
+    """A rule that our settings cannot spell covers its whole tool."""
+    return str(rule) if is_valid_rule(str(rule)) else rule.tool
+
+
+def _refuse_misspelt_limits(fields: Json, path: Path) -> None:
+    for key in fields.keys() - set(_KNOWN_KEYS):
+        meant = next((name for name in _LIMITS if narrowly_misses(str(key), name)), None)
+        if str(key).lower().replace("-", "").replace("_", "") == "allowedtools":
+            meant = "tools"
+        if meant and meant != key:
+            raise UsageError(f"Unknown key '{key}' in {path}. Did you mean {meant}?")

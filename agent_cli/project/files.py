@@ -1,14 +1,17 @@
-"""Finds the project's root, and reads its files without following a link out of it."""
+"""Reads a project's files without following a link out of it."""
 
 import os
 import stat
 from pathlib import Path
 
 from agent_cli.errors import UsageError
+from agent_cli.files.decoding import NotTextError, decode, with_unix_newlines
 from agent_cli.files.secret_files import looks_secret
 from agent_cli.util.option_names import advice
 
 MAX_CONFIG_CHARACTERS = 1_000_000
+
+_MAX_BYTES_IN_A_CHARACTER = 4
 
 
 def follow_inside(path: Path, root: Path) -> Path:
@@ -28,8 +31,17 @@ def read_start(path: Path, limit: int) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             return file.read(limit)
-    except UnicodeError:
-        raise OSError(None, "it is not UTF-8 text", str(path)) from None
+    except UnicodeError:  # Every run reads such files, and telling an encoding is slow to start.
+        return _decode_start(path, limit)
+
+
+def _decode_start(path: Path, limit: int) -> str:
+    with path.open("rb") as file:
+        data = file.read(limit * _MAX_BYTES_IN_A_CHARACTER)
+    try:
+        return with_unix_newlines(decode(data).text)[:limit]
+    except NotTextError as error:
+        raise OSError(None, str(error), str(path)) from None
 
 
 def read_whole(path: Path, limit: int) -> str:

@@ -11,7 +11,10 @@ from agent_cli.system.environment import Environment
 from agent_cli.util.text import one_line, pluralize
 
 _TIMEOUT_SECONDS = 1.5
-_STATUS = ("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--ignore-submodules=all")
+_STATUS = (
+    *("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--ignore-submodules=all"),
+    "--untracked-files=normal",  # Or the user's config could hide new files.
+)
 _BRANCH_LINE = "# branch.head "
 
 

@@ -30,6 +30,12 @@ def has_own_files(root: Path) -> bool:
     return any(has_part(root, part) for part in NEEDS_TRUST)
 
 
+def enclosing_roots(root: Path) -> list[Path]:
+    """The directories above a project whose own settings may restrict it."""
+    parts = (CONFIG, *CLAUDE_SETTINGS)
+    return [above for above in root.parents if any(has_part(above, part) for part in parts)]
+
+
 def has_part(root: Path, part: str) -> bool:
     path = root / part
     # While a sandboxed command runs, an empty directory stands in for a missing `.mcp.json`.

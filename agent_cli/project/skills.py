@@ -3,18 +3,21 @@
 A command in `.claude/commands` is a skill in one file.
 """
 
-import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from agent_cli.errors import ToolError, Warn
+from agent_cli.events import Display
 from agent_cli.files import front_matter
 from agent_cli.files.secret_files import looks_secret
+from agent_cli.files.tree import walk
+from agent_cli.permissions.rules import narrowly_misses
 from agent_cli.project.files import follow_inside, read_whole
 from agent_cli.project.layout import CLAUDE_COMMANDS, CLAUDE_SKILLS
+from agent_cli.project.skill_arguments import fill_arguments
 from agent_cli.tooling.source import Prompt
 from agent_cli.tooling.tool import AnyTool, Tool
 from agent_cli.util.json_values import Json
@@ -23,7 +26,7 @@ from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates, one_line, suggest
 
 MAX_SKILLS = 100
-MAX_FILE_CHARACTERS = 64_000
+MAX_FILE_CHARACTERS = 1_000_000
 MAX_CATALOG_CHARACTERS = 16_000
 
 _MAX_NAME_CHARACTERS = 64
@@ -31,10 +34,11 @@ _MAX_DESCRIPTION_CHARACTERS = 1024
 _MAX_LISTED_FILES = 50
 _KNOWN_FIELDS = (
     *("name", "description", "argument-hint", "disable-model-invocation", "user-invocable"),
-    *("license", "compatibility", "metadata", "version"),
+    *("license", "compatibility", "metadata", "version", "arguments"),
 )
-_ALL_ARGUMENTS = re.compile(r"\$ARGUMENTS")
-_ANY_ARGUMENT = re.compile(r"\$ARGUMENTS\[(\d{1,3})\]|\$ARGUMENTS|\$(\d{1,3})\b")
+_GUARDING_FIELDS = ("disallowed-tools", "disallowedTools")
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
 _INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`\n]+`")
 _PARAMETERS = {
     "properties": {
@@ -56,27 +60,17 @@ class Skill:
     usage: str
     for_model: bool
     for_user: bool
-    numbers_arguments: bool
-    """Whether `$0` is the first argument, as in Claude Code. Elsewhere it is left for a shell."""
+    argument_names: Sequence[str] | None
+    """None unless it is Claude Code's, in which `$0` is an argument and is not for a shell."""
+    alias: str = ""
+    """A second name for its slash command."""
     ignored: Sequence[str]
     """Names for what it uses and we do not support."""
 
     def message(self, argument: str) -> str:
         """What the user's slash command sends."""
-        words = _split_arguments(argument)
-        is_used = False
-
-        def fill(placeholder: re.Match[str]) -> str:
-            nonlocal is_used
-            number = next(filter(None, placeholder.groups()), None)
-            if number and int(number) >= len(words):
-                return placeholder[0]
-            is_used = True
-            return words[int(number)] if number else argument
-
-        pattern = _ANY_ARGUMENT if self.numbers_arguments else _ALL_ARGUMENTS
-        text = f"Follow the skill '{self.name}':\n\n{pattern.sub(fill, self.read())}"
-        return text if is_used else f"{text}\n\n{argument}".rstrip()
+        text = fill_arguments(self.read(), argument, self.argument_names)
+        return f"Follow the skill '{self.name}':\n\n{text}"
 
     def as_prompt(self) -> Prompt:
         """The skill as a slash command."""
@@ -124,7 +118,9 @@ def find_skills(directories: Sequence[Path], warn: Warn) -> dict[str, Skill]:
                 skills[skill.name] = skill
     if len(skills) > MAX_SKILLS:
         warn(f"Only {MAX_SKILLS} of the {len(skills):,} skills are offered. Remove some.")
-    return dict(sorted(list(skills.items())[-MAX_SKILLS:]))
+    offered = list(skills.values())[-MAX_SKILLS:]
+    aliases = [replace(each, name=each.alias, for_model=False) for each in offered if each.alias]
+    return dict(sorted({skill.name: skill for skill in [*aliases, *offered]}.items()))
 
 
 def skill_tool(skills: dict[str, Skill]) -> AnyTool | None:
@@ -149,6 +145,8 @@ def skill_tool(skills: dict[str, Skill]) -> AnyTool | None:
         parameters=_PARAMETERS,
         function=read_skill,
         mutates=False,
+        keep_result=True,
+        display=Display(brief=True),
         source="skills",
     )
 
@@ -158,33 +156,64 @@ def _read_skill(file: Path, top: Path) -> Skill:
     is_command = top.match(CLAUDE_COMMANDS)
     is_claudes = is_command or top.match(CLAUDE_SKILLS)
     fields, body = front_matter.split(read_whole(file, MAX_FILE_CHARACTERS))
-    name = fields.get("name") or file.parent.name
-    description = fields.get("description")
-    for_model = fields.get("disable-model-invocation", "false") in ("false", "False", "no")
+    _refuse_lost_guards(fields)
+    name = _normalized_name(fields.get("name") or file.parent.name)
+    description = str(fields.get("description") or "").strip()
+    for_model = not _boolean(fields, "disable-model-invocation", default=False)
+    alias = ""
     if is_command:
-        name = str(file.relative_to(top).with_suffix(""))
+        name = _normalized_name(str(file.relative_to(top).with_suffix("")))
         for_model = for_model and bool(description)
-        description = description or body.partition("\n")[0].lstrip("# ") or name
-    if not isinstance(description, str) or not description.strip():
-        raise ValueError("it must start with a description between two lines of ---")
+    elif is_claudes:
+        name, alias = _normalized_name(file.parent.name), name
     if is_claudes:
+        description = description or body.partition("\n\n")[0].lstrip("# ") or name
         body = body.replace("${CLAUDE_SKILL_DIR}", str(file.parent))
         body = body.replace("${CLAUDE_PROJECT_DIR}", str(top.parent.parent))
+    if not description:
+        raise ValueError("it must start with a description between two lines of ---")
     return Skill(
-        name=_normalized_name(name),
+        name=name,
+        alias=alias,
         description=_on_one_line(description, _MAX_DESCRIPTION_CHARACTERS),
         body=body,
         directory=None if is_command else file.parent.resolve(),
         usage=_on_one_line(str(fields.get("argument-hint") or "[TEXT]"), _MAX_NAME_CHARACTERS),
         for_model=for_model,
-        for_user=fields.get("user-invocable") not in ("false", "False", "no"),
-        numbers_arguments=is_claudes,
+        for_user=_boolean(fields, "user-invocable", default=True),
+        argument_names=_words(fields.get("arguments")) if is_claudes else None,
         ignored=_unsupported(fields, body),
     )
 
 
+def _refuse_lost_guards(fields: Json) -> None:
+    """A skill is not used without the limits that its author gave it."""
+    if isinstance(fields.get("hooks"), dict) and "PreToolUse" in fields["hooks"]:
+        raise ValueError("its own PreToolUse hook cannot be applied; move it to the settings")
+    for key in fields:
+        if key in _GUARDING_FIELDS and fields[key]:
+            raise ValueError(f"its {key} cannot be applied; use deny rules in the settings")
+        if key not in _KNOWN_FIELDS and narrowly_misses(str(key), "disable-model-invocation"):
+            raise ValueError(f"its key {key} is unknown; write disable-model-invocation")
+
+
+def _boolean(fields: Json, key: str, *, default: bool) -> bool:
+    value = fields.get(key)
+    if value is None:
+        return default
+    if str(value).lower() not in _BOOLEANS:
+        raise ValueError(f"its {key} must be true or false")
+    return _BOOLEANS[str(value).lower()]
+
+
+def _words(value: object) -> list[str]:
+    """The names in a list, or in a text with spaces or commas between them."""
+    items = value if isinstance(value, list) else re.split(r"[\s,]+", str(value or ""))
+    return [item for item in items if isinstance(item, str) and item]
+
+
 def _normalized_name(name: object) -> str:
-    words = re.findall(r"\w+", name.lower()) if isinstance(name, str) else []
+    words = re.findall(r"\w+", str(name).lower()) if isinstance(name, str | int) else []
     if not words:
         raise ValueError("its name must be a few words, such as release-notes")
     return "-".join(words)[:_MAX_NAME_CHARACTERS]
@@ -197,23 +226,11 @@ def _unsupported(fields: Json, body: str) -> list[str]:
     return names
 
 
-def _split_arguments(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError:  # An apostrophe is more likely than a quote that was meant to be closed.
-        return text.split()
-
-
 def _files_beside_skill(directory: Path) -> Iterator[str]:
-    for parent, subdirectories, names in os.walk(directory):
-        subdirectories[:] = sorted(
-            name for name in subdirectories if not name.startswith((".", "__"))
-        )
-        for name in sorted(names):
-            file = Path(parent, name).relative_to(directory)
-            is_listed = str(file).lower() != "skill.md" and not name.startswith(".")
-            if is_listed and not looks_secret(file):
-                yield str(file)
+    for entry in walk(directory, skip=lambda entry: entry.name.startswith((".", "__"))):
+        file = Path(entry).relative_to(directory)
+        if not entry.is_dir() and str(file).lower() != "skill.md" and not looks_secret(file):
+            yield str(file)
 
 
 def _on_one_line(text: str, limit: int) -> str:

@@ -94,13 +94,13 @@ class Snapshot:
         self._add_named(self.config, self.root)
 
     def _read_agents(self, directory: Path) -> None:
-        from agent_cli.config.agent_file import split_front_matter
+        from agent_cli.files import front_matter
         from agent_cli.project.agents import files_in
 
         for name, path in files_in(directory).items():
             try:
-                table, _ = split_front_matter(read_start(path, MAX_BYTES), path)
-            except (OSError, UsageError):
+                table, _ = front_matter.split(read_start(path, MAX_BYTES))
+            except (OSError, ValueError):
                 continue  # Such an agent cannot be used, and a fix to it ends the trust.
             self.agents[name] = table
             self._add_named(table, directory)

@@ -2,7 +2,6 @@
 
 The prompt is fixed when a conversation begins, so that the provider's cache hits. What it says of
 the directory, the date and the sandbox can stop being true. The next message then has a notice.
-`llm/recorded_messages.py` says what its form must keep, so that old recordings replay.
 """
 
 import re
@@ -14,6 +13,7 @@ from pathlib import Path
 from agent_cli.config.settings import PromptSettings
 from agent_cli.messages import Message, TextPart, latest_notices
 from agent_cli.project.instructions import Instructions, Section
+from agent_cli.project.memory import read_memory
 from agent_cli.system.environment import Environment, system_name
 from agent_cli.tooling.source import Source
 from agent_cli.util.quick_dataclass import quick_dataclass
@@ -37,10 +37,10 @@ work is done, verify it by running the tests or the code, and say what you could
 _WORK_TOOLS = {"edit_file", "write_file", "run_shell"}
 _IN_THE_SANDBOX = """\
 Shell commands run in a sandbox {network} network. They can write only to the project and to \
-/tmp, and .git is read-only. For a commit, or anything else that the sandbox stops, set \
+/tmp, and .git is read-only. {download}For a commit, or anything else that the sandbox stops, set \
 unsandboxed=true, which asks the user."""
 _PLAN_MODE = """\
-Plan mode is on: only the tools that read will run, and no shell command. Look into the task, and \
+Plan mode is on: only the tools that read will run, and {commands}. Look into the task, and \
 then answer with a plan: what you would change, where, and how you would check it."""
 _MAX_SOURCE_INSTRUCTIONS = 4000
 
@@ -60,6 +60,8 @@ class Surroundings:
     missing_sources: Sequence[str]
     is_planning: bool
     tool_names: Collection[str]
+    has_memory: bool = False
+    """Whether the user's memory joins the prompt. It must not where others can ask."""
 
     @property
     def has_work_tools(self) -> bool:
@@ -119,7 +121,7 @@ class SystemPrompt:
         if topic == "sandbox":
             return _describe_sandbox(value) or "The sandbox is off now: commands run unconfined."
         if topic == "plan":
-            return _PLAN_MODE if value == "on" else "Plan mode is off now, so you can make changes."
+            return _describe_plan(now)
         if not value:
             return "All the sources of tools are working again."
         return (
@@ -135,7 +137,7 @@ def build_prompt(
     if settings.system is not None:
         return SystemPrompt(text=_join(settings.system, settings.append_system))
     if settings.short_prompt:
-        return SystemPrompt(text=_join(_DEFAULT, settings.append_system))
+        return SystemPrompt(text=_join(_DEFAULT, _describe_memory(now), settings.append_system))
     opening = f"{_DEFAULT} {_IN_A_PROJECT}" if now.instructions else _DEFAULT
     if now.has_work_tools:
         opening += f"\n{_AT_WORK}"
@@ -146,7 +148,7 @@ def build_prompt(
         sections = now.instructions.for_start()
         parts.append(_describe_place(now, sections, _describe_git(now, now.instructions.root)))
         topics += ["directory", "date"]
-    parts.append(_describe_sandbox(now.sandbox))
+    parts += [_describe_memory(now), _describe_sandbox(now.sandbox)]
     for name, source in sources.items():
         if source.instructions:
             text = source.instructions[:_MAX_SOURCE_INSTRUCTIONS]
@@ -181,7 +183,23 @@ def _describe_git(now: Surroundings, root: Path) -> str:
 def _describe_sandbox(state: str) -> str:
     if state == "off":
         return ""
-    return _IN_THE_SANDBOX.format(network="with the" if state == "network" else "with no")
+    if state == "network":
+        return _IN_THE_SANDBOX.format(network="with the", download="")
+    download = "For a download, set network=true. "
+    return _IN_THE_SANDBOX.format(network="with no", download=download)
+
+
+def _describe_plan(now: Surroundings) -> str:
+    if not now.is_planning:
+        return "Plan mode is off now, so you can make changes."
+    if now.sandbox == "off":
+        return _PLAN_MODE.format(commands="no shell command")
+    return _PLAN_MODE.format(commands="shell commands find the project read-only")
+
+
+def _describe_memory(now: Surroundings) -> str:
+    memory = read_memory(now.instructions.warn) if now.has_memory and now.instructions else ""
+    return f"What the user has asked you to remember:\n{memory}" if memory else ""
 
 
 def _facts_in(text: str) -> Facts:

@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 class Project:
     """A project's parts, such as `.agent/config.toml`, as they were when they were first read."""
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, root: Path | None = None) -> None:
         self.environment = environment
-        self.root = find_root(environment.cwd)
+        self.root = root or find_root(environment.cwd)
         self._snapshots: dict[tuple[str, ...], Snapshot] = {}
 
     def reread(self) -> "Project":
         """The project as its files are now."""
-        return Project(self.environment)
+        return Project(self.environment, self.root)
 
     @cached_property
     def parts(self) -> list[str]:

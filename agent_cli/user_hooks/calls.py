@@ -4,15 +4,15 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agent_cli.core.hooks import Hook, PendingCall, RunCall, with_note
-from agent_cli.errors import DeniedError, ToolError
-from agent_cli.messages import ToolMessage
-from agent_cli.project.claude_tools import (
+from agent_cli.claude_code.tools import (
     from_claude_input,
     names_of,
     to_claude_input,
     to_claude_response,
 )
+from agent_cli.core.hooks import Hook, PendingCall, RunCall, with_note
+from agent_cli.errors import DeniedError, ToolError
+from agent_cli.messages import ToolMessage
 from agent_cli.project.hook_files import CommandHook
 from agent_cli.system.threads import in_thread
 from agent_cli.user_hooks.outcome import Outcome

@@ -79,11 +79,11 @@ class HookRunner:
     def _applies(self, hook: CommandHook, pending: PendingCall | None) -> bool:
         if not hook.condition or not pending:
             return True
-        from agent_cli.project.claude_rules import RuleList
+        from agent_cli.claude_code.rules import Translation
+        from agent_cli.permissions.check import use_of
 
-        condition = RuleList("ask", self.loaded.root)
-        condition.add([hook.condition])
-        return condition.covers(pending, self.policy)
+        rules = Translation("ask", self.loaded.root, is_condition=True).add([hook.condition]).rules
+        return any(self.policy.restricts(rule, use_of(pending)) for rule in rules)
 
     async def _execute(self, hook: CommandHook, fields: Json) -> Outcome:
         if script := await in_thread(lambda: self.loaded.changed_script(hook)):

@@ -9,8 +9,8 @@ from agent_cli import tool
 from agent_cli.permissions.approval import Approval, Approvals
 from agent_cli.permissions.check import PermissionCheck
 from agent_cli.permissions.policy import Policy
-from agent_cli.permissions.report import ineffective_rules, list_rules
-from agent_cli.permissions.rules import parse_rule
+from agent_cli.permissions.report import check_rules, list_rules
+from agent_cli.permissions.rules import parse_rule, rules_in
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.toolbox import load_toolbox
 from tests.support.running import run_checked
@@ -41,7 +41,8 @@ class User:
             root=root or Path.cwd(),
             approve_all=yes,
             sandbox=rules.pop("sandbox", None),
-            **{kind: list(map(parse_rule, texts)) for kind, texts in rules.items()},
+            mode=rules.pop("mode", "ask"),
+            rules=rules_in(rules),
         )
         self._context = context or {}
 
@@ -50,6 +51,11 @@ class User:
         return asyncio.run(
             run_checked(check, self.tools.values(), tool, arguments, **self._context)
         )
+
+    def problems(self):
+        found = []
+        check_rules(self.policy, self.tools, warn=found.append, inform=found.append)
+        return found
 
     def writes(self, path):
         return self.call("write_file", path=path, content="new").status == "ok"
@@ -138,7 +144,7 @@ def test_what_may_not_be_read_stays_unseen(pattern):
     for path in [*names, "~/pro[j]ect/private/the plan.txt", "Private/THE PLAN.txt"]:
         assert user.call("read_file", path=path).status == "denied"
         assert user.call("edit_file", path=path, old_text="PRIV", new_text="").status == "denied"
-    found = user.call("search_files", pattern="heron").content
+    found = user.call("search_files", pattern="heron").text
     assert "open heron" in found and "PRIVATE" not in found
 
 
@@ -155,14 +161,18 @@ def test_deny_follows_a_link_that_it_names():
 
 def test_a_search_obeys_its_own_rules_and_its_default_path():
     user = User(deny=["search_files(private/**)", "list_files(~/pro*)"])
-    assert "PRIVATE" not in user.call("search_files", pattern="heron").content
+    assert "PRIVATE" not in user.call("search_files", pattern="heron").text
     assert user.call("list_files").status == "denied"
 
 
-def test_a_deny_on_writing_is_about_that_tool_alone():
-    user = User(yes=True, deny=["write_file(docs/**)"])
-    assert not user.writes("docs/a.md")
-    assert user.call("edit_file", path="docs/a.md", old_text="open", new_text="").status == "ok"
+@pytest.mark.parametrize("name", ["write_file", "edit_file"])
+def test_a_rule_for_one_editing_tool_covers_both(name):
+    edit = {"path": "docs/a.md", "old_text": "new", "new_text": "newer"}
+    user = User(yes=True, deny=[f"{name}(docs/**)"])
+    assert not user.writes("docs/a.md") and user.call("edit_file", **edit).status == "denied"
+    user = User(allow=[f"{name}(docs/**)"])
+    assert user.writes("docs/a.md") and user.call("edit_file", **edit).status == "ok"
+    assert not user.writes("main.py")
 
 
 @pytest.mark.parametrize("path", [".git/hooks/a", "sub/.GIT/a", ".agent/config.toml", "set-up/a"])
@@ -199,12 +209,12 @@ def test_a_pattern_with_nothing_to_match_never_widens():
     allows, denies = User(allow=["erase(*)"]), User(yes=True, deny=["erase(a)"])
     for user, effect in ((allows, "allows nothing"), (denies, "denies every call")):
         assert user.call("erase", name="b").status == "denied"
-        assert effect in ineffective_rules(user.policy, user.tools, [])[0][1]
+        assert effect in user.problems()[0]
 
 
 def test_a_rule_for_an_unknown_tool_is_a_mistake():
     user = User(allow=["run_shel(ls *)"], deny=["fetch_page"])
-    ((_, mistake),) = ineffective_rules(user.policy, user.tools, [])
+    (mistake,) = user.problems()
     assert "run_shel(ls *) names no tool. Did you mean run_shell?" in mistake
 
 

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from agent_cli import tool
 from agent_cli.permissions.policy import Policy
-from agent_cli.permissions.rules import parse_rule
+from agent_cli.permissions.rules import rules_in
+from agent_cli.permissions.use import ToolUse
 from agent_cli.sandbox.sandbox import Sandbox
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.toolbox import BUNDLED
@@ -21,25 +22,28 @@ ALLOW = ["run_shell(ok *)", "run_shell(git status *)", "run_shell(exact one)"]
 DENY = ["run_shell(bad *)", "run_shell(git push *)"]
 
 
-@tool(confirm=True)
+@tool(confirm=True, command="command")
 def run_shell(command: str) -> None:
     """Never runs."""
+
+
+def decide_on(policy, tool, line):
+    return policy.decide(ToolUse(tool, {"command": line}, {"command": line}, policy.environment))
 
 
 def decide(line, allow=(), deny=(), yes=False):
     policy = Policy(
         environment=Environment.of_process(),
         root=Path.cwd(),
-        allow=[parse_rule(rule) for rule in allow],
-        deny=[parse_rule(rule) for rule in deny],
+        rules=rules_in({"allow": allow, "deny": deny}),
         approve_all=yes,
     )
-    return policy.decide(run_shell, {"command": line})
+    return decide_on(policy, run_shell, line)
 
 
 def judge(line, allow=(), deny=(), yes=False):
     """What becomes of the line, given that the tool needs approval."""
-    outcomes = {"approve": "run", "ask_if_needed": "ask", "deny": "deny"}
+    outcomes = {"approve": "run", "ask_if_needed": "ask", "ask": "ask", "deny": "deny"}
     return outcomes[decide(line, allow, deny, yes).action]
 
 
@@ -190,15 +194,13 @@ def test_a_rule_that_names_such_an_option_covers_it():
 def test_the_sandbox_approves_only_the_bundled_shell_and_lifts_no_deny(tmp_path):
     environment = Environment(tmp_path, {})
     sandbox = Sandbox(environment, tmp_path)
-    deny = [parse_rule(rule) for rule in DENY]
-    policy = Policy(environment=environment, root=tmp_path, deny=deny, sandbox=sandbox)
+    rules = rules_in({"deny": DENY})
+    policy = Policy(environment=environment, root=tmp_path, rules=rules, sandbox=sandbox)
     bundled = replace(run_shell, source=BUNDLED)
-    assert policy.decide(bundled, {"command": "ok"}).approved_by == "sandbox"
-    assert policy.decide(bundled, {"command": "bad"}).action == "deny"
-    assert policy.decide(run_shell, {"command": "ok"}).action == "deny"
-    assert (
-        policy.decide(replace(bundled, name="other"), {"command": "ok"}).action == "ask_if_needed"
-    )
+    assert decide_on(policy, bundled, "ok").approved_by == "sandbox"
+    assert decide_on(policy, bundled, "bad").action == "deny"
+    assert decide_on(policy, run_shell, "ok").action == "deny"
+    assert decide_on(policy, replace(run_shell, name="other"), "ok").action == "ask_if_needed"
 
 
 @pytest.fixture(scope="module")

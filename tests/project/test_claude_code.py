@@ -51,14 +51,26 @@ def read(path):
         ("Read(/{root}/docs/**)", read("docs/a.txt"), read("a.txt")),
         ("Read(../{name}/a.txt)", read("a.txt"), read("docs/a.txt")),
         ("Edit(docs/**)", write("docs/b.txt"), write("b.txt")),
-        ("Edit([oops)", write("b.txt"), read("a.txt")),
+        ("Edit([oops)", write("[oops"), write("b.txt")),
+        ("Edit(oops", write("b.txt"), read("a.txt")),
+        ("Read(docs/**)", read("web/docs/a.txt"), read("a.txt")),
+        ("Read(/docs/**)", read("docs/a.txt"), read("web/docs/a.txt")),
+        ("Read(docs/**)", write("docs/new.txt"), write("new.txt")),
+        ("Read(./a.txt)", shell("cd docs && head ../a.*"), shell("cat docs/a.txt")),
+        ("Edit(./a.txt)", shell("echo new > a.txt"), shell("cat a.txt")),
+        ("Bash(run_in_background:true)", shell("true", background=True), shell("true")),
+        ("Bash(ls:*), Bash(rm:*)", shell("rm a.txt"), shell("true")),
+        ("Bash(ls:*), Read(./a.txt)", read("a.txt"), read("docs/a.txt")),
         ("Write", write("b.txt"), read("a.txt")),
     ],
 )
 def test_a_deny_rule_holds_without_trust(project, rule, denied, other):
     rule = rule.format(root=project.root, name=project.root.name)
     project.write(
-        {"a.txt": "", "docs/a.txt": "", LOCAL_SETTINGS: {"permissions": {"deny": [rule]}}}
+        {
+            **dict.fromkeys(["a.txt", "docs/a.txt", "web/docs/a.txt"], ""),
+            LOCAL_SETTINGS: {"permissions": {"deny": [rule]}},
+        }
     )
     assert project.statuses(denied, other) == ["denied", "ok"]
 
@@ -80,7 +92,7 @@ def test_allow_needs_trust_and_ask_beats_it(project):
 
 
 def test_a_rule_on_a_domain(project):
-    @tool(confirm=True)
+    @tool(confirm=True, host="url")
     def fetch_page(url: str) -> str:
         return "A page."
 
@@ -184,7 +196,7 @@ def test_an_agent_has_its_prompt_tools_and_limits(project, endpoint):
     assert endpoint.bodies[-1]["model"] == "m"
 
 
-@pytest.mark.parametrize("limit", ["disallowedTools: mcp__shop", "hooks: {PreToolUse: []}"])
+@pytest.mark.parametrize("limit", ["hooks: {PreToolUse: []}"])
 def test_an_agent_whose_limit_cannot_be_applied_is_refused(project, limit):
     project.write({".claude/agents/helper.md": f"---\n{limit}\n---\nYou help."})
     project.trust()
@@ -195,12 +207,12 @@ def test_an_agent_whose_limit_cannot_be_applied_is_refused(project, limit):
 def test_what_is_not_supported_is_named_on_the_trust_screen_and_in_one_run(project, agent):
     settings = {
         "statusLine": {},
-        "permissions": {"defaultMode": "plan", "allow": ["WebSearch", "Bash(ls:*)"]},
+        "permissions": {"defaultMode": "auto", "allow": ["NotebookEdit", "Bash(ls:*)"]},
         "hooks": hooks("Notification", "true"),
     }
     project.write({SETTINGS: settings, ".claude/agents/a.md": REVIEWER})
     project.write({".claude/commands/a.md": "See !`git status`."})
-    names = ["statusLine", "defaultMode", "WebSearch", "Notification", "TodoWrite", "!`COMMAND`"]
+    names = ["statusLine", "defaultMode", "NotebookEdit", "Notification", "TodoWrite", "!`COMMAND`"]
     shown = agent("trust", "--yes").out.partition("Not supported:")[2]
     first = agent("ask", "--strict", "go")
     assert [name for name in names if name not in shown or name not in first.err] == []

@@ -62,7 +62,7 @@ def test_a_subdirectorys_file_is_left_out_once_it_was_shown(root, instructions):
         (lambda file: file.symlink_to("../diary.txt"), "leads out"),
         (lambda file: file.symlink_to(".env"), "secrets"),
         (os.mkfifo, "not a regular file"),
-        (lambda file: file.write_text("PRIVATE", "utf-16"), "not UTF-8"),
+        (lambda file: file.write_bytes(bytes(range(256))), "binary"),
     ],
 )
 def test_a_file_that_is_not_read_is_named(root, instructions, warnings, make, cause):

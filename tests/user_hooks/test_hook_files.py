@@ -26,7 +26,6 @@ def test_a_file_as_people_save_it(project, home, content):
     ("content", "cause"),
     [
         (BLOCKING[:-5].encode(), "not valid JSON"),
-        (BLOCKING.encode("utf-16"), "not UTF-8"),
         (b"[]", "JSON object"),
         (b"[" * 200_000, "nested too deeply"),
         (hooks("PreToolUse", "true"), 'inside "hooks"'),

@@ -1,6 +1,5 @@
 """Our tools under the names and fields that Claude Code's hooks, rules and agents use."""
 
-import re
 from pathlib import Path
 
 from agent_cli.system.environment import Environment
@@ -15,6 +14,7 @@ CLAUDE_NAMES = {
     "list_files": ("Glob", "LS"),
     "search_files": ("Grep",),
     "fetch_page": ("WebFetch",),
+    "search_web": ("WebSearch",),
     "stop_job": ("TaskStop", "KillShell"),
     "spawn_subagent": ("Agent", "Task"),
     "read_skill": ("Skill",),
@@ -38,19 +38,19 @@ _MILLISECONDS_PER_SECOND = 1000
 
 def names_of(tool: AnyTool) -> list[str]:
     """Every name that a matcher or a rule may use for the tool. The first is Claude Code's."""
-    own_name = tool.renamed_from or tool.name
-    names = list(CLAUDE_NAMES.get(tool.name, ()))
-    kind, _, server = tool.source.partition(".")
-    if kind == "mcp":
-        prefix = f"mcp__{re.sub(r'[^A-Za-z0-9_-]', '_', server)}__"
-        # We add a checksum to a name whose characters had to be replaced, and Claude Code does not.
-        names[:0] = [prefix + re.sub("_[0-9a-f]{8}$", "", own_name), prefix + own_name]
-    return list(dict.fromkeys([*names, tool.name, own_name]))
+    claudes = tool.qualified_names or CLAUDE_NAMES.get(tool.name, ())
+    return list(dict.fromkeys([*claudes, tool.name, tool.renamed_from or tool.name]))
+
+
+def our_argument(tool_name: str, field: str) -> str:
+    """Our name for a field of a tool's input."""
+    fields = _FIELDS.get(tool_name, {})
+    return next((ours for ours, theirs in fields.items() if theirs == field), field)
 
 
 def to_claude_input(tool: AnyTool, arguments: Json, environment: Environment) -> Json:
     """A call's arguments as a hook expects them, with a real absolute path."""
-    if tool.name not in CLAUDE_NAMES:
+    if tool.name not in CLAUDE_NAMES or tool.qualified_names:
         return arguments
     arguments = dict(arguments)
     path = arguments.get("path")
@@ -65,11 +65,10 @@ def to_claude_input(tool: AnyTool, arguments: Json, environment: Environment) ->
 
 def from_claude_input(tool: AnyTool, tool_input: Json) -> Json:
     """The arguments for an input that a hook has changed. Fields that we lack are dropped."""
-    if tool.name not in CLAUDE_NAMES:
+    if tool.name not in CLAUDE_NAMES or tool.qualified_names:
         return tool_input
-    ours = {theirs: name for name, theirs in _FIELDS.get(tool.name, {}).items()}
     known = tool.parameters.get("properties", {})
-    renamed = {ours.get(name, name): value for name, value in tool_input.items()}
+    renamed = {our_argument(tool.name, name): value for name, value in tool_input.items()}
     arguments = {name: value for name, value in renamed.items() if name in known}
     if tool.name == "run_shell" and isinstance(arguments.get("timeout"), int | float):
         arguments["timeout"] /= _MILLISECONDS_PER_SECOND

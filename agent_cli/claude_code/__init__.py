@@ -1,0 +1,1 @@
+"""What Claude Code calls our tools, and its rules translated into ours."""
