@@ -21,11 +21,13 @@ class ScriptedScreen(LineScreen):
         return self.answer
 
 
-def shown_for_approval(tool, arguments, preview=""):
+def shown_for_approval(tool, arguments, preview="", warning=""):
     screen = ScriptedScreen("y")
     display = events.Display(path="path", in_preview=("content", "new_text"))
     screen.transcript.show(events.ToolCall(id="a", name=tool, arguments=arguments, display=display))
-    request = ApprovalRequest(call_id="a", tool=tool, arguments=arguments, preview=preview)
+    request = ApprovalRequest(
+        call_id="a", tool=tool, arguments=arguments, preview=preview, warning=warning
+    )
     assert asyncio.run(screen.approve(request)).allowed
     return screen.transcript.take()
 
@@ -42,7 +44,7 @@ def test_a_number_picks_a_choice_and_other_text_is_a_free_answer(typed, answer):
 
 def test_a_commands_warning_comes_after_the_command():
     warning = "This command will run outside the sandbox."
-    shown = shown_for_approval("run_shell", {"command": "git commit"}, warning)
+    shown = shown_for_approval("run_shell", {"command": "git commit"}, warning=warning)
     assert shown.index("git commit") < shown.index(warning)
 
 

@@ -21,13 +21,11 @@ def approval_block(request: ApprovalRequest, display: Display) -> list[Renderabl
     if arguments:
         lines.append(Text(displayable(formatting.in_full(arguments)).rstrip()))
     block: list[RenderableType] = [hanging(_mark(), Text("\n").join(lines))]
-    if display.command and request.preview:
-        # The warning comes last, so that a long command cannot push it off the screen.
-        warning = displayable(request.preview)
-        block.append(hanging(Text("  "), Text(warning, "bold red")))
-    elif request.preview:
+    if request.preview:
         path = arguments.get(display.path)
         block.append(DiffView(request.preview, indent="  ", known_name=path))
+    if request.warning:  # It comes last, so that a long call cannot push it off the screen.
+        block.append(hanging(Text("  "), Text(displayable(request.warning), "bold red")))
     return block
 
 
