@@ -61,7 +61,7 @@ def run(pipe: Pipe, options: Options, job: Job) -> None:
             streams.stdin, job.prompt, progress.tell, count=progress.is_shown, attach=templates
         )
 
-    def open_output(stack: ExitStack) -> Output:
+    def open_output(stack: ExitStack) -> RowSink:
         if job.output is None:
             return Printer(streams.out, job.workers * _ROWS_AHEAD_PER_WORKER)
         from agent_cli.frontends.batch.output import OutputFile
@@ -110,7 +110,7 @@ def _identity(
     ]
 
 
-class Output(Protocol):
+class RowSink(Protocol):
     """Where a batch's rows go."""
 
     async def wants(self, item: Item) -> bool:
@@ -153,7 +153,7 @@ class Batch:
     assistant: Assistant
     attachments: Sequence[Attachment]
     row_files: RowFiles
-    output: Output
+    output: RowSink
     progress: Progress
     _fatal_error: AgentError | None = None
 

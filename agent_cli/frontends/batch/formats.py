@@ -14,7 +14,7 @@ from agent_cli.events import Result
 from agent_cli.frontends.batch.inputs import Inputs, Item, why_not_done
 from agent_cli.frontends.batch.records import BOM, unique_names
 from agent_cli.terminal.streams import emit_json
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, parse_json, with_decimals
 from agent_cli.util.placeholders import as_text
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import fix_surrogates
@@ -32,7 +32,8 @@ _LINE_ENDS = ("\n", "\r")
 
 def digest(value: object, length: int = 16) -> str:
     """The start of the SHA-256 of a JSON value, in hexadecimal."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
+    text = json.dumps(with_decimals(value), sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
 @quick_dataclass
@@ -171,8 +172,10 @@ class JsonLinesFormat(OutputFormat):
             if recognized and not line.endswith(_LINE_ENDS):
                 line += file.readline(MAX_ROW_CHARS)
             try:
-                row = json.loads(line.encode())
-            except (ValueError, RecursionError):
+                row = parse_json(
+                    line.encode().decode()
+                )  # Encoding refuses bytes that were no UTF-8.
+            except ValueError:
                 if recognized and not line.endswith(_LINE_ENDS) and not file.read(1):
                     return
                 raise NotARowError(number) from None

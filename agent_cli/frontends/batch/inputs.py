@@ -1,6 +1,5 @@
 """A batch's inputs, which are lines or records from stdin, and each one's prompt and files."""
 
-import json
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from hashlib import sha256
@@ -14,7 +13,7 @@ from agent_cli.files.secret_files import is_secret
 from agent_cli.frontends.batch.records import CsvReader, line_error, read_json_lines
 from agent_cli.system.environment import Environment
 from agent_cli.terminal import stdin
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.placeholders import UnknownColumnError, as_text, fill
 from agent_cli.util.quick_dataclass import quick_dataclass
 
@@ -109,7 +108,7 @@ class Records(Inputs):
         self, source: int, prompt: str, input_format: str, *, attach: Sequence[str] = ()
     ) -> None:
         super().__init__(prompt, attach)
-        self._spool = TemporaryFile("w+", encoding="ascii")  # noqa: SIM115 - close() closes it.
+        self._spool = TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115 - close() closes it.
         lines = stdin.checked_lines(source)
         if input_format == "csv":
             table = CsvReader(lines)
@@ -127,7 +126,7 @@ class Records(Inputs):
     def known_items(self) -> Iterator[Item]:
         self._spool.seek(0)
         for number, line in enumerate(self._spool, 1):
-            yield Item(number, *json.loads(line))
+            yield Item(number, *parse_json(line))
 
     def close(self) -> None:
         self._spool.close()
@@ -154,7 +153,7 @@ class Records(Inputs):
                 raise line_error(line, str(error)) from None
             if not prompt.strip():
                 raise line_error(line, "gives an empty prompt. Fill it in, or remove it.")
-            print(json.dumps([record, prompt, files]), file=self._spool)
+            print(to_json([record, prompt, files]), file=self._spool)
             columns.update(dict.fromkeys(record))
             self.total += 1
         self.columns = list(columns)

@@ -1,12 +1,12 @@
 """The rows of an output file, in a temporary database so that memory does not grow with them."""
 
-import json
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, parse_json, to_json
+from agent_cli.util.text import fix_surrogates
 
 Selection = Literal["all", "matched", "unmatched"]
 
@@ -58,7 +58,7 @@ class RowIndex:
         self._database.execute(
             "REPLACE INTO rows "
             "VALUES (:id, :position, :input, :request, :done, :cells, :merged_in)",
-            vars(row) | {"cells": json.dumps(row.cells, default=vars)},
+            vars(row) | {"cells": fix_surrogates(to_json(row.cells, default=vars))},
         )
 
     def remove(self, row: IndexedRow) -> None:
@@ -102,4 +102,4 @@ class RowIndex:
 
     def _select(self, condition: str, *values: object) -> Iterator[IndexedRow]:
         for stored in self._database.execute(f"SELECT * FROM rows WHERE {condition}", values):
-            yield IndexedRow(**dict(stored) | {"cells": json.loads(stored["cells"])})
+            yield IndexedRow(**dict(stored) | {"cells": parse_json(stored["cells"])})

@@ -1,6 +1,7 @@
 """Sends requests to one server, starting a new session whenever the last one has ended."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -23,14 +24,14 @@ from agent_cli.sources.mcp.command import ServerCommand
 from agent_cli.sources.mcp.elicitation import Elicitation
 from agent_cli.sources.mcp.listing import ListedPrompt, ListedTool, ServerListing
 from agent_cli.sources.mcp.remote import HttpTransport
-from agent_cli.sources.mcp.session import Session
+from agent_cli.sources.mcp.session import McpSession
 from agent_cli.sources.mcp.settings import ServerOptions
 from agent_cli.sources.mcp.stdio import StdioTransport
 from agent_cli.sources.mcp.transport import ServerTransport
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import current_call_or_process
 from agent_cli.tooling.source import SourceConfig
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line, printable, suggest
 
@@ -61,9 +62,9 @@ class Connection:
         self._command = command
         self._on_listing = on_listing
         self._elicitation = Elicitation(config.label)
-        self._sessions: list[Session] = []
+        self._sessions: list[McpSession] = []
 
-    async def start(self) -> Session:
+    async def start(self) -> McpSession:
         """Give the current session, or a new one if that has ended."""
         if not self._sessions or self._sessions[-1].ended:
             for session in self._sessions:
@@ -80,13 +81,18 @@ class Connection:
         await asyncio.gather(*(session.task for session in self._sessions), return_exceptions=True)
 
     async def call_tool(self, name: str, arguments: Json) -> object:
+        if to_json(arguments) != json.dumps(arguments, ensure_ascii=False):
+            raise AgentError(
+                f"Nothing was sent: a number has more digits than {self._label} can be given. "
+                "Write it as a string if the tool takes one, or else with at most 15 digits."
+            )
         show = current_call_or_process().show_output
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             count = f"{progress:g}/{total:g}" if total else f"{progress:g}"
             show(printable(one_line(redact(f"{count} {message or ''}"), 200)) + "\n")
 
-        async def send(session: Session) -> types.CallToolResult:
+        async def send(session: McpSession) -> types.CallToolResult:
             self._require("tool", name, session.listing.tools)
             result = await session.client.call_tool(name, arguments, progress_callback=on_progress)
             await session.await_changed_listing()
@@ -96,7 +102,7 @@ class Connection:
         return await in_thread(partial(content.tool_result, result))
 
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> str:
-        def send(session: Session) -> Awaitable[types.GetPromptResult]:
+        def send(session: McpSession) -> Awaitable[types.GetPromptResult]:
             self._require("prompt", name, session.listing.prompts)
             return session.client.get_prompt(name, arguments)
 
@@ -113,14 +119,14 @@ class Connection:
         result = await self._request(lambda session: session.client.read_resource(uri))
         return await in_thread(partial(content.resource_result, result))
 
-    def _new_session(self) -> Session:
+    def _new_session(self) -> McpSession:
         transport: ServerTransport
         if self._command:
             transport = StdioTransport(self._config, self._command)
         else:
             transport = HttpTransport(self._config, self._options)
         timeout = self._options.start_timeout
-        return Session(self._label, transport, timeout, self._elicitation, self._on_listing)
+        return McpSession(self._label, transport, timeout, self._elicitation, self._on_listing)
 
     def _require(self, kind: str, name: str, listed: Iterable[ListedTool | ListedPrompt]) -> None:
         names = [entry.name for entry in listed]
@@ -129,7 +135,7 @@ class Connection:
             raise AgentError(f"{self._label} no longer has the {kind} '{name}'. {hint}")
 
     async def _request(
-        self, send: Callable[[Session], Awaitable[T]], *, may_retry: bool = True
+        self, send: Callable[[McpSession], Awaitable[T]], *, may_retry: bool = True
     ) -> T:
         """Send a request. Retry it only if the server says that it rejected the first attempt."""
         session = await self.start()
@@ -162,7 +168,7 @@ def _pages_to_visit(error: Exception) -> list[types.ElicitRequestURLParams]:
     return []
 
 
-def _explain(error: Exception, session: Session) -> str:
+def _explain(error: Exception, session: McpSession) -> str:
     """Say why a request failed, and what follows from that."""
     text = f"{session.describe_error(error)}."
     if pages := _pages_to_visit(error):

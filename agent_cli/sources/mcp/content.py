@@ -6,7 +6,7 @@ These functions block while they read a document.
 import base64
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,7 @@ from mcp import types
 from agent_cli.errors import ToolError
 from agent_cli.files.documents import DocumentError, is_document, read_document
 from agent_cli.files.images import Image, image_type
-from agent_cli.util.json_values import parse_json
+from agent_cli.util.json_values import parse_json, to_json
 
 _NOT_SHOWN = "Binary content is not shown."
 _BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]{64,}+={0,2}\s*")
@@ -32,6 +32,7 @@ def tool_result(result: types.CallToolResult) -> object:
     structured = result.structured_content
     parts = []
     if structured is not None and (structured != {} or not blocks):
+        structured = _exact_copy(structured, blocks)
         binaries = dict(filter(None, map(_declared_binary, blocks)))
         parts.append(_without_base64(structured, binaries))
         structured_values = set(map(_canonical, _nodes(structured)))
@@ -93,6 +94,13 @@ def _parse_if_json(text: str) -> object:
         with suppress(ValueError):
             return parse_json(text)
     return text
+
+
+def _exact_copy(structured: object, blocks: Sequence[types.ContentBlock]) -> object:
+    """The structured content as a text block repeats it, since there no number was rounded."""
+    rounded = _canonical(structured)
+    copies = (_parse_if_json(each.text) for each in blocks if isinstance(each, types.TextContent))
+    return next((copy for copy in copies if _canonical(copy) == rounded), structured)
 
 
 def _declared_binary(block: types.ContentBlock) -> tuple[str, str | None] | None:
@@ -189,7 +197,7 @@ def _base64_bytes(encoded: str) -> bytes:
 def _as_text(part: object) -> str:
     if isinstance(part, str):
         return part
-    return json.dumps(part, ensure_ascii=False, default=lambda image: "An image is not shown.")
+    return to_json(part, default=lambda image: "An image is not shown.")
 
 
 def _unwrap_single(parts: list[object]) -> object:

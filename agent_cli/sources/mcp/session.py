@@ -24,7 +24,7 @@ _MAX_SECONDS_TO_AWAIT_A_LISTING = 3
 _MAX_ERROR_CHARACTERS = 2000
 
 
-class Session:
+class McpSession:
     """Starts at once, in a task of its own: the SDK's client must exit where it was entered."""
 
     client: Client

@@ -9,6 +9,7 @@ import json
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from decimal import Decimal
 
 import anyio
 from anyio.abc import Process
@@ -25,6 +26,7 @@ from agent_cli.process.watchdog import signal_group, watched
 from agent_cli.sources.mcp.command import ServerCommand, explain_skipped
 from agent_cli.sources.mcp.transport import MAX_MESSAGE_BYTES, MESSAGE_TOO_LARGE, Streams
 from agent_cli.tooling.source import SourceConfig
+from agent_cli.util.json_values import exact_number
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import printable, tool_name
 
@@ -132,9 +134,11 @@ class StdioTransport:
                 text = line.decode(errors="replace")
                 try:
                     # Pydantic's own parser rejects the lone surrogates that JavaScript can write.
-                    value = json.loads(text)
+                    value = json.loads(
+                        text, parse_float=lambda digits: exact_number(Decimal(digits))
+                    )
                     message = jsonrpc_message_adapter.validate_python(value, by_name=False)
-                except (ValueError, RecursionError):
+                except (ValueError, ArithmeticError, RecursionError):
                     invalid_lines += 1
                     self._log.add(f"[stdout, not MCP] {text}\n")
                 else:

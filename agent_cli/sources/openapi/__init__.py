@@ -32,7 +32,7 @@ from agent_cli.util.text import one_line, pluralize, printable
 __all__ = ["code_paths", "open_source"]
 
 _MAX_RESPONSE_BYTES = 10_000_000
-_MAX_RESPONSE_BYTES_FOR_A_SCRIPT = 40_000_000
+"""Unless the caller, such as a script, takes a larger result."""
 _MAX_PROBLEMS_SHOWN = 3
 
 
@@ -63,8 +63,7 @@ class _ApiClient:
             if key and operation.key_placement:
                 operation.key_placement.apply(key, request)
 
-        for_script = current_call_or_process().is_nested
-        max_bytes = _MAX_RESPONSE_BYTES_FOR_A_SCRIPT if for_script else _MAX_RESPONSE_BYTES
+        max_bytes = max(_MAX_RESPONSE_BYTES, current_call_or_process().result_bytes)
         try:
             response = await self.sender.send(request, max_bytes, authorize)
         except UnreachableError as error:

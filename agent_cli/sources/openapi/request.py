@@ -1,6 +1,5 @@
 """Writes a call's arguments as an HTTP request, with the files that it may upload."""
 
-import json
 import mimetypes
 import os
 import re
@@ -17,7 +16,7 @@ from agent_cli.files.secret_files import is_secret
 from agent_cli.sources.openapi.document import Encoding, Parameter
 from agent_cli.tooling.context import current_call
 from agent_cli.util.json_schema import checker
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 
@@ -76,7 +75,7 @@ class RequestTemplate:
         for name, parameter in self.parameters.items():
             value = arguments.get(name)
             if value is not None and parameter.content:
-                value = json.dumps(value)
+                value = to_json(value)
             if parameter.location == "path":
                 path_values[parameter.name] = self._escape_path(name, _join(value, parameter))
             elif parameter.location == "query":
@@ -184,7 +183,7 @@ def _encode_body(body: object, body_format: BodyFormat) -> tuple[str, str | byte
         return body_format.media_type, urlencode(pairs)
     if body_format.kind == "text":
         return body_format.media_type, _to_text(body)
-    return body_format.media_type, _to_json(body)
+    return body_format.media_type, to_json(body)
 
 
 def _multipart_parts(body: object, body_format: BodyFormat) -> Iterator[tuple[str, Any]]:
@@ -213,7 +212,7 @@ def _form_pairs(name: str, value: object, encoding: Encoding) -> list[tuple[str,
     if _has_style(encoding):
         return list(_styled_pairs(name, value, encoding))
     if isinstance(value, list) and "json" in (encoding.content_type or ""):
-        return [(name, _to_json(value))]
+        return [(name, to_json(value))]
     return [(name, _to_text(item)) for item in _as_list(value)]
 
 
@@ -256,11 +255,7 @@ def _as_list(value: object) -> list[object]:
 
 
 def _to_text(value: object) -> str:
-    return value if isinstance(value, str) else _to_json(value)
-
-
-def _to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else to_json(value)
 
 
 class Upload(NamedTuple):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -71,6 +72,7 @@ for line in sys.stdin:
     with Path("requests").open("a") as requests:
         print(request.get("params", {}).get("name", request.get("method")), file=requests)
     if "id" in request and (answer := reply(request["method"], request.get("params") or {})):
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+        message = json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer})
+        print(re.sub(r'"<([\d.]+)>"', r"\1", message), flush=True)  # A number that is no float.
 if "stubborn" in FAULTS:
     time.sleep(120)

@@ -50,7 +50,7 @@ def script(answers: Json) -> None:
 
 
 async def run(tools: list[AnyTool], name: str, arguments: Json, **options: Any) -> Any:
-    return json.loads((await run_tool(tools, name, arguments, **options)).content)
+    return (await run_tool(tools, name, arguments, **options)).value
 
 
 def within(value: object, work: Callable[[Source], Awaitable[Any]], fresh: bool = False) -> Any:

@@ -7,7 +7,8 @@ import pytest
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.sources.mcp import open_source
 from agent_cli.util import secrets
-from tests.sources.mcp.helpers import entry, fake, listed, results, run
+from agent_cli.util.json_values import LongDecimal
+from tests.sources.mcp.helpers import entry, fake, listed, results, run, script
 
 KEY = "sk-0123456789abcdef"
 
@@ -143,3 +144,12 @@ def test_the_log_is_private_bounded_and_masked(tmp_path: Path) -> None:
     assert log.stat().st_mode & 0o777 == 0o600
     assert log.stat().st_size <= 100_000
     assert log.read_text().endswith(f"token {secrets.MASK}\n")
+
+
+def test_a_long_decimal_arrives_whole_and_is_never_sent_rounded(tmp_path):
+    digits = "1.123456789012345678"
+    script({"tools/call": {"content": [], "structuredContent": {"n": f"<{digits}>"}}})
+    sent, received = results(fake(), ("answer", {"n": LongDecimal(digits)}), ("answer", {}))
+    assert "Nothing was sent" in sent["error"]
+    assert repr(received["n"]) == digits
+    assert (tmp_path / "requests").read_text().split().count("answer") == 1

@@ -33,9 +33,9 @@ def result(value, name, arguments, asked=None, **more):
         async with open_source(
             SourceConfig("openapi", "pets", value, Path.cwd(), Environment.of_process())
         ) as source:
-            return (await run_tool(source.tools, name, arguments, asked=asked, **more)).content
+            return (await run_tool(source.tools, name, arguments, asked=asked, **more)).value
 
-    return json.loads(asyncio.run(session()))
+    return asyncio.run(session())
 
 
 def taking(content, method="post", **top):

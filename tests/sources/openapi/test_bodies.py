@@ -4,6 +4,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
+from agent_cli.util.json_values import LongDecimal
 from tests.sources.openapi.helpers import listed, result, saved, taking
 from tests.sources.openapi.service import KEY, echoed
 from tests.support.replies import calls, text
@@ -158,3 +159,10 @@ def test_a_key_with_nothing_under_it_costs_no_operation(api, operation):
 def test_an_upload_whose_name_starts_with_a_tilde(send):
     Path("~a.txt").write_text("purr")
     assert send({"application/octet-stream": {}}, "~a.txt")["body"] == "purr"
+
+
+def test_a_long_decimal_is_sent_with_all_its_digits(api):
+    spec = taking({"application/json": {"schema": {"type": "object"}}})
+    amount = LongDecimal("1.123456789012345678")
+    result({"spec": spec, "base_url": api}, "send", {"body": {"amount": amount}})
+    assert echoed[0].body == b'{"amount": 1.123456789012345678}'
