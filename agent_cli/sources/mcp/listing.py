@@ -56,8 +56,9 @@ class ListingCache:
         identity += [options.client_id, options.client_metadata_url]
         if command:
             # Whoever edits or upgrades a server expects its new tools at once.
-            times = [_modification_time(command.cwd / word) for word in command.argv]
-            identity += [str(command.cwd), command.argv, options.env, times]
+            program = command.program
+            times = [_modification_time(program.cwd / word) for word in program.argv]
+            identity += [str(program.cwd), program.argv, options.env, times]
         digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
         self._path = paths.data_dir() / "mcp-listings" / f"{digest}.json"
 

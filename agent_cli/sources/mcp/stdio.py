@@ -5,24 +5,22 @@ when the server itself exits, and takes stderr only as a file, where keys could 
 """
 
 import asyncio
+import codecs
 import json
-import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from decimal import Decimal
 
 import anyio
-from anyio.abc import Process
-from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
-from anyio.streams.text import TextReceiveStream
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from agent_cli.config import paths
 from agent_cli.errors import AgentError
-from agent_cli.process.watchdog import signal_group, watched
+from agent_cli.process.child import StartError
+from agent_cli.process.streams import ConnectedChild, connect
 from agent_cli.sources.mcp.command import ServerCommand, explain_skipped
 from agent_cli.sources.mcp.transport import MAX_MESSAGE_BYTES, MESSAGE_TOO_LARGE, Streams
 from agent_cli.tooling.source import SourceConfig
@@ -32,12 +30,11 @@ from agent_cli.util.text import printable, tool_name
 
 # Many servers print a banner to stdout, which the protocol forbids but which does no harm.
 _MAX_INVALID_LINES = 1000
-_GRACE_SECONDS = 1
 _DRAIN_SECONDS = 0.5
 _MAX_LOG_CHARACTERS = 100_000
 _MAX_QUOTED_CHARACTERS = 1000
 _LOG_SAVE_DELAY_SECONDS = 1
-_PIPE_ERRORS = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+_PIPE_ERRORS = (EOFError, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 _ToClient = MemoryObjectSendStream[SessionMessage | Exception]
 _FromClient = MemoryObjectReceiveStream[SessionMessage]
@@ -66,110 +63,92 @@ class StdioTransport:
     async def open(self) -> AsyncIterator[Streams]:
         self._end_reason = None
         self.ended = False
-        process = await self._spawn()
-        to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
-        closing = asyncio.Event()
-        relay = asyncio.create_task(self._relay(process, to_client, from_client, closing))
-        try:
-            with incoming, outgoing:
-                yield incoming, outgoing
-        finally:
-            closing.set()
-            await relay
-
-    async def _spawn(self) -> Process:
-        try:
-            return await anyio.open_process(
-                self._command.argv,
-                cwd=self._command.cwd,
-                env=self._command.variables,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            raise AgentError(
-                f"{self._label} cannot start: {redact(str(error))}. Install the program or "
-                "give its full path. In a table, its arguments go in 'args'."
-            ) from None
+        async with AsyncExitStack() as stack:
+            try:
+                connecting = connect(self._command.program, max_line_bytes=MAX_MESSAGE_BYTES)
+                child = await stack.enter_async_context(connecting)
+            except StartError as error:
+                raise AgentError(
+                    f"{self._label} cannot start: {redact(error.cause)}. Install the program or "
+                    "give its full path. In a table, its arguments go in 'args'."
+                ) from None
+            to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+            outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
+            closing = asyncio.Event()
+            relay = asyncio.create_task(self._relay(child, to_client, from_client, closing))
+            try:
+                with incoming, outgoing:
+                    yield incoming, outgoing
+            finally:
+                closing.set()
+                await relay
 
     async def _relay(
         self,
-        process: Process,
+        child: ConnectedChild,
         to_client: _ToClient,
         from_client: _FromClient,
         closing: asyncio.Event,
     ) -> None:
         """Carry messages until either side ends, then stop the server and record why it ended."""
-        stdout = asyncio.create_task(self._read(process, to_client))
-        stderr = asyncio.create_task(self._log_stderr(process))
-        stdin = asyncio.create_task(self._write(process, from_client))
-        exited = asyncio.create_task(process.wait())
+        stdout = asyncio.create_task(self._read(child, to_client))
+        stderr = asyncio.create_task(self._log_stderr(child))
+        stdin = asyncio.create_task(_write(child, from_client))
+        exited = asyncio.create_task(child.wait())
         closed = asyncio.create_task(closing.wait())
         endings = [stdout, stdin, exited, closed]
         # Closing the streams fails every waiting call, so it comes after the cause is known.
-        with to_client, from_client, watched(process.pid):
+        with to_client, from_client:
             try:
                 await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 self.ended = True
-                await _stop(process)
+                status = await child.stop()
                 await asyncio.wait([stdout, stderr], timeout=_DRAIN_SECONDS)
                 for task in (*endings, stderr):
                     task.cancel()
-                self._end_reason = self._end_reason or _describe_exit(await process.wait())
+                self._end_reason = self._end_reason or _describe_exit(status)
                 self._log.save()
-                await process.aclose()
 
-    async def _read(self, process: Process, to_client: _ToClient) -> None:
-        assert process.stdout
-        lines = BufferedByteReceiveStream(process.stdout)
+    async def _read(self, child: ConnectedChild, to_client: _ToClient) -> None:
         invalid_lines = 0
         with suppress(*_PIPE_ERRORS):
             while invalid_lines < _MAX_INVALID_LINES:
                 try:
-                    line = await lines.receive_until(b"\n", MAX_MESSAGE_BYTES)
-                except anyio.DelimiterNotFound:
+                    line = await child.stdout.readuntil()
+                except asyncio.LimitOverrunError:
                     self._end_reason = MESSAGE_TOO_LARGE
                     return
                 text = line.decode(errors="replace")
-                try:
-                    # Pydantic's own parser rejects the lone surrogates that JavaScript can write.
-                    value = json.loads(
-                        text, parse_float=lambda digits: exact_number(Decimal(digits))
-                    )
-                    message = jsonrpc_message_adapter.validate_python(value, by_name=False)
-                except (ValueError, ArithmeticError, RecursionError):
-                    invalid_lines += 1
-                    self._log.add(f"[stdout, not MCP] {text}\n")
-                else:
+                if message := _parse(text):
                     invalid_lines = 0
-                    await to_client.send(SessionMessage(message))
+                    await to_client.send(message)
+                else:
+                    invalid_lines += 1
+                    self._log.add(f"[stdout, not MCP] {text}")
             self._end_reason = "keeps printing lines that are not MCP messages"
 
-    async def _write(self, process: Process, from_client: _FromClient) -> None:
-        assert process.stdin
-        with suppress(*_PIPE_ERRORS):
-            async for item in from_client:
-                line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-                await process.stdin.send(f"{line}\n".encode())
-
-    async def _log_stderr(self, process: Process) -> None:
-        assert process.stderr
-        with suppress(*_PIPE_ERRORS):
-            async for text in TextReceiveStream(process.stderr, errors="replace"):
-                self._log.add(text)
+    async def _log_stderr(self, child: ConnectedChild) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        while data := await child.stderr.read(2**16):
+            self._log.add(decoder.decode(data))
 
 
-async def _stop(process: Process) -> None:
-    """Stop the server in the order that the protocol asks for: end of input, SIGTERM, SIGKILL."""
-    assert process.stdin
-    with anyio.move_on_after(_GRACE_SECONDS):
-        await process.stdin.aclose()
-        await process.wait()
-    signal_group(process.pid, signal.SIGTERM)
-    with anyio.move_on_after(_GRACE_SECONDS):
-        await process.wait()
-    signal_group(process.pid, signal.SIGKILL)
+def _parse(line: str) -> SessionMessage | None:
+    """Pydantic's own parser rounds long decimals, and rejects JavaScript's lone surrogates."""
+    try:
+        value = json.loads(line, parse_float=lambda digits: exact_number(Decimal(digits)))
+        return SessionMessage(jsonrpc_message_adapter.validate_python(value, by_name=False))
+    except (ValueError, ArithmeticError, RecursionError):
+        return None
+
+
+async def _write(child: ConnectedChild, from_client: _FromClient) -> None:
+    with suppress(*_PIPE_ERRORS):
+        async for item in from_client:
+            line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+            child.stdin.write(f"{line}\n".encode())
+            await child.stdin.drain()
 
 
 def _describe_exit(status: int) -> str:

@@ -11,9 +11,9 @@ import httpx2
 
 from agent_cli.config.keys import run_key_command
 from agent_cli.errors import AgentError, UsageError
+from agent_cli.process.programs import writable_directories
 from agent_cli.sources.openapi.document import ApiDocument, SecurityScheme
 from agent_cli.sources.openapi.options import ApiOptions
-from agent_cli.sources.programs import writable_directories
 from agent_cli.sources.variables import read_secret
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util import secrets

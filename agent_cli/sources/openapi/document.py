@@ -243,7 +243,7 @@ def _parse_yaml(text: str) -> object:
     from agent_cli.files.yaml_reader import YamlError, parse_yaml
 
     try:
-        return parse_yaml(text)
+        return parse_yaml(text, repeats_ok=True)  # Published documents repeat keys.
     except YamlError as error:
         raise ApiDocumentError(f"Fix the YAML: {error}.") from None
 

@@ -108,8 +108,11 @@ def test_code_is_listed_before_a_cached_server_starts(project):
         ({"args": ["tools/main.py", "data/shop.db", "data"]}, {"tools", "tools/main.py"}),
         ({"args": ["-c", "cd . && python 'tools/main.py'"]}, {"tools", "tools/main.py"}),
         ({"args": ["--require=tools/main.py"]}, {"tools", "tools/main.py"}),
-        ({"args": ["-m", "tools.main"]}, {"tools"}),
-        ({"args": ["--directory", "tools", "run", "main.py"]}, {"tools", "tools/main.py"}),
+        ({"command": "python3", "args": ["-m", "tools.main"]}, {"tools", "tools/main.py"}),
+        (
+            {"args": ["--directory", "tools", "run", "main.py"]},
+            {"main.py", "tools", "tools/main.py"},
+        ),
         ({"args": ["link.py"]}, {"link.py", "tools", "tools/main.py"}),
         ({"args": ["npx", "package"]}, {"node_modules"}),
         ({"args": ["x" * 5000, "https://127.0.0.1/a.js"]}, set()),

@@ -164,5 +164,5 @@ def test_an_upload_whose_name_starts_with_a_tilde(send):
 def test_a_long_decimal_is_sent_with_all_its_digits(api):
     spec = taking({"application/json": {"schema": {"type": "object"}}})
     amount = LongDecimal("1.123456789012345678")
-    result({"spec": spec, "base_url": api}, "send", {"body": {"amount": amount}})
-    assert echoed[0].body == b'{"amount": 1.123456789012345678}'
+    echo = result({"spec": spec, "base_url": api}, "send", {"body": {"amount": amount}})
+    assert echo["body"] == '{"amount": 1.123456789012345678}'

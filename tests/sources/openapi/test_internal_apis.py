@@ -1,7 +1,6 @@
 """Headers, variables, keys from a command or a value, and rate limits."""
 
 import asyncio
-import json
 import time
 from pathlib import Path
 
@@ -66,7 +65,7 @@ def test_a_key_command_runs_again_only_after_its_key_is_rejected(api):
         async with open_source(entry) as source:
             Path("token").write_text(KEY)
             messages = [await run_tool(source.tools, "private", {}) for _ in range(3)]
-        return [json.loads(message.content) for message in messages]
+        return [message.value for message in messages]
 
     rejected, *accepted = asyncio.run(call_three_times())
     assert "runs api_key_command again" in rejected["error"]
