@@ -1,7 +1,6 @@
 """Runs a tool's function under a time limit, and turns its value or its failure into a result."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -22,7 +21,7 @@ from agent_cli.tooling.context import CallContext, calling
 from agent_cli.tooling.deadline import Deadline
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import BUNDLED
-from agent_cli.tooling.tracebacks import format_traceback, location_of
+from agent_cli.tooling.tracebacks import location_of, log_traceback
 from agent_cli.tooling.values import clean_text, to_message
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
@@ -30,8 +29,11 @@ from agent_cli.util.quick_dataclass import quick_dataclass
 _MIN_SECONDS_BETWEEN_CHECKS = 0.05
 _SCALARS = (str, int, float, bool, type(None))
 _SMALL_BYTES = 1000
-
-_log = logging.getLogger("agent_cli.tools")
+_OTHER_THREAD = "SQLite objects created in a thread can only be used in that same thread"
+_OTHER_THREAD_CURE = (
+    "Open this SQLite connection with check_same_thread=False, or with sqlite3.connect at the top "
+    "of the plugin: each call runs on a thread of its own."
+)
 
 
 class _TimeLimitError(ToolError):
@@ -80,8 +82,7 @@ def error_result(call_id: str, error: BaseException) -> ToolMessage:
     location = ""
     if not isinstance(error, ToolError):
         location = location_of(error)
-        if _log.isEnabledFor(logging.DEBUG):
-            _log.debug("%s", clean_text(format_traceback(error)))
+        log_traceback(error)
     return ToolMessage(
         call_id,
         status=status,
@@ -157,6 +158,10 @@ def _describe(error: BaseException) -> str:
             return str(error) or "The tool failed."
         if isinstance(error, SystemExit):
             return f"The tool called sys.exit({error.code!r})."
+        if type(error).__name__ == "BdbQuit":
+            return "The tool stopped at a breakpoint. Debug it under `agent tools run`."
+        if _OTHER_THREAD in str(error):
+            return _OTHER_THREAD_CURE
         return f"{type(error).__name__}: {error}".removesuffix(": ")
     except Exception:  # An exception's __str__ is the tool's own code too.
         return type(error).__name__

@@ -1,6 +1,7 @@
 """The bundled tools, which are plugins that come with the program."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,7 +50,8 @@ def load_toolbox(words: Iterable[str], warn: Warn) -> "list[AnyTool]":
     wanted = expand_sets(words)
     if not wanted:
         return []
-    from agent_cli.tooling import plugins
+    from agent_cli.tooling.plugins import load_files
+    from agent_cli.tooling.plugins.imports import SHARED
 
     known = toolbox_names()
     for name in wanted:
@@ -59,4 +61,4 @@ def load_toolbox(words: Iterable[str], warn: Warn) -> "list[AnyTool]":
     if RUN_CODE in wanted:
         require_code_extra()
     files = [TOOLBOX / f"{name}.py" for name in known if name in wanted]
-    return plugins.load_bundled(files, warn)
+    return [replace(tool, source=BUNDLED) for tool, _ in load_files(files, SHARED, warn)]

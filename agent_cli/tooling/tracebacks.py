@@ -1,9 +1,14 @@
 """Shows a plugin's author where an exception came from, without the frames of this program."""
 
+import logging
 import sysconfig
 from pathlib import Path
 from traceback import FrameSummary, StackSummary, TracebackException, extract_tb
 
+from agent_cli.util.secrets import redact
+
+log = logging.getLogger("agent_cli.tools")
+"""Gets each traceback, at the level DEBUG."""
 _PACKAGE = Path(__file__).parent.parent
 _LIBRARY_DIRECTORIES = frozenset({"site-packages", "dist-packages"})
 
@@ -15,7 +20,9 @@ def location_of(error: BaseException) -> str:
     return f"{own[-1].filename}:{own[-1].lineno}, in {own[-1].name}" if own else ""
 
 
-def format_traceback(error: BaseException) -> str:
+def log_traceback(error: BaseException) -> None:
+    if not log.isEnabledFor(logging.DEBUG):
+        return
     report = TracebackException.from_exception(error)
     waiting = [report]
     while waiting:
@@ -23,7 +30,7 @@ def format_traceback(error: BaseException) -> str:
         # If no frame is a plugin's, the fault is ours, and a report of it needs them all.
         each.stack = StackSummary.from_list(_from_the_plugin_on(each.stack) or each.stack)
         waiting += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
-    return "".join(report.format()).rstrip()
+    log.debug("%s", redact("".join(report.format()).rstrip()))
 
 
 def _from_the_plugin_on(frames: list[FrameSummary]) -> list[FrameSummary]:

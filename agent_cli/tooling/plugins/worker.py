@@ -5,7 +5,7 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache, wraps
 from typing import Any, TypeVar
@@ -16,12 +16,23 @@ from agent_cli.tooling.context import calling, current_call_or_process
 T = TypeVar("T")
 
 
-def run_in_worker(function: Callable[..., Any]) -> Callable[..., Any]:
+def run_in_worker(
+    function: Callable[..., Any], lock: "threading.RLock | None" = None
+) -> Callable[..., Any]:
     """An async function that runs this one on a thread, and what it awaits on the plugins' loop."""
 
     @wraps(function)
     async def call_in_worker(**keywords: Any) -> Any:
-        value = await in_thread(lambda: function(**keywords))
+        given_up = threading.Event()
+
+        def call() -> Any:
+            with lock or nullcontext():
+                return None if given_up.is_set() else function(**keywords)
+
+        try:
+            value = await in_thread(call)
+        finally:
+            given_up.set()  # A call that ran out of time in the queue must not run later.
         if not inspect.isawaitable(value):
             return value
         context = current_call_or_process()
