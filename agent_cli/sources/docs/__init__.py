@@ -1,33 +1,34 @@
 """`[docs.NAME]`: a directory of documents that the model can search."""
 
-import asyncio
 import os
-import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_cli.config.validation import parse_table
-from agent_cli.errors import AgentError, UsageError
-from agent_cli.files.secret_files import looks_secret
-from agent_cli.system import threads
+from agent_cli.errors import AgentError, DeniedError, ToolError, UsageError
+from agent_cli.files.secret_files import is_secret, looks_secret
+from agent_cli.sources.docs.directory import is_skipped
+from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import current_call
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.tooling.tool import Tool
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
-from agent_cli.util.text import fix_surrogates, one_line, pluralize, printable
+from agent_cli.util.text import fix_surrogates, pluralize, printable
 
 if TYPE_CHECKING:
-    from agent_cli.sources.docs.search import Findings
+    from agent_cli.sources.docs.library import Findings
+    from agent_cli.sources.docs.meaning import Meaning
 
 MAX_SECONDS = 24 * 60 * 60
 """The time limit of a call. The first one builds the index, which may outlast `tool_timeout`."""
 MAX_UNREADABLE_IN_RESULT = 10
 MAX_UNREADABLE_IN_WARNING = 3
 
-_PARAMETERS: Json = {
+_SEARCH_PARAMETERS: Json = {
     "type": "object",
     "properties": {
         "query": {
@@ -36,6 +37,14 @@ _PARAMETERS: Json = {
         }
     },
     "required": ["query"],
+}
+_READ_PARAMETERS: Json = {
+    "type": "object",
+    "properties": {
+        "file": {"type": "string", "description": "As a passage names it."},
+        "start_line": {"type": "integer", "minimum": 1, "default": 1},
+    },
+    "required": ["file"],
 }
 
 
@@ -51,24 +60,33 @@ async def open_source(config: SourceConfig) -> AsyncIterator[Source]:
     if not options.path:
         raise UsageError(f"The path of [{config.label}] is empty. Name a directory.")
     source = Source(tools=[], summary=f"A directory of documents. {options.description}".strip())
-    documents = _Documents(_real_directory(config.path(options.path)), config.label, source)
-    description = (
-        f"Search the documents in '{config.name}'. Gives the best passages, each with its file "
-        "and its page or line. It matches words, not meanings, so try other words before you say "
-        f"that something is not there. {options.description}"
+    root = _real_directory(config.path(options.path))
+    # The user named the directory, so like a project it may lie in a hidden one.
+    documents = _Documents(root, replace(config.environment, cwd=root), config.label, source)
+    search = Tool(
+        name=f"{config.name}_search",
+        description=(
+            f"Search the documents in '{config.name}'. Gives the best passages, each with its file "
+            "and its line or page. Try other words before you say that something is not there. "
+            f"{options.description}"
+        ).strip(),
+        parameters=_SEARCH_PARAMETERS,
+        function=documents.search,
+        timeout=MAX_SECONDS,
+        mutates=False,
+        source=config.label,
     )
-    source.tools.append(
-        Tool(
-            name=f"{config.name}_search",
-            description=description.strip(),
-            parameters=_PARAMETERS,
-            function=documents.search,
-            timeout=MAX_SECONDS,
-            mutates=False,
-            source=config.label,
-        )
+    read = Tool(
+        name=f"{config.name}_read",
+        description=f"Read on in a file that {search.name} has found.",
+        parameters=_READ_PARAMETERS,
+        function=documents.read,
+        mutates=False,
+        source=config.label,
     )
-    yield source
+    source.tools += [search, read]
+    async with aclosing(documents):
+        yield source
 
 
 def _real_directory(path: Path) -> Path:
@@ -89,74 +107,91 @@ def _real_directory(path: Path) -> Path:
 
 
 class _Documents:
-    """Runs the searches of one directory, and words their results."""
+    """The tools of one directory. They name each file by its path from there, and no other path."""
 
-    def __init__(self, root: Path, label: str, source: Source) -> None:
+    def __init__(self, root: Path, environment: Environment, label: str, source: Source) -> None:
         self._root = root
+        self._environment = environment
         self._label = label
         self._source = source
+        self._meaning: Meaning | None = None
         self._warned_of: set[str] = set()
 
+    async def aclose(self) -> None:
+        if self._meaning:
+            await self._meaning.aclose()
+
     async def search(self, query: str, **_: object) -> Json:
-        findings = await self._search_in_thread(query)
-        unreadable = {self._shown(name): cause for name, cause in findings.unreadable.items()}
-        self._warn_of(unreadable)
+        from agent_cli.sources.docs.library import Library  # A run may never search.
+
+        call = current_call()
+        library = Library(
+            self._root, self._environment, call.restrictions.may_read, call.show_output
+        )
+        scores: dict[str, float] = {}
+        notes = []
+        if call.embedder and query.strip():
+            from agent_cli.sources.docs.meaning import Meaning
+
+            self._meaning = self._meaning or Meaning(self._label, self._warn)
+            scores, shortfall = await self._meaning.rank(query, library, call.embedder, call)
+            notes += [shortfall] if shortfall else []
+        findings = await library.run(lambda: library.search(query, scores))
+        return self._result(findings, notes, lists_all=not query.strip())
+
+    def read(self, file: str, start_line: int = 1, **_: object) -> object:
+        from agent_cli.tooling.file_reading import read_lines
+
+        given = Path(os.path.normpath(self._root / file.replace("\0", "")))
+        real = Path(os.path.realpath(given))
+        missing = ToolError(f"There is no document {file}. Give a file as a passage names it.")
+        for path in (given, real):
+            if not path.is_relative_to(self._root):
+                raise missing
+            is_hidden = any(map(is_skipped, path.relative_to(self._root).parts))
+            if is_hidden or is_secret(path, self._environment):
+                raise DeniedError(f"{file} is hidden or may hold secrets, so it is not read.")
+            if not current_call().restrictions.may_read(path):
+                raise DeniedError(f"A rule of the user's forbids reading {file}.")
+        if not os.path.isfile(real):  # noqa: PTH113 - Path's raises for a name that is too long.
+            raise missing
+        return read_lines(real, file, start_line, render_html=True)
+
+    def _result(self, findings: "Findings", notes: list[str], *, lists_all: bool) -> Json:
         passages = [
-            {"file": self._shown(match.file), **match.location, "text": match.text}
+            {"file": fix_surrogates(match.file), **match.location, "text": match.text}
             for match in findings.matches
         ]
         result: Json = {"passages": passages}
-        notes = []
         if not passages:
             searched = pluralize(findings.files_searched, "file")
             notes.append(f"Nothing matches in {searched}. Try other words.")
-        if unreadable:
-            lists_all = not query.strip() or current_call().is_nested
+            if findings.files_withheld:
+                notes.append(f"{findings.files_withheld:,} more are hidden, secret or denied.")
+        if unreadable := findings.unreadable:
+            self._warn_of_unreadable(list(unreadable.values()))
             limit = len(unreadable) if lists_all else MAX_UNREADABLE_IN_RESULT
             result["unreadable"] = dict(list(unreadable.items())[:limit])
-            notes.append(f"{pluralize(len(unreadable), 'file')} could not be read.")
+            notes.append(f"{pluralize(len(unreadable), 'file')} could not be read in full.")
             if len(unreadable) > limit:
                 notes.append("An empty query lists them all.")
         if notes:
             result["note"] = " ".join(notes)
         return result
 
-    async def _search_in_thread(self, query: str) -> "Findings":
-        from agent_cli.sources.docs.search import Search  # A run may never search.
-
-        call = current_call()
-        cancelled = threading.Event()
-        search = Search(self._root, call.restrictions.may_read, call.show_output, cancelled)
-        worker = asyncio.create_task(threads.in_thread(lambda: search.run(query)))
-        try:
-            await asyncio.wait([worker])
-            return worker.result()
-        except asyncio.CancelledError:
-            # The thread gets a moment to commit what it has read, before the process may exit.
-            cancelled.set()
-            await asyncio.wait([worker], timeout=threads.SECONDS_TO_STOP)
-            raise
-        finally:
-            worker.cancel()  # On a finished task, this silences an exception that nobody wants.
-
-    def _shown(self, name: str) -> str:
-        """A file's path as the file tools take it."""
-        path = self._root / name
-        cwd = current_call().environment.cwd
-        return fix_surrogates(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path))
-
-    def _warn_of(self, unreadable: dict[str, str]) -> None:
-        """Tell the user once, since the model may not pass it on."""
-        names = [name for name in unreadable if name not in self._warned_of]
-        if not names:
+    def _warn_of_unreadable(self, causes: list[str]) -> None:
+        new = [cause for cause in causes if cause not in self._warned_of]
+        if not new:
             return
-        self._warned_of.update(names)
-        causes = [
-            f"{one_line(name, 200)}: {unreadable[name]}"
-            for name in names[:MAX_UNREADABLE_IN_WARNING]
-        ]
-        if len(names) > len(causes):
-            causes.append(f"And {len(names) - len(causes):,} more.")
-        count = pluralize(len(names), "file")
-        warning = f"{self._label} could not read {count}. {' '.join(causes)}"
-        self._source.warnings.append(printable(warning))
+        self._warned_of.update(new)
+        shown = new[:MAX_UNREADABLE_IN_WARNING]
+        if len(new) > len(shown):
+            shown.append(f"And {len(new) - len(shown):,} more.")
+        count = pluralize(len(new), "file")
+        self._warn(f"{self._label} could not read {count} in full. {' '.join(shown)}")
+
+    def _warn(self, warning: str) -> None:
+        """Tell the user once, since the model may not pass it on."""
+        if warning not in self._warned_of:
+            self._warned_of.add(warning)
+            self._source.warnings.append(printable(warning))

@@ -2,12 +2,14 @@
 
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_cli.config import paths
 from agent_cli.errors import ToolError
-from agent_cli.files.secret_files import secrets_among
+from agent_cli.files.secret_files import secret_paths
+from agent_cli.files.tree import Entry, walk
+from agent_cli.system.environment import Environment
 
 TIMESTAMP_RESOLUTION_SECONDS = 2
 """The coarsest among common file systems, which is FAT's."""
@@ -25,29 +27,47 @@ class Listing:
     """The fingerprint of each regular file."""
     problems: dict[str, str] = field(default_factory=dict)
     """Why a link or a subdirectory is left out."""
+    withheld: int = 0
+    """How many entries are left out as hidden or secret."""
 
 
-def list_files(root: Path) -> Listing:
+def list_files(root: Path, environment: Environment) -> Listing:
     """Walk the directory without following any link."""
     listing = Listing()
-    own_directories = {paths.config_dir().resolve(), paths.data_dir().resolve()}
-    pending = [""]
-    while pending:
-        prefix = pending.pop()
-        if root / prefix in own_directories:
-            listing.problems[prefix] = "It holds this program's own settings or data."
-            continue
-        try:
-            pending += _add_entries(listing, root, prefix)
-        except OSError as error:
-            if not prefix:
-                message = f"Cannot read the documents in {root}: {error.strerror}. Check the path."
-                raise ToolError(message) from None
-            listing.problems[prefix] = f"It cannot be listed: {error.strerror}."
-    for name in secrets_among([*listing.files, *listing.problems]):
-        listing.files.pop(name, None)
-        listing.problems.pop(name, None)
+    start = len(str(root).rstrip("/")) + 1
+
+    def skip(entry: Entry) -> bool:
+        listing.withheld += entry.name.startswith(".")
+        return is_skipped(entry.name)
+
+    def note_unlisted(path: str, _: object) -> None:
+        listing.problems[path[start:]] = f"{path[start:]} is a directory that cannot be listed."
+
+    try:
+        entries = list(walk(root, skip=skip, on_left_out=note_unlisted))
+    except OSError as error:
+        raise ToolError(f"Cannot read the documents: {error.strerror}. Check their path.") from None
+    secrets = secret_paths([entry.path for entry in entries], environment)
+    for entry in entries:
+        name = entry.path[start:]
+        if entry.path in secrets:
+            listing.withheld += not entry.is_dir(follow_symlinks=False)
+            listing.problems.pop(name, None)
+        elif entry.is_symlink():
+            # What a link leads to inside the directory is found under its own name.
+            if not Path(os.path.realpath(entry)).is_relative_to(root):
+                listing.problems[name] = f"{name} is a link that leads out of the directory."
+        elif entry.is_file():
+            with suppress(FileNotFoundError):  # It was deleted a moment ago.
+                status = entry.stat()
+                # The change time also tells of a copy that kept its modification time.
+                listing.files[name] = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     return listing
+
+
+def is_skipped(name: str) -> bool:
+    """Whether a file or directory of this name is no document."""
+    return name in _SKIPPED_NAMES or name.startswith(_SKIPPED_PREFIXES)
 
 
 def fingerprint_to_store(path: Path, listed: str) -> str:
@@ -57,27 +77,3 @@ def fingerprint_to_store(path: Path, listed: str) -> str:
     """
     age = time.time() - path.stat().st_mtime
     return listed if abs(age) > TIMESTAMP_RESOLUTION_SECONDS else ""
-
-
-def _add_entries(listing: Listing, root: Path, prefix: str) -> list[str]:
-    """Add the files of one subdirectory, and return the prefixes of those below it."""
-    below = []
-    with os.scandir(root / prefix) as entries:
-        for entry in entries:
-            if entry.name in _SKIPPED_NAMES or entry.name.startswith(_SKIPPED_PREFIXES):
-                continue
-            name = prefix + entry.name
-            if entry.is_symlink():
-                # What a link leads to inside the directory is found under its own name.
-                if not Path(os.path.realpath(entry)).is_relative_to(root):
-                    listing.problems[name] = "It is a link that leads out of the directory."
-            elif entry.is_dir():
-                below.append(f"{name}/")
-            elif entry.is_file():
-                try:
-                    status = entry.stat()
-                except FileNotFoundError:  # It was deleted a moment ago.
-                    continue
-                # The change time also tells of a copy that kept its modification time.
-                listing.files[name] = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-    return below

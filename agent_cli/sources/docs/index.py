@@ -1,42 +1,55 @@
-"""The SQLite database that holds a directory's passages and ranks them with FTS5."""
+"""The SQLite database that holds a directory's passages and their vectors, and ranks by words."""
 
+import hashlib
 import json
 import os
-import re
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
-from agent_cli.sources.docs.reading import Document
-from agent_cli.sources.docs.terms import TOKENIZER, match_expression, searchable
+from agent_cli.sources.docs.passages import Passage
+from agent_cli.sources.docs.terms import TOKENIZER, Language
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import fix_surrogates
 
-VERSION = 1
+VERSION = 2
 """Raise it when the tables, the passages or the terms change. Indexes are then built again."""
 
-# A name is a BLOB because a file's name need not be valid UTF-8.
+# A name is a BLOB because a file's name need not be valid UTF-8. A vector goes by the digest of its
+# text, so that it outlasts a change to the rest of its file.
 _SCHEMA = f"""
     BEGIN;
-    CREATE TABLE files (name BLOB PRIMARY KEY, fingerprint TEXT, problem TEXT) WITHOUT ROWID;
+    CREATE TABLE files (
+        name BLOB PRIMARY KEY, fingerprint TEXT, language TEXT, problem TEXT
+    ) WITHOUT ROWID;
     CREATE TABLE passages (
-        id INTEGER PRIMARY KEY, file BLOB, page INTEGER, line_numbers TEXT, text TEXT
+        id INTEGER PRIMARY KEY, file BLOB, digest TEXT,
+        page INTEGER, line_numbers TEXT, heading TEXT, columns TEXT, text TEXT
     );
     CREATE INDEX passages_by_file ON passages (file);
-    CREATE VIRTUAL TABLE terms USING fts5(body, context, tokenize="{TOKENIZER}");
-    INSERT INTO terms (terms, rank) VALUES ('rank', 'bm25(1.0, 0.5)');
+    CREATE INDEX passages_by_digest ON passages (digest, file);
+    CREATE TABLE vectors (digest TEXT, model TEXT, vector BLOB, UNIQUE (digest, model));
+    CREATE VIRTUAL TABLE terms USING fts5(
+        body, other_spellings, context, language, tokenize="{TOKENIZER}"
+    );
+    INSERT INTO terms (terms, rank) VALUES ('rank', 'bm25(1.0, 1.0, 0.5, 0)');
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
 _RANKED = """
-    SELECT id, file FROM terms(?) JOIN passages ON id = terms.rowid ORDER BY rank
+    SELECT id, file, -rank FROM terms(?) JOIN passages ON id = terms.rowid ORDER BY rank
 """
-_HIGHLIGHTED = re.compile("\x01([^\x02]*)")
 _PASSAGE = """
-    SELECT page, line_numbers, text, highlight(terms, 0, char(1), char(2))
-    FROM terms(?) JOIN passages ON id = terms.rowid WHERE terms.rowid = ?
+    SELECT file, language, page, line_numbers, columns, text
+    FROM passages JOIN files ON name = file WHERE id = ?
 """
+_WITHOUT_VECTOR = """
+    SELECT id, file FROM passages INDEXED BY passages_by_digest
+    WHERE NOT EXISTS (SELECT 1 FROM vectors WHERE vectors.digest = passages.digest AND model = ?)
+"""
+_VECTORS = "SELECT digest, file, vector FROM vectors JOIN passages USING (digest) WHERE model = ?"
 
 
 class IndexVersionError(Exception):
@@ -52,10 +65,20 @@ def needs_rebuild(error: Exception) -> bool:
 
 
 @quick_dataclass
+class Content:
+    """What the index keeps of a file."""
+
+    passages: Iterable[Passage] = ()
+    language: str = ""
+    problem: str = ""
+    """Why the file, or a part of it, could not be read."""
+
+
+@quick_dataclass
 class Match:
     file: str
     location: Json
-    """The `page` of a PDF. Otherwise the `line` that matches best, and the passage's `lines`."""
+    """The `line` that matches best, the passage's `lines`, and in a PDF the `page`."""
     text: str
 
 
@@ -66,6 +89,7 @@ class Index:
         if not path.exists():
             path.touch(mode=0o600)  # SQLite gives its journal the same mode.
         self._database = sqlite3.connect(path)
+        self._language = cache(Language)  # A stemmer is for one thread.
         try:
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
             if version == 0:
@@ -97,49 +121,97 @@ class Index:
         self._database.executemany("DELETE FROM passages WHERE id = ?", ids)
         self._database.execute("DELETE FROM files WHERE name = ?", key)
 
-    def store(self, name: str, fingerprint: str, document: Document) -> None:
+    def remove_unused_vectors(self) -> None:
+        self._database.execute(
+            "DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM passages)"
+        )
+
+    def store(self, name: str, fingerprint: str, content: Content) -> None:
         """Replace what the index holds of a file."""
         self.remove(name)
         key = os.fsencode(name)
         self._database.execute(
-            "INSERT INTO files VALUES (?, ?, ?)", [key, fingerprint, document.problem]
+            "INSERT INTO files VALUES (?, ?, ?, ?)",
+            [key, fingerprint, content.language, fix_surrogates(content.problem)],
         )
+        language = self._language(content.language)
         title = fix_surrogates(name.removesuffix(Path(name).suffix))
-        for passage in document.passages:
-            line_numbers = json.dumps([number for number, _ in passage.lines])
-            text = "\n".join(text for _, text in passage.lines).replace("\0", " ").rstrip()
+        for passage in content.passages:
+            numbers = json.dumps([number for number, _ in passage.lines])
+            text = "\n".join(text for _, text in passage.lines).rstrip()
+            embedded = _text_to_embed(passage.heading, passage.columns, text)
+            digest = hashlib.blake2b(embedded.encode(), digest_size=12).hexdigest()
             inserted = self._database.execute(
-                "INSERT INTO passages VALUES (NULL, ?, ?, ?, ?)",
-                [key, passage.page, line_numbers, text],
+                "INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+                [key, digest, passage.page, numbers, passage.heading, passage.columns, text],
             )
             self._database.execute(
-                "INSERT INTO terms (rowid, body, context) VALUES (?, ?, ?)",
-                [inserted.lastrowid, searchable(text), searchable(f"{title} {passage.heading}")],
+                "INSERT INTO terms (rowid, body, other_spellings, context, language) "
+                "VALUES (?, ?, ?, ?, ?)",
+                [
+                    inserted.lastrowid,
+                    language.terms(text),
+                    language.other_spellings(text),
+                    language.terms(f"{title} {passage.heading} {passage.columns}"),
+                    language.code,
+                ],
             )
 
-    def search(self, query: str, may_read: Callable[[str], bool]) -> Iterator[Match]:
-        """The passages of readable files that have any word of the query, best first."""
-        expression = match_expression(query)
-        if not expression:
-            return
-        for passage_id, key in self._database.execute(_RANKED, [expression]):
-            name = os.fsdecode(key)
-            if may_read(name):
-                yield self._match(name, passage_id, expression)
+    def ranked_by_words(self, query: str) -> Iterator[tuple[int, str, float]]:
+        """The id, the file and the score of each passage with a word of the query, best first."""
+        rows = self._database.execute("SELECT DISTINCT language FROM files WHERE language != ''")
+        expressions = {code: self._language(code).match_expression(query) for (code,) in rows}
+        # The query is stemmed in each language, and each form is for that language's files alone.
+        alternatives = [
+            f"-language : ({expression})" + (f' AND language : "{code}"' * (len(expressions) > 1))
+            for code, expression in expressions.items()
+            if expression
+        ]
+        if alternatives:
+            for number, key, score in self._database.execute(_RANKED, [" OR ".join(alternatives)]):
+                yield number, os.fsdecode(key), score
 
-    def _match(self, name: str, passage_id: int, expression: str) -> Match:
-        row = self._database.execute(_PASSAGE, [expression, passage_id]).fetchone()
-        page, line_numbers, text, marked = row
-        if page:
-            return Match(name, {"page": page}, text)
-        hits = [_marked_words(line) for line in marked.split("\n")]
+    def match(self, passage_id: int, query: str) -> Match:
+        row = self._database.execute(_PASSAGE, [passage_id]).fetchone()
+        key, code, page, line_numbers, columns, text = row
+        language = self._language(code)
+        wanted = set(language.query_terms(query))
+        hits = [len(wanted.intersection(language.terms(line).split())) for line in text.split("\n")]
         numbers = json.loads(line_numbers)[: len(hits)]
-        location = {"line": numbers[hits.index(max(hits))]}
+        location = {"page": page} if page else {}
+        location["line"] = numbers[hits.index(max(hits))]
         if numbers[0] != numbers[-1]:
             location["lines"] = f"{numbers[0]}-{numbers[-1]}"
-        return Match(name, location, text)
+        return Match(os.fsdecode(key), location, f"{columns}\n{text}" if columns else text)
+
+    def passages_with(self, digest: str) -> list[tuple[int, str]]:
+        """The id and the file of each passage with this text."""
+        rows = self._database.execute("SELECT id, file FROM passages WHERE digest = ?", [digest])
+        return [(number, os.fsdecode(key)) for number, key in rows]
+
+    def without_vector(self, model: str) -> Iterator[tuple[int, str]]:
+        """The id and the file of each passage that this model has not embedded."""
+        for number, key in self._database.execute(_WITHOUT_VECTOR, [model]):
+            yield number, os.fsdecode(key)
+
+    def text_to_embed(self, passage_id: int) -> tuple[str, str]:
+        """A passage's digest, and the text that it is of."""
+        select = "SELECT digest, heading, columns, text FROM passages WHERE id = ?"
+        digest, *parts = self._database.execute(select, [passage_id]).fetchone()
+        return digest, _text_to_embed(*parts)
+
+    def store_vectors(self, model: str, vectors: dict[str, bytes]) -> None:
+        rows = [(digest, model, vector) for digest, vector in vectors.items()]
+        self._database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
+
+    def forget_vectors(self, model: str) -> None:
+        self._database.execute("DELETE FROM vectors WHERE model = ?", [model])
+
+    def vectors(self, model: str) -> Iterator[tuple[str, str, bytes]]:
+        """The digest, the file and the vector of each passage that this model has embedded."""
+        for digest, key, vector in self._database.execute(_VECTORS, [model]):
+            yield digest, os.fsdecode(key), vector
 
 
-def _marked_words(line: str) -> int:
-    """How many different words are highlighted. One highlight may span several."""
-    return len({word for span in _HIGHLIGHTED.findall(line) for word in span.split()})
+def _text_to_embed(heading: str, columns: str, text: str) -> str:
+    return "\n".join(part for part in (heading * (heading not in text), columns, text) if part)

@@ -2,14 +2,23 @@
 
 import re
 import unicodedata
+from functools import cache
 from itertools import pairwise
+
+import Stemmer
+from stop_words import safe_get_stop_words
 
 from agent_cli.tooling.search_index import is_stop_word
 
 MAX_QUERY_CHARACTERS = 400
-TOKENIZER = "porter unicode61 remove_diacritics 0 categories 'L* N* M*'"
+TOKENIZER = "unicode61 remove_diacritics 0 categories 'L* N* M*'"
 """Marks count as part of a word, because Indic scripts write their vowels with them."""
 
+_MARKS = (
+    "\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0900-\u0963\u0966-\u0eff\u1000-\u109f"
+)
+_WORD = re.compile(rf"[\w{_MARKS}\u1780-\u17d3]+")
+_HYPHENATED = re.compile(r"\b([^\W\d]+)[-\u2010](?: *\n *)?([^\W\d]+)")
 # Accents, the vowel points of Hebrew and Arabic, and the soft hyphen.
 _IGNORED = re.compile("[\u0300-\u036f\u05b0-\u05bd\u05c1\u05c2\u064b-\u065f\u00ad]")
 # Letters whose stroke or ligature Unicode does not decompose.
@@ -22,38 +31,94 @@ _HANGUL = "\uac00-\ud7a3"
 _THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3"
 _HAN_CHARACTER = re.compile(f"[{_HAN}]")
 _UNSPACED_RUN = re.compile(f"[{_HAN}{_KANA}{_HANGUL}{_THAI_LAO_MYANMAR_KHMER}]+")
-_HYPHENATED = re.compile(r"\b([a-z]+)-([a-z]+)\b")
 
 
-def searchable(text: str) -> str:
-    """The text without letter case and accents, and with spaces between terms. Lines are kept."""
-    if text.isascii():
-        text = text.lower()
-    else:
-        text = _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
-        text = unicodedata.normalize("NFC", text).translate(_PLAIN_LETTERS)
-        text = _UNSPACED_RUN.sub(_character_pairs, text)
-    # "email" should find "e-mail", and a word that a PDF breaks at the end of a line.
-    return _HYPHENATED.sub(r"\1 \2 \1\2", text) if "-" in text else text
+class Language:
+    """How the words of one language become terms."""
+
+    def __init__(self, code: str) -> None:
+        self.code = code
+        try:
+            # Hindi is often detected as Thai, whose own words this stemmer leaves as they are.
+            self._stemmer: Stemmer.Stemmer | None = Stemmer.Stemmer({"th": "hi"}.get(code, code))
+        except KeyError:
+            self._stemmer = None
+
+    def terms(self, text: str) -> str:
+        """The stems of the words in their order, without letter case and accents."""
+        return self._stems(_words(text))
+
+    def other_spellings(self, text: str) -> str:
+        """More terms that find the text: "email" for "e-mail" or "e-⏎mail", "cafe" for "café"."""
+        joined = ["".join(halves) for halves in _HYPHENATED.findall(text)]
+        unaccented = [] if text.isascii() else _without_accents(_words(text))
+        return self._stems([*_words(" ".join(joined)), *unaccented])
+
+    def query_terms(self, query: str) -> list[str]:
+        """The terms of the query's words, without those that are too common to search for."""
+        query = query[:MAX_QUERY_CHARACTERS]
+        keywords = self._keywords(query)
+        joined = ["".join(halves) for halves in _HYPHENATED.findall(query)]
+        words = [*keywords, *_words(" ".join(joined)), *_without_accents(keywords)]
+        return self._stems(words).split()
+
+    def match_expression(self, query: str) -> str:
+        """An FTS5 query for any of the words, or "" if there are none.
+
+        Neighbouring words are added as phrases, so a passage that has them together ranks higher.
+        """
+        query = query[:MAX_QUERY_CHARACTERS]
+        words = _words(query)
+        keywords = set(self._keywords(query))
+        phrases = [self._stems([*pair]) for pair in pairwise(words) if set(pair) <= keywords]
+        terms = self.query_terms(query)
+        if not terms or self.code == "en":
+            return _any_of([*terms, *phrases])
+        # The lists of other languages have such words as "year" too, so those still count half.
+        common = self._stems(words).split()
+        return f"({_any_of(terms)}) AND ({_any_of([*terms, *phrases, *common])})"
+
+    def _keywords(self, query: str) -> list[str]:
+        acronyms = {word.lower() for word in _WORD.findall(query) if word.isupper() and word[1:]}
+        words = _words(query)
+        return [word for word in words if word in acronyms or not self._is_common(word)] or words
+
+    def _is_common(self, word: str) -> bool:
+        return is_stop_word(word) if self.code == "en" else word in _stop_words(self.code)
+
+    def _stems(self, words: list[str]) -> str:
+        return _fold(" ".join(self._stemmer.stemWords(words) if self._stemmer else words))
 
 
-def match_expression(query: str) -> str:
-    """An FTS5 query for any of the words, or "" if there are none.
+@cache
+def _stop_words(code: str) -> frozenset[str]:
+    return frozenset(safe_get_stop_words(code))
 
-    Neighbouring words are added as phrases, so a passage that has them together ranks higher.
-    """
-    query = query[:MAX_QUERY_CHARACTERS]
-    words = _words(searchable(query))
-    acronyms = {word.lower() for word in _words(query) if word.isupper() and len(word) > 1}
-    keywords = [word for word in words if word in acronyms or not is_stop_word(word)] or words
-    phrases = [" ".join(pair) for pair in pairwise(words) if set(pair) <= set(keywords)]
+
+def _any_of(terms: list[str]) -> str:
     # In quotes, letters and digits cannot be FTS5 syntax.
-    return " OR ".join(f'"{term}"' for term in dict.fromkeys(keywords + phrases))
+    return " OR ".join(f'"{term}"' for term in dict.fromkeys(terms) if term.strip())
 
 
 def _words(text: str) -> list[str]:
-    kept = (each if unicodedata.category(each)[0] in "LNM" else " " for each in text)
-    return "".join(kept).split()
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("\u00ad", "").replace("İ", "i")
+        text = _UNSPACED_RUN.sub(_character_pairs, text)
+    return _WORD.findall(text.lower().replace("_", " "))
+
+
+def _fold(text: str) -> str:
+    if text.isascii():
+        return text
+    text = _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", text).translate(_PLAIN_LETTERS)
+
+
+def _without_accents(words: list[str]) -> list[str]:
+    """The Latin words that have accents, as they are typed without. Their stems can differ."""
+    folded = _fold(" ".join(words)).split(" ")
+    pairs = zip(words, folded, strict=False)
+    return [plain for word, plain in pairs if plain != word and plain.isascii()]
 
 
 def _character_pairs(match: re.Match[str]) -> str:
