@@ -167,7 +167,9 @@ class TurnFlags:
     trace: bool | None = flag(
         "Options", "--trace/--no-trace", "Send OpenTelemetry spans to a collector."
     )
-    debug: bool = flag("Options", "--debug", "Show each request and reply, without keys.")
+    debug: bool = flag(
+        "Options", "--debug", "Show each request and reply, without keys, and tracebacks."
+    )
 
 
 @quick_dataclass

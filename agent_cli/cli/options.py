@@ -37,7 +37,7 @@ def options_from(
     conversation = conversation or ConversationFlags()
     _check_combinations(tools, turn, conversation)
     if turn.debug:
-        _log_requests(notify)
+        _show_debug_log(notify)
     environment = Environment.of_process()
     return Options(
         environment=environment,
@@ -152,12 +152,13 @@ def _refuse_equal_names(sources: list[SourceConfig]) -> None:
             )
 
 
-def _log_requests(show: Warn) -> None:
+def _show_debug_log(show: Warn) -> None:
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             show(f"debug: {record.getMessage()}")
 
-    log = logging.getLogger("agent_cli.wire")
-    log.handlers = [Handler()]
-    log.setLevel(logging.DEBUG)
-    log.propagate = False
+    for name in ("agent_cli.wire", "agent_cli.tools"):
+        log = logging.getLogger(name)
+        log.handlers = [Handler()]
+        log.setLevel(logging.DEBUG)
+        log.propagate = False

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any
@@ -16,6 +17,7 @@ from agent_cli.config.keys import Credentials
 from agent_cli.config.settings import LlmSettings
 from agent_cli.llm.errors import ApiError, ErrorKind, is_error, unexpected_reply
 from agent_cli.util import network, secrets
+from agent_cli.util.json_values import parse_json
 from agent_cli.util.text import one_line
 
 _MAX_EVENT_BYTES = 32 * 2**20
@@ -26,6 +28,7 @@ _MIN_KEY_LENGTH = 6
 _BOM_AND_WHITESPACE = b"\xef\xbb\xbf \t\r\n"
 # The first letters of `data`, `event`, `id`, `retry` and a comment.
 _SSE_FIRST_BYTES = b"deir:"
+_ARGUMENTS_AS_AN_OBJECT = re.compile(r'"(?:input|arguments)":\s*\{')
 _log = logging.getLogger("agent_cli.wire")
 
 
@@ -113,7 +116,7 @@ class HttpSender:
         events = []
         if '"error' not in array:
             with suppress(ValueError, RecursionError):
-                events = json.loads(array)
+                events = _loads(array)
         if len(events) == len(texts):
             yield events
         else:
@@ -122,7 +125,7 @@ class HttpSender:
 
     def _parse(self, text: str) -> Any:
         try:
-            payload = json.loads(text)
+            payload = _loads(text)
         except (ValueError, RecursionError):
             if text.lstrip().startswith("<"):
                 raise unexpected_reply(self._settings, "a web page, not an API's reply") from None
@@ -176,6 +179,11 @@ class HttpSender:
             cause = str(error).rstrip(".") or type(error).__name__
             message = f"The reply from {self._url} broke off: {cause}."
             raise ApiError(ErrorKind.TRANSIENT, message, "Try again.") from None
+
+
+def _loads(text: str) -> Any:
+    """Keeping every digit is slower, so it is done only where arguments come as an object."""
+    return parse_json(text) if _ARGUMENTS_AS_AN_OBJECT.search(text) else json.loads(text)
 
 
 async def _network_reads(response: httpx2.Response) -> AsyncGenerator[bytes]:

@@ -18,7 +18,7 @@ from agent_cli.messages import (
     TextPart,
     ToolMessage,
 )
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.text import tool_name
 
 # The field name that is stored for reasoning that came as parts of `content`, as Mistral's does.
@@ -79,7 +79,7 @@ class ChatWire(Wire):
 
     def _result_items(self, results: list[ToolMessage], ids: CallIds) -> list[Json]:
         """Images follow in a user's message, and some servers need the assistant's before that."""
-        if not self.settings.facts.vision:
+        if self.settings.facts.vision is False:
             results = list(map(without_images, results))
         items: list[Json] = [
             {"role": "tool", "tool_call_id": ids[result.call_id], "content": result.text}
@@ -254,7 +254,7 @@ class _ChatReader(ReplyReader):
         name = str(function.get("name") or "")
         piece = function.get("arguments")
         if not isinstance(piece, str):
-            piece = "" if piece is None else json.dumps(piece)
+            piece = "" if piece is None else to_json(piece)
         call = self._call_continued_by(index, call_id, name, piece)
         if call is None:
             call = _PartialCall(index, call_id)

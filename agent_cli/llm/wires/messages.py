@@ -1,6 +1,5 @@
 """Anthropic's Messages API."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,12 +13,13 @@ from agent_cli.llm.wires.wire import CACHE_MARK, Body, CallIds, Wire
 from agent_cli.messages import (
     AssistantMessage,
     Call,
+    ProviderPart,
     ReasoningPart,
     ReplyPart,
     TextPart,
     ToolMessage,
 )
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.option_names import option
 from agent_cli.util.text import tool_name
 
@@ -34,10 +34,11 @@ _FINISH_REASONS: dict[str, Finish] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "context_full",
     "refusal": "filtered",
+    "pause_turn": "paused",
 }
-# A reply that ends in one of these has no usable answer or calls.
-_FAILED_FINISH_REASONS = ("pause_turn", "schema_enforcement_failed")
 _EVENT_TYPES = re.compile("message(_.+)?|content_block_.+")
+
+_Pieces = defaultdict[str, list[Any]]
 
 
 class MessagesWire(Wire):
@@ -149,7 +150,10 @@ class MessagesWire(Wire):
                 }
                 blocks.append({"type": "tool_use", **call})
             elif isinstance(part, TextPart):
-                blocks += _blocks(part.text, [])
+                citations = part.sealed if is_own else {}
+                blocks += [block | citations for block in _blocks(part.text, [])]
+            elif isinstance(part, ProviderPart):
+                blocks += [part.sealed] if is_own else []
             elif is_own and part.sealed.get("signature"):
                 blocks.append({"type": "thinking", "thinking": part.text, **part.sealed})
             elif is_own and part.sealed.get("data"):
@@ -176,9 +180,9 @@ def _refusal_reason(stop_details: Json) -> str:
 class _MessagesReader(ReplyReader):
     def __init__(self, settings: LlmSettings) -> None:
         super().__init__(settings)
-        self._blocks: list[tuple[Json, defaultdict[str, list[str]]]] = []
+        self._blocks: list[tuple[Json, _Pieces]] = []
         """Each block as it began, with the streamed pieces of each of its fields."""
-        self._by_index: dict[object, defaultdict[str, list[str]]] = {}
+        self._by_index: dict[object, _Pieces] = {}
 
     def _recognises(self, event: Json) -> bool:
         return bool(_EVENT_TYPES.fullmatch(str(event.get("type"))))
@@ -208,23 +212,23 @@ class _MessagesReader(ReplyReader):
         if isinstance(details := message.get("stop_details"), dict):
             self._stop_detail = _refusal_reason(details)
         reason = message.get("stop_reason")
-        if reason in _FAILED_FINISH_REASONS:
+        if reason == "schema_enforcement_failed":  # It has no usable answer or calls.
             raise self._reported_error(f"the reply ended with {reason}")
         if reason:
             self.finish = _FINISH_REASONS.get(reason, "stop")
             self.is_thinking = False
 
     def _start_block(self, index: object, block: Json) -> None:
-        pieces = defaultdict[str, list[str]](list)
+        pieces = _Pieces(list)
         self._by_index[index] = pieces
-        self.is_thinking = block.get("type") in ("thinking", "redacted_thinking")
+        self.is_thinking = block.get("type") not in ("text", "tool_use")
         self._blocks.append((strict_json(block), pieces))
         self.size += SIZE_PER_PART
         if block.get("type") == "tool_use":
             self._begin_call(block.get("name"))
         self._add_pieces(pieces, block)
 
-    def _add_pieces(self, pieces: defaultdict[str, list[str]], fields: Json) -> None:
+    def _add_pieces(self, pieces: _Pieces, fields: Json) -> None:
         for name in ("text", "thinking", "signature", "partial_json"):
             if piece := fields.get(name):
                 pieces[name].append(piece)
@@ -233,17 +237,27 @@ class _MessagesReader(ReplyReader):
                 else:
                     self.size += len(piece)
         self.call_size += len(fields.get("partial_json") or "")
+        citations = [fields["citation"]] if fields.get("citation") else fields.get("citations")
+        pieces["citations"] += map(strict_json, citations or [])
+        self._cite(citations)
 
     def _parts(self) -> Iterator[ReplyPart]:
         for block, pieces in self._blocks:
             match block.get("type"):
                 case "text":
-                    yield TextPart("".join(pieces["text"]))
+                    cited = {"citations": pieces["citations"]} if pieces["citations"] else {}
+                    yield TextPart("".join(pieces["text"]), sealed=cited)
                 case "thinking":
                     signature = strict_json("".join(pieces["signature"]))
                     yield ReasoningPart("".join(pieces["thinking"]), {"signature": signature})
                 case "redacted_thinking":
                     yield ReasoningPart("", {"data": block["data"]})
                 case "tool_use":
-                    arguments = "".join(pieces["partial_json"]) or json.dumps(block.get("input"))
+                    arguments = "".join(pieces["partial_json"]) or to_json(block.get("input"))
                     yield Call(block.get("id") or "", block["name"], arguments)
+                case _ if self._settings.quirks.provider_tools:
+                    streamed = "".join(pieces["partial_json"])
+                    is_whole = streamed and self.finish != "length"
+                    yield ProviderPart(
+                        block | ({"input": parse_json(streamed)} if is_whole else {})
+                    )

@@ -1,6 +1,5 @@
 """Assembles a reply from its events. The base class does what is the same on every wire."""
 
-import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -13,9 +12,16 @@ from agent_cli.llm.errors import ApiError, ErrorKind, unexpected_reply
 from agent_cli.llm.reasoning_tags import TagFilter, split_reasoning
 from agent_cli.llm.request import Finish, Reply
 from agent_cli.llm.usage import read_usage
-from agent_cli.messages import AssistantMessage, Call, ReasoningPart, ReplyPart, TextPart
+from agent_cli.messages import (
+    AssistantMessage,
+    Call,
+    ProviderPart,
+    ReasoningPart,
+    ReplyPart,
+    TextPart,
+)
 from agent_cli.util import option_names
-from agent_cli.util.json_values import Json, parse_json
+from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.text import fix_surrogates, one_line
 
 Delta = Text | Reasoning
@@ -154,7 +160,7 @@ class ReplyReader(ABC):
 
 def strict_json(value: Any) -> Any:
     """Returns a copy that a strict JSON parser accepts when it is sent back, or a ValueError."""
-    return parse_json(json.dumps(value))
+    return parse_json(to_json(value))
 
 
 def _deltas(reasoning: str, text: str) -> list[Delta]:
@@ -170,6 +176,9 @@ def _normalise(parts: Iterable[ReplyPart]) -> Iterator[ReplyPart]:
     """Makes all text valid Unicode, and gives each call a unique id."""
     used_ids = set()
     for part in parts:
+        if isinstance(part, ProviderPart):
+            yield part
+            continue
         if not isinstance(part, Call):
             yield replace(part, text=fix_surrogates(part.text))
             continue

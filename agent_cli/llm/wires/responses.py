@@ -1,6 +1,5 @@
 """OpenAI's Responses API, with nothing stored at the provider."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,12 +12,13 @@ from agent_cli.llm.wires.wire import Body, CallIds, Wire, effort_for
 from agent_cli.messages import (
     AssistantMessage,
     Call,
+    ProviderPart,
     ReasoningPart,
     ReplyPart,
     TextPart,
     ToolMessage,
 )
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.text import tool_name
 
 _MIN_OUTPUT_TOKENS = 16
@@ -89,6 +89,9 @@ class ResponsesWire(Wire):
                     items.append({"summary": []} | sealed)
                 elif sealed:  # Its id alone is of no use, since the server stored nothing.
                     with_ids = False
+                continue
+            if isinstance(part, ProviderPart):
+                items += [sealed] if with_ids else []
                 continue
             kept = {name: value for name, value in sealed.items() if with_ids or name != "id"}
             if isinstance(part, Call):
@@ -205,6 +208,8 @@ class _ResponsesReader(ReplyReader):
                 yield TextPart(text) if kind is Text else ReasoningPart(text)
             elif part := _part(self._done[index]):
                 yield part
+            elif self._settings.quirks.provider_tools:
+                yield ProviderPart(self._done[index])
 
 
 def _part(item: Json) -> ReplyPart | None:
@@ -225,6 +230,6 @@ def _part(item: Json) -> ReplyPart | None:
             return TextPart("".join(texts("content")), commentary, fields("id", "status", "phase"))
         case "function_call":
             arguments = item.get("arguments") or ""
-            text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+            text = arguments if isinstance(arguments, str) else to_json(arguments)
             return Call(item.get("call_id") or "", item["name"], text, fields("id", "status"))
     return None

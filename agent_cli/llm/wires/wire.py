@@ -7,7 +7,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any, ClassVar, TypeVar, get_args
 
 from agent_cli.config.settings import LlmSettings, ReasoningEffort
@@ -25,7 +25,7 @@ from agent_cli.messages import (
 )
 from agent_cli.util import secrets
 from agent_cli.util.json_schema import UnboundedSchemaError
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.text import one_line, pluralize
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
@@ -82,6 +82,13 @@ class _EncodedHistory:
     items: list[bytes] = field(default_factory=list)
     call_ids: set[str] = field(default_factory=set)
 
+    def leads_to(self, later: list[Message]) -> bool:
+        """Whether these messages only add to it. A paused reply is joined with its rest."""
+        last = self.later_messages[-1] if self.later_messages else None
+        if isinstance(last, AssistantMessage) and last.paused:
+            return False
+        return later[: len(self.later_messages)] == self.later_messages
+
 
 class Wire(ABC):
     """One API: it makes the `body` of a request and the `reader` of a reply, without any I/O.
@@ -131,6 +138,7 @@ class Wire(ABC):
         body.fields |= self._quirks.extra_body
         items = [*map(encode, first_items), *self._encode_history(request.messages)]
         body.history = b",".join(items)
+        self._note_unseen_images(body, request.messages)
         open_object = encode(body.fields).removesuffix(b"}")
         body.content = b'%b,"%b":[%b]}' % (open_object, self.history_field.encode(), body.history)
         return body
@@ -187,7 +195,7 @@ class Wire(ABC):
         history = self._histories.get(key)
         if history is None:
             weakref.finalize(messages[0], self._histories.pop, key, None)
-        if history and later[: len(history.later_messages)] == history.later_messages:
+        if history and history.leads_to(later):
             start = len(history.later_messages) + 1
         else:
             history = _EncodedHistory()
@@ -199,22 +207,35 @@ class Wire(ABC):
 
     def _items(self, messages: Sequence[Message], start: int, used: set[str]) -> Iterator[Json]:
         """Yields the items of the messages from `start` on, and adds their call ids to `used`."""
-        endpoint = self.settings.endpoint
         ids: CallIds = {}
-        numbered = enumerate(messages[start:], start)
-        for kind, group in groupby(numbered, key=lambda pair: type(pair[1])):
-            if kind is ToolMessage:
-                results = [message for _, message in group if isinstance(message, ToolMessage)]
+        position = start
+        for _, same_kind in groupby(messages[start:], key=type):
+            group = list(same_kind)
+            if results := [each for each in group if isinstance(each, ToolMessage)]:
                 yield from self._result_items(results, ids)
-                continue
-            for position, message in group:
-                if isinstance(message, UserMessage):
-                    yield self._prompt_item(message)
-                elif isinstance(message, AssistantMessage):
-                    is_own = message.author == endpoint.author and message.wire == endpoint.wire
-                    ids = self._call_ids(message, position, used, is_own=is_own)
-                    used.update(ids.values())
-                    yield from self._reply_items(message, ids, is_own=is_own)
+            elif replies := [each for each in group if isinstance(each, AssistantMessage)]:
+                reply = _joined(replies, goes_on=position + len(group) == len(messages))
+                is_own = self._is_own(reply)
+                if not (is_own or reply.calls or any(isinstance(p, TextPart) for p in reply.parts)):
+                    reply = AssistantMessage.from_text("(The reply was broken off.)")
+                ids = self._call_ids(reply, position, used, is_own=is_own)
+                used.update(ids.values())
+                yield from self._reply_items(reply, ids, is_own=is_own)
+            else:
+                yield from (self._prompt_item(m) for m in group if isinstance(m, UserMessage))
+            position += len(group)
+
+    def _is_own(self, message: AssistantMessage) -> bool:
+        endpoint = self.settings.endpoint
+        return message.author == endpoint.author and message.wire == endpoint.wire
+
+    def _note_unseen_images(self, body: Body, messages: Sequence[Message]) -> None:
+        results = takewhile(lambda each: isinstance(each, ToolMessage), reversed(messages))
+        has_images = any(isinstance(each, ToolMessage) and each.images for each in results)
+        if has_images and self.settings.facts.vision is False:
+            body.notices.append(
+                f"{self._model} is not shown a tool's images, because its `vision` is false."
+            )
 
     def _call_ids(
         self, message: AssistantMessage, position: int, used: set[str], *, is_own: bool
@@ -425,15 +446,27 @@ def effort_for(level: str) -> str:
 
 
 def without_images(message: AnyMessage) -> AnyMessage:
-    """Replaces a message's images with their names. A tool's result stays JSON."""
+    """Replaces a message's images with their names."""
     if isinstance(message, AssistantMessage) or not message.images:
         return message
     names = ", ".join(image.name for image in message.images)
     if isinstance(message, ToolMessage):
-        content = f'{{"result": {message.content}, "images_you_cannot_see": {json.dumps(names)}}}'
-        return replace(message, content=content, images=())
+        return replace(message.with_note("images_you_cannot_see", names), images=())
     text = f"{message.text}\n\n(Images that you cannot see: {names})"
     return replace(message, parts=(TextPart(text),))
+
+
+def _joined(replies: list[AssistantMessage], *, goes_on: bool) -> AssistantMessage:
+    """One message for a reply and the paused ones before it, which is how the provider made it.
+
+    A paused reply that was left has calls of the provider's tools without their results.
+    """
+    last = replies[-1]
+    if len(replies) == 1 and not last.paused:
+        return last
+    parts = tuple(part for reply in replies for part in reply.parts)
+    is_whole = (goes_on or not last.paused) and len({reply.author for reply in replies}) == 1
+    return replace(last, parts=parts, author=last.author if is_whole else "")
 
 
 def _choice_kind(tool_choice: str) -> str:
@@ -442,4 +475,4 @@ def _choice_kind(tool_choice: str) -> str:
 
 def encode(value: Json) -> bytes:
     """All that goes to a model passes here, so this is where keys are masked."""
-    return secrets.redact(json.dumps(value, separators=(",", ":"))).encode()
+    return secrets.redact(to_json(value)).encode(errors="replace")

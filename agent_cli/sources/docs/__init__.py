@@ -126,7 +126,7 @@ class _Documents:
 
         call = current_call()
         library = Library(
-            self._root, self._environment, call.restrictions.may_read, call.show_output
+            self._root, self._environment, call.restrictions.may_read, call.show_progress
         )
         scores: dict[str, float] = {}
         notes = []

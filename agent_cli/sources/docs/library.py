@@ -27,6 +27,7 @@ from agent_cli.sources.docs.index import Content, Index, IndexVersionError, Matc
 from agent_cli.sources.docs.passages import passages_of
 from agent_cli.system import locks, threads
 from agent_cli.system.environment import Environment
+from agent_cli.tooling.context import ShowProgress
 from agent_cli.util.quick_dataclass import quick_dataclass
 
 T = TypeVar("T")
@@ -41,8 +42,6 @@ MAX_STALLED_SECONDS = 120
 
 _WEIGHT_OF_WORDS = 0.3
 _LOCK_POLL_SECONDS = 0.02
-_REDRAW_SECONDS = 0.25
-_BAR_WIDTH = 20
 
 
 @quick_dataclass
@@ -77,20 +76,20 @@ class Library:
         root: Path,
         environment: Environment,
         may_read: Callable[[Path], bool],
-        show_output: Callable[[str], None],
+        show_progress: ShowProgress,
     ) -> None:
         self._cancelled = threading.Event()
         self.path = index_path(root)
         self.may_read = cache(lambda name: may_read(root / name))
         """Another run, with other rules, may have indexed a file that this one may not read."""
-        self.status = StatusLine(show_output)
+        self.show_progress = show_progress
         self._root = root
         self._environment = environment
 
     def for_background(self) -> "Library":
         """A copy that shows nothing, and is not cancelled with this call."""
         other = copy(self)
-        other.status = StatusLine(lambda text: None)
+        other.show_progress = lambda *_, **__: None
         other._cancelled = threading.Event()
         return other
 
@@ -155,7 +154,7 @@ class Library:
                         "Another process holds the index of the documents, and is not working on "
                         "it. It may be suspended: resume it or end it."
                     )
-                self.status.show("Waiting for another search to update the index")
+                self.show_progress("Waiting for another search", 0)
             yield
 
     def _search(self, index: Index, query: str, by_meaning: Mapping[str, float]) -> Findings:
@@ -198,7 +197,7 @@ class Library:
             if self._cancelled.is_set():
                 index.commit()
                 raise CancelledError
-            self.status.show(progress_bar("Indexing", done, len(changed), "files"))
+            self.show_progress("Indexing", done, len(changed), "files")
             index.store(name, *self._read(name, listing.files[name]))
             if time.monotonic() - last_commit >= COMMIT_SECONDS:
                 index.commit()
@@ -206,7 +205,7 @@ class Library:
         if changed or removed:
             index.remove_unused_vectors()
         if changed:
-            self.status.finish(progress_bar("Indexing", len(changed), len(changed), "files"))
+            self.show_progress("Indexing", len(changed), len(changed), "files")
         return listing
 
     def _read(self, name: str, fingerprint: str) -> tuple[str, Content]:
@@ -236,35 +235,9 @@ def _content(data: bytes, name: str) -> Content:
 
 def _scaled(scores: Mapping[T, float]) -> list[tuple[T, float]]:
     """The scores moved to between 0 and 1, so that two rankings can be added."""
-    low, high = min(scores.values(), default=0), max(scores.values(), default=0)
-    return [
-        (key, (score - low) / (high - low) if high > low else 1) for key, score in scores.items()
-    ]
-
-
-class StatusLine:
-    """A line that is redrawn a few times a second. Work that is over sooner shows nothing."""
-
-    def __init__(self, show_output: Callable[[str], None]) -> None:
-        self._show_output = show_output
-        self._last_drawn = time.monotonic()
-        self._text = ""
-
-    def show(self, text: str) -> None:
-        if text != self._text and time.monotonic() - self._last_drawn >= _REDRAW_SECONDS:
-            self._show_output(f"\r{text.ljust(len(self._text))}")
-            self._text = text
-            self._last_drawn = time.monotonic()
-
-    def finish(self, text: str) -> None:
-        if self._text:
-            self._show_output(f"\r{text.ljust(len(self._text))}\n")
-            self._text = ""
-
-
-def progress_bar(work: str, done: int, total: int, unit: str) -> str:
-    bar = ("█" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "░")
-    return f"{work} {bar} {done:,} of {total:,} {unit}"
+    low = min(scores.values(), default=0)
+    spread = max(scores.values(), default=0) - low
+    return [(key, (score - low) / spread if spread else 1) for key, score in scores.items()]
 
 
 def _last_write(path: Path) -> float:

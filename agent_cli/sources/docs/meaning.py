@@ -1,4 +1,4 @@
-"""Search by meaning: embeds a directory's passages in the background, and ranks by their vectors."""
+"""Search by meaning: embeds passages in the background, and ranks them by their vectors."""
 
 import asyncio
 import heapq
@@ -13,7 +13,7 @@ import numpy as np
 from agent_cli.errors import AgentError
 from agent_cli.llm.embeddings import Embedder, Vector
 from agent_cli.sources.docs.index import Index
-from agent_cli.sources.docs.library import CANDIDATES, Library, progress_bar
+from agent_cli.sources.docs.library import CANDIDATES, Library
 from agent_cli.system import locks
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import CallContext
@@ -97,14 +97,10 @@ class _Job:
         """Show the progress until it ends. Raises its error, or TimeoutError at the deadline."""
         while not self._task.done() and time.monotonic() < deadline:
             await asyncio.wait([self._task], timeout=_POLL_SECONDS)
-            library.status.show(self._progress())
-        library.status.finish(self._progress())
+            library.show_progress("Embedding", self._done, self._total or None, "passages")
         if not self._task.done():
             raise TimeoutError
         self._task.result()
-
-    def _progress(self) -> str:
-        return progress_bar("Embedding", self._done, max(self._total, self._done, 1), "passages")
 
     async def _run(self, library: Library, embedder: Embedder, call: CallContext) -> None:
         model = await embedder.identity()

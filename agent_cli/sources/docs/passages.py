@@ -67,9 +67,7 @@ def _columns_of_delimited(lines: list[Line]) -> dict[int, str]:
     """For each line of a CSV file, its headings: the first row that is about as full as any."""
     top = lines[:_ROWS_THAT_MAY_BE_A_TITLE]
     cells = [len(re.findall(r"[^,;\t]+", text)) for _, text in top]
-    position = next(
-        index for index, count in enumerate(cells) if count * 2 > max(cells) or count == max(cells)
-    )
+    position = next((index for index, count in enumerate(cells) if count * 2 > max(cells)), 0)
     return {number: top[position][1] for number, _ in lines[position + 1 :]}
 
 

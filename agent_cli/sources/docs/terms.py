@@ -6,7 +6,7 @@ from functools import cache
 from itertools import pairwise
 
 import Stemmer
-from stop_words import safe_get_stop_words
+from stop_words import safe_get_stop_words  # type: ignore[import-untyped]
 
 from agent_cli.tooling.search_index import is_stop_word
 
@@ -14,10 +14,11 @@ MAX_QUERY_CHARACTERS = 400
 TOKENIZER = "unicode61 remove_diacritics 0 categories 'L* N* M*'"
 """Marks count as part of a word, because Indic scripts write their vowels with them."""
 
-_MARKS = (
-    "\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0900-\u0963\u0966-\u0eff\u1000-\u109f"
+# Accents, vowel points, and the scripts from Devanagari to Khmer: `\w` lacks their marks.
+_WORD = re.compile(
+    r"[\w\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f"
+    r"\u0900-\u0963\u0966-\u0eff\u1000-\u109f\u1780-\u17d3]+"
 )
-_WORD = re.compile(rf"[\w{_MARKS}\u1780-\u17d3]+")
 _HYPHENATED = re.compile(r"\b([^\W\d]+)[-\u2010](?: *\n *)?([^\W\d]+)")
 # Accents, the vowel points of Hebrew and Arabic, and the soft hyphen.
 _IGNORED = re.compile("[\u0300-\u036f\u05b0-\u05bd\u05c1\u05c2\u064b-\u065f\u00ad]")
