@@ -190,7 +190,9 @@ def _is_http_url(url: str) -> bool:
 def _token_limits_that_fit(preset: Json, own_window: int | None) -> Json:
     """A preset's limits on the reply leave half of a small context to the prompt."""
     window = own_window or preset.get("context_window")
-    keys = preset.keys() & {"max_tokens", "max_tokens_floor"} if window else ()
+    if not window:
+        return {}
+    keys = preset.keys() & {"max_tokens", "max_tokens_floor"}
     return {key: min(preset[key], max(1, window // 2)) for key in keys}
 
 

@@ -257,7 +257,6 @@ class _MessagesReader(ReplyReader):
                     yield Call(block.get("id") or "", block["name"], arguments)
                 case _ if self._settings.quirks.provider_tools:
                     streamed = "".join(pieces["partial_json"])
-                    is_whole = streamed and self.finish != "length"
-                    yield ProviderPart(
-                        block | ({"input": parse_json(streamed)} if is_whole else {})
-                    )
+                    if streamed and self.finish != "length":
+                        block["input"] = parse_json(streamed)
+                    yield ProviderPart(block)

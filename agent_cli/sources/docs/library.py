@@ -7,7 +7,6 @@ import sqlite3
 import threading
 import time
 from asyncio import CancelledError
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from copy import copy
@@ -174,12 +173,12 @@ class Library:
         by_words = dict(islice(readable, CANDIDATES if by_meaning else MAX_PASSAGES))
         if not by_meaning:
             return list(by_words)
-        fused = Counter({number: _WEIGHT_OF_WORDS * score for number, score in _scaled(by_words)})
+        fused = {number: _WEIGHT_OF_WORDS * score for number, score in _scaled(by_words)}
         for digest, score in _scaled(by_meaning):
             for number, name in index.passages_with(digest):
                 if self.may_read(name):
-                    fused[number] += (1 - _WEIGHT_OF_WORDS) * score
-        return [number for number, _ in fused.most_common(MAX_PASSAGES)]
+                    fused[number] = fused.get(number, 0) + (1 - _WEIGHT_OF_WORDS) * score
+        return sorted(fused, key=fused.__getitem__, reverse=True)[:MAX_PASSAGES]
 
     def _update(self, index: Index) -> Listing:
         listing = list_files(self._root, self._environment)

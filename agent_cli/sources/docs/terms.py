@@ -5,7 +5,7 @@ import unicodedata
 from functools import cache
 from itertools import pairwise
 
-import Stemmer
+import Stemmer  # type: ignore[import-not-found]
 from stop_words import safe_get_stop_words  # type: ignore[import-untyped]
 
 from agent_cli.tooling.search_index import is_stop_word
