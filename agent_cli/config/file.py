@@ -76,6 +76,7 @@ def load(environment: Environment | None = None) -> Config:
         default_profile=from_variable or own.default_profile or saved.default_profile,
         profiles=saved.profiles | own.profiles,
         saved_rules=saved.saved_rules | own.saved_rules,
+        web_search=own.web_search or saved.web_search,
     )
 
 
@@ -117,6 +118,10 @@ def save_rules(root: Path, rules: Sequence[str]) -> Path:
     known = saved.saved_rules.get(str(root), [])
     saved.saved_rules[str(root)] = list(dict.fromkeys([*known, *rules]))
     return _save(saved)
+
+
+def save_web_search(table: Json) -> Path:
+    return _save(replace(_read(paths.saved_config_file()), web_search=table))
 
 
 def _save(config: Config) -> Path:

@@ -1,6 +1,5 @@
 """Finds an endpoint's API key and headers, in environment variables or by running a command."""
 
-import os
 import re
 import shlex
 import threading
@@ -129,9 +128,9 @@ def run_key_command(command: KeyCommand, environment: Environment, writable: Seq
     The command runs outside the sandbox, so neither it nor its children search `writable`
     for programs.
     """
-    import subprocess
-
+    from agent_cli.process.child import Program, StartError
     from agent_cli.process.programs import trusted_path
+    from agent_cli.process.run import run_blocking
 
     try:
         words = _words(command)
@@ -139,51 +138,36 @@ def run_key_command(command: KeyCommand, environment: Environment, writable: Seq
         if re.search(r"python[\d.]* (-\w+ )*-[cm]\b", " ".join(words)):
             # Such a command would import modules from the working directory.
             variables["PYTHONSAFEPATH"] = "1"
-        finished = subprocess.run(
-            [_program(words[0], environment, writable), *words[1:]],
-            cwd=environment.cwd,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            encoding="utf-8-sig",
-            errors="replace",
-            timeout=_COMMAND_TIMEOUT,
-            check=True,
-        )
-    except subprocess.CalledProcessError as error:
-        cause = f"exited with status {error.returncode}"
-    except subprocess.TimeoutExpired:
-        cause = f"did not end within {_COMMAND_TIMEOUT} s"
-    except (OSError, ValueError, IndexError) as error:
+        argv = [_program(words[0], environment, writable), *words[1:]]
+        program = Program(argv, variables, environment.cwd, uses_terminal=True)
+        finished = run_blocking(program, timeout=_COMMAND_TIMEOUT)
+    except StartError as error:
+        cause = f"could not start ({error.cause})"
+    except (ValueError, IndexError) as error:
         cause = f"could not start ({error})"
     else:
-        if key := finished.stdout.partition("\n")[0].strip(_WHITESPACE):
+        key = finished.stdout.decode("utf-8-sig", "replace").partition("\n")[0].strip(_WHITESPACE)
+        if finished.exit_code is None:
+            cause = f"did not end within {_COMMAND_TIMEOUT} s"
+        elif finished.exit_code:
+            cause = f"exited with status {finished.exit_code}"
+        elif not key:
+            cause = "printed no key"
+        else:
             secrets.protect(key)
             return key
-        cause = "printed no key"
     raise UsageError(f"api_key_command {cause}. Run it by hand to see why.")
 
 
 def key_command_files(command: KeyCommand, environment: Environment) -> list[Path]:
-    """Lists the existing files that a key command names, for the sandbox to make read-only.
+    """Lists what a key command runs or reads, for the sandbox to make read-only."""
+    from agent_cli.process.command_files import command_files
 
-    A script for a shell, as in `sh -c './token.sh | head -1'`, is searched too. A link is
-    listed together with its target.
-    """
     try:
-        words = _words(command)
+        files = command_files(_words(command), environment.cwd, home=environment.home)
     except ValueError:
         return []  # Such a command cannot start.
-    names = list(words)
-    for word in words:
-        quoted = re.findall(r"""["']([^"']+)["']""", word)
-        names += quoted + re.split(r"""[\s;|&()<>`"'=]+""", word)
-    files = []
-    for name in filter(None, names):
-        path = environment.path(name)
-        if os.path.isfile(path):  # noqa: PTH113 - Path's raises for a name that is too long.
-            files += [path, environment.real_path(name)]
-    return list(dict.fromkeys(files))
+    return list(dict.fromkeys([*files.named, *files.code]))
 
 
 def _words(command: KeyCommand) -> list[str]:

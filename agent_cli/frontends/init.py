@@ -1,4 +1,4 @@
-"""`agent init`: asks for what the flags leave out, and saves it as a profile."""
+"""`agent init`, which asks for what the flags leave out and saves it, and `agent config`."""
 
 import os
 from collections.abc import Sequence
@@ -15,8 +15,10 @@ from agent_cli.config.keys import VARIABLE_NAME
 from agent_cli.config.resolve import Overrides, checked_url, resolve
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.project.trust import Project
+from agent_cli.sources.web_search import SERVICES
 from agent_cli.system import signals
 from agent_cli.system.environment import Environment
+from agent_cli.terminal.editor import edit_file
 from agent_cli.terminal.setup_reporter import SetupReporter
 from agent_cli.terminal.streams import Streams
 from agent_cli.util.json_values import Json
@@ -51,6 +53,8 @@ def create_profile(flags: Overrides, environment: Environment) -> None:
     variable = endpoint.api_key_env
     if variable and not endpoint.api_key_optional and not environment.variables.get(variable):
         print(f"Put your key in the environment: export {variable}=...")
+    if can_ask and "web_search" not in config.sources:
+        _offer_web_search(environment)
     print("Check it with `agent doctor`, then start a chat with `agent`.")
     if can_ask and endpoint.starts_server:
         _offer_the_better_starter(environment)
@@ -66,9 +70,9 @@ def _save(name: str, table: Json) -> None:
 
 
 def edit_config() -> None:
-    from agent_cli.terminal.editor import edit_file
-
+    """Open the user's config, which may be broken or missing, and then check it."""
     edit_file(paths.config_file(), Environment.of_process())
+    file.load()
 
 
 def start_project(environment: Environment) -> None:
@@ -76,6 +80,22 @@ def start_project(environment: Environment) -> None:
     made = [str(path.relative_to(project.root)) for path in project.create()]
     print(printable(f"Made {', '.join(made)} in {project.root}." if made else "It is all there."))
     print("Edit .agent/config.toml, then run `agent trust`. Commit these to share them.")
+
+
+def _offer_web_search(environment: Environment) -> None:
+    print(
+        "The model can search the web through your own SearXNG, or with a key of Brave or Tavily."
+    )
+    kinds = ["none", *SERVICES]
+    while (kind := _pick(f"Web search ({', '.join(kinds)})", kinds, "none").lower()) not in kinds:
+        print(suggest(kind, kinds))
+    if kind == "none":
+        return
+    service = SERVICES[kind]
+    table = {"kind": kind} if service.host else {"kind": kind, "url": _ask_url("Its URL")}
+    print(f"Saved [web_search] in {file.save_web_search(table)}.")
+    if service.key_variable and not environment.variables.get(service.key_variable):
+        print(f"Put its key in the environment: export {service.key_variable}=...")
 
 
 def _offer_the_better_starter(environment: Environment) -> None:
@@ -94,7 +114,7 @@ def _ask_provider(providers: list[str]) -> Json:
         print(suggest(provider, options))
     if provider != _OTHER:
         return {"provider": provider}
-    table = {"base_url": _ask_url()}
+    table = {"base_url": _ask_url("Base URL, such as https://HOST/v1")}
     question = "Name of the variable that holds its key (not the key), if it needs one"
     while variable := typer.prompt(question, default="", show_default=False).strip():
         if VARIABLE_NAME.fullmatch(variable):
@@ -103,10 +123,10 @@ def _ask_provider(providers: list[str]) -> Json:
     return table
 
 
-def _ask_url() -> str:
+def _ask_url(question: str) -> str:
     while True:
         try:
-            return checked_url(typer.prompt("Base URL, such as https://HOST/v1"))
+            return checked_url(typer.prompt(question))
         except UsageError as error:
             print(error)
 

@@ -2,20 +2,18 @@
 
 import os
 import socket
-import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Self
 
 from agent_cli.config import paths
 from agent_cli.errors import AgentError
-from agent_cli.process.background import start_detached
+from agent_cli.process.child import Child, Program
 from agent_cli.process.programs import find_program, trusted_path
-from agent_cli.process.watchdog import watched
 from agent_cli.system.environment import Environment
 from agent_cli.util import secrets
 from agent_cli.util.quick_dataclass import quick_dataclass
@@ -111,32 +109,33 @@ class OllamaServer:
 def private(ollama: Ollama, store: Path, *, prune: bool = False) -> Iterator[OllamaServer]:
     """Serve the models in `store` until the block ends, or this program does."""
     url = free_url()
-    process = start_logged([ollama.program, "serve"], ollama.variables(url, store, prune=prune))
-    with process, watched(process.pid):
+    with _logged([ollama.program, "serve"], ollama.variables(url, store, prune=prune)) as process:
         server = OllamaServer(url, lambda: process.poll() is not None, is_new=True)
         if not server.wait_until_ready():
             raise ollama.start_error()
         yield server
 
 
-def run_command(ollama: Ollama, arguments: Sequence[str], store: Path) -> int:
+def run_command(ollama: Ollama, arguments: Sequence[str], store: Path) -> int | None:
     """Run an `ollama` command against a private server for `store`, and give its exit status."""
-    with private(ollama, store) as server:
-        process = start_logged([ollama.program, *arguments], ollama.variables(server.url, store))
-        with process, watched(process.pid):
-            return process.wait()
+    with (
+        private(ollama, store) as server,
+        _logged([ollama.program, *arguments], ollama.variables(server.url, store)) as process,
+    ):
+        return process.wait()
 
 
-def start_logged(
-    command: Sequence[str], variables: Mapping[str, str], stdin: IO[Any] | int = subprocess.DEVNULL
-) -> subprocess.Popen[bytes]:
-    """Start a detached process whose output goes to the log."""
+def open_log() -> IO[bytes]:
     local_dir().mkdir(parents=True, exist_ok=True)
-    # Appending lets several programs share the log.
-    with log_file().open("ab") as log:
-        if log.tell() > _MAX_LOG_BYTES:
-            log.truncate(0)
-        return start_detached(command, variables, output=log, stdin=stdin)
+    log = log_file().open("ab")  # Appending lets several programs share it.
+    if log.tell() > _MAX_LOG_BYTES:
+        log.truncate(0)
+    return log
+
+
+def _logged(command: Sequence[str], variables: Mapping[str, str]) -> Child:
+    with open_log() as log:
+        return Child(Program(command, variables), stdout=log, stderr=log)
 
 
 def free_url() -> str:

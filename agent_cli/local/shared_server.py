@@ -22,9 +22,8 @@ from dataclasses import asdict
 from pathlib import Path
 from threading import Thread
 
-from agent_cli.local.server import Ollama, OllamaServer, free_url, local_dir, start_logged
-from agent_cli.process.background import daemonize, start_detached
-from agent_cli.process.watchdog import watched
+from agent_cli.local.server import Ollama, OllamaServer, free_url, local_dir, open_log
+from agent_cli.process.child import Child, Program, daemonize, run_detached
 from agent_cli.system.locks import lock, try_lock
 from agent_cli.util.quick_dataclass import quick_dataclass
 
@@ -94,11 +93,11 @@ def _start(directory: Path, ollama: Ollama, store: Path, idle_minutes: float) ->
 
     path = directory / _RECORD
     path.unlink(missing_ok=True)
-    with path.open("x") as file:
+    with path.open("x") as file, open_log() as log:
         print(json.dumps(asdict(record)), file=file, flush=True)
         lock(file)
         # The supervisor inherits the lock with the open file.
-        start_logged(command, variables, stdin=file).wait()
+        run_detached(Program(command, variables), stdin=file, output=log)
     if server := _connect(directory, is_new=True):
         return server
     path.unlink(missing_ok=True)
@@ -121,7 +120,7 @@ def _supervise(directory: Path, program: str, idle_minutes: float) -> None:
     """Run Ollama until it exits or is no longer needed. Standard input is the locked record."""
     daemonize()
     # This process's own variables were prepared for Ollama by the command that started it.
-    process = start_detached([program, "serve"], os.environ)
+    process = Child(Program([program, "serve"], os.environ), stdout=None, stderr=None)
 
     def stop_when_unneeded() -> None:
         try:
@@ -130,7 +129,7 @@ def _supervise(directory: Path, program: str, idle_minutes: float) -> None:
         finally:
             process.kill()
 
-    with watched(process.pid):
+    with process:
         Thread(target=stop_when_unneeded, daemon=True).start()
         print(f"agent: Ollama ended with status {process.wait()}.")
 

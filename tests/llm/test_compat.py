@@ -160,14 +160,19 @@ def test_tools_beyond_the_limit_are_named_and_the_chosen_one_stays(ask, endpoint
 
 
 IMAGE = ImagePart("dot.png", "data:image/png;base64,PIXELS")
-LOOKED = [GO, AssistantMessage((Call("1", "look", "{}"),)), ToolMessage("1", "{}", images=(IMAGE,))]
+LOOKED = [
+    GO,
+    AssistantMessage((Call("1", "look", "{}"),)),
+    ToolMessage("1", value={}, images=(IMAGE,)),
+]
 
 
 @pytest.mark.parametrize("vision", [True, None, False])
 def test_a_tools_image_reaches_a_model_that_can_see_it(ask, endpoint, wire, vision):
     endpoint.play(reply(wire, say("Hi.")))
-    ask(Request("", LOOKED), wire=wire, vision=vision)
-    sent, shown = json.dumps(endpoint.bodies), vision or (vision is None and wire != "chat")
+    told = ask(Request("", LOOKED), wire=wire, vision=vision)
+    assert ("`vision`" in told) == (vision is False)
+    sent, shown = json.dumps(endpoint.bodies), vision is not False
     assert ("PIXELS" in sent, "dot.png" in sent) == (shown, not shown)
 
 
