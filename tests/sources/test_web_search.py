@@ -108,7 +108,9 @@ def test_a_limit_that_passes_is_waited_for(search):
 
 
 def test_init_offers_to_set_it_up(agent, endpoint):
-    terminal = agent.terminal("init", "--base-url", endpoint.url, "--model", "m", "--profile", "a")
+    terminal = agent.on_terminal(
+        "init", "--base-url", endpoint.url, "--model", "m", "--profile", "a"
+    )
     terminal.wait("Web search")
     terminal.send("brave", until="export BRAVE_API_KEY")
     agent.env["BRAVE_API_KEY"] = KEY

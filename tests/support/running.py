@@ -1,7 +1,5 @@
 """Calls a tool the way a model's reply does: through the permission check."""
 
-import json
-
 from agent_cli.core.conversation import Conversation
 from agent_cli.core.hooks import PendingCall, TurnContext, run_call
 from agent_cli.messages import Call
@@ -11,6 +9,7 @@ from agent_cli.permissions.policy import Policy
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import CallContext
 from agent_cli.tooling.runner import Limits
+from agent_cli.util.json_values import to_json
 
 
 async def ignore(event):
@@ -20,7 +19,7 @@ async def ignore(event):
 async def run_checked(check, tools, name, arguments, *, timeout=60, limit=90_000, **context):
     """The ToolMessage of a call that passes through this PermissionCheck."""
     pending = PendingCall(
-        call=Call("1", name, json.dumps(arguments)),
+        call=Call("1", name, to_json(arguments)),
         tools={tool.name: tool for tool in tools},
         context=CallContext(environment=check.policy.environment, **context),
         turn=TurnContext(conversation=Conversation(), emit=ignore),
