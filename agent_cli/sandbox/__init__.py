@@ -1,1 +1,6 @@
-"""The sandbox: what is hidden and read-only, and then how bubblewrap applies that."""
+"""Confines the model's commands.
+
+The policy says what a command finds: `visibility` and `scan` what is hidden, `protection` what is
+read-only, and `variables` its environment. Together they give a `View`, which names no mechanism.
+The package `bubblewrap` applies a view on Linux. `Sandbox` joins the two.
+"""

@@ -2,15 +2,11 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from agent_cli.files.secret_files import looks_secret
-from agent_cli.sandbox.bubblewrap import HIDDEN_FILE_TEXT
-from agent_cli.sandbox.mounts import (
-    Access,
-    access_to,
-    is_inside,
-)
+from agent_cli.sandbox.mounts import HIDDEN_FILE_TEXT, Access, access_to, is_inside
 from agent_cli.system.environment import Environment
 
 _MAX_SEARCHED_CHARACTERS = 4_000
@@ -24,18 +20,32 @@ _NETWORK_ERROR = re.compile(
 
 
 def explain(
-    output: str, environment: Environment, mounts: dict[Path, Access], network: bool
+    output: str,
+    environment: Environment,
+    mounts: dict[Path, Access],
+    *,
+    network: bool,
+    read_only: bool,
+    withheld: Sequence[str],
 ) -> str | None:
     """A sentence for the model, or None if nothing points to the sandbox."""
     if _WRITE_ERROR.search(output):
+        if read_only:
+            return "While you plan, the sandbox lets commands write only to /tmp."
         return (
-            "The sandbox lets commands write only to the project and /tmp, and not to .git, "
-            "the agent's config and plugins, or directories on PATH or PYTHONPATH."
+            "The sandbox lets commands write only to the project and /tmp. In the project, .git, "
+            "the agent's config and plugins, directories on PATH or PYTHONPATH, files with a hard "
+            "link elsewhere, and what the user's rules protect are read-only."
         )
     if not network and _NETWORK_ERROR.search(output):
         return "The sandbox has no network: commands reach only each other's ports."
     if HIDDEN_FILE_TEXT.strip() in output or _names_hidden_file(output, environment, mounts):
         return "The sandbox hides secret files, and most of the home directory."
+    if names := [name for name in withheld if re.search(rf"\b{re.escape(name)}\b", output)]:
+        return (
+            f"The sandbox withholds {', '.join(names)}, which may be secret. The user can list a "
+            "variable in the setting sandbox_env."
+        )
     return None
 
 

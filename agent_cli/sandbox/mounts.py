@@ -1,7 +1,8 @@
-"""Turns what a sandboxed command may see and change into an ordered set of mounts."""
+"""The view that a sandboxed command gets: what it may see and change, as ordered mounts."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from agent_cli.errors import ToolError
 PROTECTED = (".git", ".agent", ".agents", ".claude", ".mcp.json")
 """A change to one of these can make git or this program run something later."""
 
+HIDDEN_FILE_TEXT = "# The sandbox hides this file.\n"
 TMP = Path("/tmp")
 MAX_MOUNTS = 1_500  # bubblewrap accepts 9,000 arguments.
 
@@ -33,6 +35,23 @@ class Mount(NamedTuple):
 
     path: Path
     access: Access
+
+
+@dataclass(frozen=True)
+class View:
+    """What one command finds in the sandbox."""
+
+    mounts: dict[Path, Access]
+    links: Mapping[Path, Path] = field(default_factory=dict)
+    """Symbolic links to create, and their targets."""
+    substitutes: Mapping[Path, Path] = field(default_factory=dict)
+    """Files, and the read-only copies that are mounted over them."""
+    variables: Mapping[str, str | None] = field(default_factory=dict)
+    """Environment variables to set, or with None to remove."""
+    network: bool = False
+
+    def paths_with(self, access: Access) -> list[Path]:
+        return [path for path, given in self.mounts.items() if given is access]
 
 
 # What each access may be mounted over. Anywhere else it is redundant, or would expose something.
@@ -84,7 +103,7 @@ def resolve(requested: Iterable[Mount]) -> dict[Path, Access]:
     if len(mounts) > MAX_MOUNTS:
         raise ToolError(
             f"The sandbox would have to guard over {MAX_MOUNTS:,} places, so the command did "
-            "not run. The user must move the secret files, or deny their whole directory."
+            "not run. The user must move the secret files, or give rules for whole directories."
         )
     return {path: access for path, access in mounts.items() if _BASE.get(path) is not access}
 

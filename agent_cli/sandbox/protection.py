@@ -3,7 +3,6 @@
 import os
 import re
 import site
-import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +10,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from agent_cli.errors import ToolError, UsageError
+from agent_cli.errors import AgentError, ToolError, UsageError
+from agent_cli.process.git import run_git
 from agent_cli.process.programs import find_program, links_in
 from agent_cli.sandbox.mounts import PROTECTED, existing, is_inside
 from agent_cli.system.environment import Environment
@@ -19,11 +19,16 @@ from agent_cli.tooling.toolbox import TOOLBOX
 
 _PACKAGE = Path(__file__).parents[1]
 _GIT_TIMEOUT_SECONDS = 30
+_LIST_CONFIG = ("config", "--list", "--show-origin", "--null")
+_GIT_FILES = ("config", "config.worktree", "HEAD")  # An include can depend on the branch.
 _GIT_INCLUDE = re.compile(r"include(if\..*)?\.path")
 _GIT_COMMAND = re.compile(
     r".*\.(askpass|clean|command|driver|editor|external|fsmonitor|helper|pager|process|program"
     r"|smudge|sshcommand|textconv)"
 )
+
+_GitSetting = tuple[Path, str, str]
+"""The file, the key and the value."""
 
 
 def startup_code(environment: Environment, writable: Sequence[Path]) -> list[Path]:
@@ -49,20 +54,73 @@ def startup_code(environment: Environment, writable: Sequence[Path]) -> list[Pat
                     f"{source}, where an empty entry also means the working directory."
                 )
         found += paths
-    # A "." on the PATH cannot be protected. This program ignores it: see system/programs.py.
+    # A "." on the PATH cannot be protected. This program ignores it: see process/programs.py.
     too_wide = [*writable, environment.cwd]
     return found + [path for path in _search_path("PATH", environment) if path not in too_wide]
 
 
-def project_code(environment: Environment, writable: Sequence[Path]) -> Iterator[Path]:
+class ProjectCode:
     """The project's config and git's, whether or not it exists yet, and the code that it names."""
-    root = writable[0]
-    # Only at the root: a placeholder for .git further down would pass for another project's root.
-    for name in PROTECTED:
-        yield Path(os.path.realpath(root / name))
-    for repository in git_directories(root):
-        yield from existing([repository / "hooks", *repository.glob("hooks/*")])
-    yield from _named_in_git_config(environment, writable)
+
+    def __init__(self, environment: Environment, writable: Sequence[Path]) -> None:
+        self._environment = environment
+        self._writable = writable
+        self._root = writable[0]
+        self._known: tuple[dict[Path, object], list[_GitSetting]] | None = None
+        """The versions of git's config files, and what git last read in them."""
+
+    def paths(self) -> Iterator[Path]:
+        # Only at the root: a placeholder for .git further down would pass for a project's root.
+        for name in PROTECTED:
+            yield Path(os.path.realpath(self._root / name))
+        repositories = git_directories(self._root)
+        for repository in repositories:
+            yield from existing([repository / "hooks", *repository.glob("hooks/*")])
+        if any(path.joinpath("HEAD").exists() for path in repositories):
+            for setting in self._git_config(repositories):
+                yield from self._named_by(*setting)
+
+    def _named_by(self, origin: Path, key: str, value: str) -> Iterator[Path]:
+        """The hooks directory, an included file, or the scripts of a filter or another helper."""
+        environment = self._environment
+        if key == "core.hookspath":
+            hooks = environment.path(value, self._root)
+            # Husky's hooks, in .husky/_, run the scripts one level up.
+            yield hooks.parent if hooks.name == "_" else hooks
+        elif _GIT_INCLUDE.fullmatch(key):
+            yield Path(os.path.normpath(environment.path(value, origin.parent)))
+        elif _GIT_COMMAND.fullmatch(key):
+            from agent_cli.process.command_files import command_files  # It loads the parser.
+
+            files = command_files(value.removeprefix("!"), self._root, home=environment.home)
+            yield from (path for path in files.code if not self._root.is_relative_to(path))
+
+    def _git_config(self, repositories: list[Path]) -> list[_GitSetting]:
+        """The settings that hold in the project. Git is asked again only after a change."""
+        known = self._known
+        if known and all(version_of(path) == version for path, version in known[0].items()):
+            return known[1]
+        environment = self._environment
+        config_home = environment.variables.get("XDG_CONFIG_HOME") or "~/.config"
+        files = [environment.path("~/.gitconfig"), environment.path(config_home) / "git/config"]
+        files += [each / name for each in repositories for name in _GIT_FILES]
+        versions = {path: version_of(path) for path in files}
+        settings = list(_read_git_config(environment, self._writable))
+        for origin, key, value in settings:
+            included = self._named_by(origin, key, value) if _GIT_INCLUDE.fullmatch(key) else ()
+            for path in (origin, *included):
+                versions.setdefault(path, version_of(path))
+        self._known = versions, settings
+        return settings
+
+
+def version_of(path: Path) -> object:
+    """A value that changes when the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def paths_to_protect(paths: Iterable[Path], writable: Sequence[Path]) -> set[Path]:
@@ -134,46 +192,18 @@ def _search_path(variable: str, environment: Environment) -> list[Path]:
     return [environment.cwd / entry for entry in value.split(os.pathsep)] if value else []
 
 
-def _named_in_git_config(environment: Environment, writable: Sequence[Path]) -> Iterator[Path]:
-    """The hooks directory, the included files, and the scripts of filters and other helpers."""
+def _read_git_config(environment: Environment, writable: Sequence[Path]) -> Iterator[_GitSetting]:
     root = writable[0]
-    for origin, key, value in _git_config(environment, writable):
-        if key == "core.hookspath":
-            hooks = environment.path(value, root)
-            # Husky's hooks, in .husky/_, run the scripts one level up.
-            yield hooks.parent if hooks.name == "_" else hooks
-        elif _GIT_INCLUDE.fullmatch(key):
-            yield Path(os.path.normpath(environment.path(value, origin.parent)))
-        elif _GIT_COMMAND.fullmatch(key):
-            words = re.findall(r"""[^\s'"!;|&]+""", value)
-            named = existing(environment.path(word, root) for word in words)
-            yield from filter(Path.is_file, named)
-
-
-def _git_config(
-    environment: Environment, writable: Sequence[Path]
-) -> Iterator[tuple[Path, str, str]]:
-    """The file, the key and the value of each setting that holds in the project."""
-    root = writable[0]
-    git = find_program("git", environment, writable)
-    if not git or not any(path.joinpath("HEAD").exists() for path in git_directories(root)):
+    if not find_program("git", environment, writable):
         return
     try:
-        listing = subprocess.run(
-            [git, "config", "--list", "--show-origin", "--null"],
-            cwd=root,
-            env=environment.variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_GIT_TIMEOUT_SECONDS,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError):
+        listing = run_git(root, _LIST_CONFIG, environment, writable, timeout=_GIT_TIMEOUT_SECONDS)
+    except AgentError:
         raise ToolError(
             "The sandbox cannot read git's config to protect its hooks, so the command did not "
             "run. The user can see the cause with: git config --list"
         ) from None
-    fields = os.fsdecode(listing.stdout).split("\0")
+    fields = os.fsdecode(listing).split("\0")
     for origin, setting in zip(fields[::2], fields[1::2], strict=False):
         key, _, value = setting.partition("\n")
         if value:

@@ -1,11 +1,11 @@
-"""The sandbox: a command writes only to the project, sees no secrets, and has no network.
+"""The sandbox: a command writes only to the project, sees no secrets, and has no network."""
 
-`visibility` and `protection` decide what is hidden and read-only. `bubblewrap` applies that.
-"""
-
+import os
+import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,28 +13,18 @@ from typing import NamedTuple, Self
 
 from agent_cli.config.paths import config_dir, data_dir
 from agent_cli.errors import ToolError, UsageError
-from agent_cli.permissions.rules import Globs
-from agent_cli.process.programs import trusted_path
-from agent_cli.sandbox import failures, package_caches, protection, substitutes
-from agent_cli.sandbox.bubblewrap import Bubblewrap, View
-from agent_cli.sandbox.mount_monitor import monitored
-from agent_cli.sandbox.mounts import (
-    TMP,
-    Access,
-    Mount,
-    access_to,
-    is_inside,
-    mounts_for,
-    resolve,
-)
-from agent_cli.sandbox.placeholders import placeholders
+from agent_cli.process.watchdog import removed_if_orphaned
+from agent_cli.sandbox import failures, leftovers, protection, substitutes, variables
+from agent_cli.sandbox.bubblewrap.launcher import Bubblewrap
+from agent_cli.sandbox.bubblewrap.monitor import monitored
+from agent_cli.sandbox.bubblewrap.placeholders import placeholders
+from agent_cli.sandbox.mounts import Access, Mount, View, access_to, is_inside, mounts_for, resolve
+from agent_cli.sandbox.scan import KeyFiles, PathSet, Scan, covers
 from agent_cli.sandbox.visibility import Visibility
+from agent_cli.system import locks
 from agent_cli.system.environment import Environment
 
-_SOCKET_VARIABLES = (
-    *("CONTAINER_HOST", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "DOCKER_HOST", "GPG_AGENT_INFO"),
-    *("SSH_AUTH_SOCK", "TMUX", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR"),
-)
+_SCRATCH_PREFIX = "agent-sandbox-"
 
 
 class _Resources(NamedTuple):
@@ -43,6 +33,7 @@ class _Resources(NamedTuple):
     scratch: Path
     bubblewrap: Bubblewrap
     visibility: Visibility
+    git_index: substitutes.GitIndex
 
 
 class Sandbox:
@@ -57,12 +48,17 @@ class Sandbox:
         root: Path,
         writable: Sequence[Path] = (),
         network: bool = False,
+        passed_variables: Collection[str] = (),
     ) -> None:
+        """`passed_variables` has the patterns of names that commands get although they are secret."""
         self._environment = environment
         self._root = root.resolve()
         self._writable = list(dict.fromkeys([self._root, *(path.resolve() for path in writable)]))
         self._network = network
+        self._passed_variables = passed_variables
         self._protected: frozenset[Path] = frozenset()
+        self._project_code = protection.ProjectCode(environment, self._writable)
+        self._key_files: KeyFiles = {}
         self._resources: _Resources | None = None
         self._cleanup = ExitStack()
 
@@ -79,14 +75,14 @@ class Sandbox:
         except ToolError as error:
             raise UsageError(str(error)) from None
         with ExitStack() as cleanup:
-            temporary = TemporaryDirectory(prefix="agent-sandbox-", ignore_cleanup_errors=True)
-            scratch = Path(cleanup.enter_context(temporary)).resolve()
+            scratch = cleanup.enter_context(_scratch_directory())
             bubblewrap = Bubblewrap(self._environment, self._writable, scratch, self._network)
             cleanup.callback(bubblewrap.close)
-            visibility = Visibility(self._environment, self._writable, self._network)
-            resources = _Resources(scratch, bubblewrap, visibility)
-            bubblewrap.check(self._view(resources, []))
-            package_caches.seed_cargo_home(bubblewrap.tmp, self._environment, self._network)
+            visibility = Visibility(self._environment, self._writable)
+            git_index = substitutes.GitIndex(self._root, bubblewrap.run)
+            resources = _Resources(scratch, bubblewrap, visibility, git_index)
+            bubblewrap.check(self._view(resources, [], self._network))
+            variables.seed_caches(bubblewrap.tmp, self._environment)
             protection.freeze_imports(self._writable)
             self._resources = resources
             self._cleanup = cleanup.pop_all()
@@ -97,46 +93,93 @@ class Sandbox:
         self._cleanup.close()
 
     def protect(self, paths: Iterable[Path]) -> None:
-        """Keep later commands from changing or creating these paths, which hold code we run."""
-        self._protected |= {self._environment.cwd / path for path in paths}
+        """Keep later commands from changing or creating these paths, which hold code we run.
+
+        A directory that holds the working directory is left out, or no work could be done.
+        """
+        cwd = self._environment.cwd
+        self._protected |= {cwd / path for path in paths if not cwd.is_relative_to(cwd / path)}
 
     @contextmanager
     def confine(
-        self, argv: list[str], *, denied: Globs | None = None, saved_results: Path | None = None
+        self,
+        argv: list[str],
+        *,
+        unreadable: PathSet | None = None,
+        unwritable: PathSet | None = None,
+        network: bool = False,
+        read_only: bool = False,
+        saved_results: Path | None = None,
+        background: bool = False,
+        denied: PathSet | None = None,
     ) -> Iterator[list[str]]:
         """Give the command line that runs `argv` in the sandbox. Run it once, inside the block.
 
-        Raises ToolError if the command cannot be confined, or, at the end of the block, if it was
-        killed because a guard was lost.
+        Args:
+            network: Open the network for this command.
+            read_only: Let it write only to /tmp.
+            saved_results: A directory of ours that it may read.
+            background: It is a job, so new files may well be the user's.
+
+        Raises:
+            ToolError: The command cannot be confined. Or, at the end of the block: it was killed
+                because a guard was lost, or it has created what it may not.
         """
         resources = self._resources
         if not resources:
             raise ToolError("The sandbox is not open, so the command did not run.")
-        code = [*self._protected, *protection.project_code(self._environment, self._writable)]
+        code = [*self._protected, *self._project_code.paths()]
         protected = protection.paths_to_protect(code, self._writable)
         with ExitStack() as stack:
-            stack.enter_context(placeholders(protected, self._writable))
+            if not read_only:
+                reserved = protected | self._reserved_directories(unwritable)
+                stack.enter_context(placeholders(reserved, self._writable))
+            scan = Scan(unreadable or denied, unwritable, self._key_files)
+            for directory in self._writable:
+                scan.add_writable(directory, protected)
+            resources.visibility.scan_outside(scan)
+            requested = scan.mounts()
+            requested += mounts_for([saved_results] if saved_results else [], Access.VISIBLE)
+            view = self._view(resources, requested, network or self._network, read_only)
+
             temporary = TemporaryDirectory(dir=resources.scratch, ignore_cleanup_errors=True)
             files = Path(stack.enter_context(temporary))
-            requested = resources.visibility.scan(denied) + mounts_for(protected, Access.READ_ONLY)
-            if saved_results:
-                requested += mounts_for([saved_results], Access.VISIBLE)
-            view = self._view(resources, requested)
-
             contents = substitutes.without_tokens(self._root, resources.visibility.settings, view)
             hidden = [*contents, *view.paths_with(Access.HIDDEN)]
-            search_path = trusted_path(self._environment, self._writable)
-            contents |= substitutes.git_index(self._root, resources.bubblewrap, view, search_path)
+            contents |= resources.git_index.substitute(view)
             view = replace(view, substitutes=substitutes.write_copies(contents, files))
 
             info_file = files / "info.json"
+            if not read_only:
+                stack.enter_context(leftovers.disarming(scan, view, only_repositories=background))
             stack.enter_context(monitored(info_file, hidden, view.paths_with(Access.READ_ONLY)))
             yield resources.bubblewrap.command_line(view, argv, info_file)
 
-    def explain_failure(self, output: str) -> str | None:
+    def explain_failure(
+        self, output: str, *, network: bool = False, read_only: bool = False
+    ) -> str | None:
         """A sentence on how the sandbox probably made a command fail, judging by its output."""
-        mounts = resolve(self._resources.visibility.system_mounts()) if self._resources else {}
-        return failures.explain(output, self._environment, mounts, self._network)
+        return failures.explain(
+            output,
+            self._environment,
+            resolve(self._resources.visibility.system_mounts()) if self._resources else {},
+            network=network or self._network,
+            read_only=read_only,
+            withheld=variables.withheld(self._environment.variables, self._passed_variables),
+        )
+
+    def _reserved_directories(self, unwritable: PathSet | None) -> set[Path]:
+        """The directories in which rules forbid all writing. A missing one must stay empty."""
+        prefixes = (
+            {Path(os.path.realpath(each)) for each in unwritable.prefixes} if unwritable else ()
+        )
+        return {
+            path
+            for path in prefixes
+            if is_inside(path.parent, self._writable)
+            and covers(unwritable, str(path), is_directory=True)
+            and not covers(unwritable, str(path), is_directory=False)
+        }
 
     def _validate(self) -> None:
         if sys.platform != "linux":
@@ -164,16 +207,37 @@ class Sandbox:
                 # Only what exists can be hidden. Otherwise a command could create it.
                 directory.mkdir(parents=True, exist_ok=True, mode=0o700)
 
-    def _view(self, resources: _Resources, requested: list[Mount]) -> View:
+    def _view(
+        self, resources: _Resources, requested: list[Mount], network: bool, read_only: bool = False
+    ) -> View:
         system = [*resources.visibility.system_mounts(), Mount(resources.scratch, Access.HIDDEN)]
         mounts = resolve([*system, *requested])
+        if read_only:
+            mounts |= {path: Access.READ_ONLY for path in mounts if mounts[path] is Access.WRITABLE}
         links: dict[Path, Path] = {}
         for link, target in sorted(resources.visibility.links.items()):
             emptied = [path for path in link.parents if mounts.get(path) is Access.EMPTIED]
             is_missing = emptied and access_to(link, mounts) is Access.EMPTIED
             if is_missing and ".." not in link.parts and not is_inside(link, links):
                 links[link] = target
-        variables: dict[str, str | None] = dict.fromkeys(_SOCKET_VARIABLES)
-        variables["TMPDIR"] = str(TMP)
-        variables |= package_caches.variables(self._network)
-        return View(mounts, links=links, variables=variables)
+        changed = variables.changes(
+            self._environment.variables, self._passed_variables, resources.bubblewrap.tmp, network
+        )
+        return View(mounts, links=links, variables=changed, network=network)
+
+
+@contextmanager
+def _scratch_directory() -> Iterator[Path]:
+    """A directory for the private /tmp. It is locked, which tells it from an abandoned one."""
+    for lock in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*/lock"):
+        with suppress(OSError):  # The watchdog removes them, unless the power failed.
+            if lock.parent.lstat().st_uid == os.getuid():
+                with lock.open("rb") as file:
+                    if locks.try_lock(file):
+                        shutil.rmtree(lock.parent, ignore_errors=True)
+    with TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True) as name:
+        scratch = Path(name).resolve()
+        with removed_if_orphaned(scratch), (scratch / "new").open("wb") as new_lock:
+            locks.lock(new_lock)
+            (scratch / "new").rename(scratch / "lock")
+            yield scratch

@@ -2,17 +2,13 @@
 
 import os
 import re
-import subprocess
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from agent_cli.errors import ToolError
-from agent_cli.sandbox import protection
-from agent_cli.sandbox.bubblewrap import Bubblewrap, View
-from agent_cli.sandbox.mounts import (
-    Access,
-    access_to,
-)
+from agent_cli.process.run import Finished
+from agent_cli.sandbox.mounts import Access, View, access_to
+from agent_cli.sandbox.protection import git_directories, version_of
 
 _TOKEN = re.compile(
     rb"(?<=://)[^/\s]+@|^[ \t]*(extraheader|password|smtppass|\w*token)\b.*",
@@ -29,10 +25,7 @@ git update-index -z --skip-worktree --stdin && cat "$GIT_INDEX_FILE"
 
 def without_tokens(root: Path, settings: Iterable[Path], view: View) -> dict[Path, bytes]:
     """The config files that commands need but that hold tokens, with those removed."""
-    repositories = [
-        *protection.git_directories(root),
-        *view.paths_with(Access.READ_ONLY),
-    ]
+    repositories = [*git_directories(root), *view.paths_with(Access.READ_ONLY)]
     configs = {*settings, *(path / "config" for path in repositories)}
     contents = {}
     for config in configs:
@@ -45,22 +38,30 @@ def without_tokens(root: Path, settings: Iterable[Path], view: View) -> dict[Pat
     return contents
 
 
-def git_index(
-    root: Path, bubblewrap: Bubblewrap, view: View, search_path: str
-) -> dict[Path, bytes]:
+class GitIndex:
     """An index in which hidden files seem unchanged, so that `git diff` does not print them."""
-    repositories = protection.git_directories(root)
-    hidden = [p for p in view.paths_with(Access.HIDDEN) if p.is_relative_to(root)]
-    if not hidden or not repositories or not (repositories[0] / "index").is_file():
-        return {}
-    index = repositories[0] / "index"
-    arguments = [str(path) for path in (root, index, *hidden)]
-    variables = {"PATH": search_path}
-    try:
-        marking = bubblewrap.run(view, _MARK_UNCHANGED, arguments, variables)
-    except subprocess.TimeoutExpired:
-        raise ToolError("git did not answer, so the command did not run. Try again.") from None
-    return {} if marking.returncode else {index: marking.stdout}
+
+    def __init__(self, root: Path, run: Callable[[View, str, Sequence[str]], Finished]) -> None:
+        """`run` runs a shell script with its arguments in the sandbox."""
+        self._root = root
+        self._run = run
+        self._latest: tuple[object, dict[Path, bytes]] = (None, {})
+
+    def substitute(self, view: View) -> dict[Path, bytes]:
+        repositories = git_directories(self._root)
+        hidden = [p for p in view.paths_with(Access.HIDDEN) if p.is_relative_to(self._root)]
+        if not hidden or not repositories or not (repositories[0] / "index").is_file():
+            return {}
+        index = repositories[0] / "index"
+        inputs = (version_of(index), hidden)
+        latest = self._latest
+        if latest[0] != inputs:
+            arguments = [str(path) for path in (self._root, index, *hidden)]
+            marking = self._run(view, _MARK_UNCHANGED, arguments)
+            if marking.exit_code is None:
+                raise ToolError("git did not answer, so the command did not run. Try again.")
+            latest = self._latest = inputs, {} if marking.exit_code else {index: marking.stdout}
+        return latest[1]
 
 
 def write_copies(contents: dict[Path, bytes], directory: Path) -> dict[Path, Path]:

@@ -14,6 +14,7 @@ import pytest
 from agent_cli.errors import ToolError, UsageError
 from agent_cli.permissions.rules import Globs
 from agent_cli.sandbox.sandbox import Sandbox
+from agent_cli.sandbox.variables import withheld
 from agent_cli.system.environment import Environment
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
@@ -217,7 +218,7 @@ def test_secrets_are_hidden(project, monkeypatch):
         read,
         "mv private moved; mv app node_modules; echo lost > .env",
         f"{read}; grep -r PRIVATE .",
-        denied=Globs(["private/**", "app/*.log", "~/bin/diary"], project, for_deny=True),
+        unreadable=Globs(["private/**", "app/*.log", "~/bin/diary"], project, for_deny=True),
         saved_results=project.parent / "own/results",
     )
     assert "PRIVATE" not in first + last and first.count("seen\n") == len(seen)
@@ -354,7 +355,7 @@ def test_a_hidden_file_that_git_tracks_does_not_seem_changed(project):
     outside(f"git init -q && git add . && {GIT} commit -qm one")
     index = (project / ".git/index").read_bytes()
     denied = Globs(["private/"], project, for_deny=True)
-    (output,) = confined("echo egret > a.txt; git status -s; git diff", denied=denied)
+    (output,) = confined("echo egret > a.txt; git status -s; git diff", unreadable=denied)
     assert output.startswith(" M a.txt\ndiff") and "PRIVATE" not in output
     assert (project / ".git/index").read_bytes() == index
 
@@ -363,3 +364,149 @@ def test_broken_links_with_secret_names_do_no_harm(project):
     for name, target in ((".bash_history", "/dev/null"), (".env", "gone"), ("a.key", "a.key")):
         (project / name).symlink_to(target)
     assert confined("echo a > /dev/null; cat /dev/null a.txt") == ["heron\n"]
+
+
+PRIVATE_KEY = "-----BEGIN PRIVATE" + f" KEY-----\n{'PRIVATE' * 10}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_withheld"),
+    [
+        ("GITHUB_TOKEN", "a", True),
+        ("AWS_SECRET_ACCESS_KEY", "a", True),
+        ("stripe_key", "a", True),
+        ("PGPASSWORD", "a", True),
+        ("MYSQL_PWD", "a", True),
+        ("DB_PASS", "a", True),
+        ("npm_config__authToken", "a", True),
+        ("DATABASE_URL", "postgresql://app:pw@db.example.com/shop", True),
+        ("REDIS_URL", "redis://:p/w@cache", True),
+        ("JDBC_URL", "jdbc:mysql://db/shop?user=a&password=b", True),
+        ("REMOTE", "https://0123456789abcdef01234567@example.com/a.git", True),
+        ("DEPLOY", PRIVATE_KEY, True),
+        ("DATABASE_URL", "postgresql://app@db.example.com:5432/shop", False),
+        ("OLDPWD", "/srv", False),
+        ("GIT_AUTHOR_NAME", "Heron", False),
+        ("GIT_CONFIG_KEY_0", "user.name", False),
+        ("TOKENIZERS_PARALLELISM", "false", False),
+        ("KEYBOARD_LAYOUT", "us", False),
+        ("PYTHONPATH", "/a:/b/node@20", False),
+    ],
+)
+def test_which_variables_are_secret(name, value, is_withheld):
+    assert withheld({name: value}, []) == [name] * is_withheld
+    assert withheld({name: value}, [f"{name[:3]}*"]) == []
+
+
+def test_secret_variables_are_in_no_process_unless_they_are_passed(monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "PRIVATE")
+    monkeypatch.setenv("TEST_TOKEN", "passed")
+    with sandbox_here(passed_variables=["TEST_TOKEN"]) as sandbox:
+        output = run(sandbox, "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline")
+        assert "sandbox_env" in sandbox.explain_failure("KeyError: 'MY_TOKEN'")
+    assert "TEST_TOKEN=passed" in output and "PRIVATE" not in output
+
+
+def test_keys_copies_and_hard_links_of_secrets_are_hidden(project):
+    write(project, {"deploy": PRIVATE_KEY, ".env.bak": "PRIVATE", ".env": "PRIVATE", "later": "a"})
+    (project / "notes").hardlink_to(project / ".env")
+    with sandbox_here() as sandbox:
+        first = run(sandbox, "cat a.txt deploy .env.bak notes later")
+        write(project, {"later": PRIVATE_KEY})
+        assert "heron" in first and "PRIVATE" not in first + run(sandbox, "cat later")
+
+
+def test_only_the_programs_of_a_hidden_directory_on_the_path_are_shown(project, monkeypatch):
+    write(project.parent, {".fly/bin/a": "seen", ".fly/lib/a": "seen", ".fly/state": "PRIVATE"})
+    monkeypatch.setenv("PATH", f"{project.parent}/.fly/bin:{os.environ['PATH']}")
+    (output,) = confined("cd ~/.fly; cat bin/a lib/a state")
+    assert output.startswith("seenseen") and "PRIVATE" not in output
+
+
+def test_nothing_is_written_through_a_hard_link_to_elsewhere(project):
+    write(project, {"../profile": "old", ".agent/tools/a.py": "old", "mine": "old"})
+    for name, target in (("out", "../profile"), ("plugin", ".agent/tools/a.py"), ("twin", "mine")):
+        (project / name).hardlink_to(project / target)
+    confined("for name in out plugin twin; do printf new > $name; done")
+    assert [(project / name).read_text() for name in ("out", "plugin", "mine")] == [
+        "old",
+        "old",
+        "new",
+    ]
+
+
+def test_rules_against_writing_hold(project):
+    write(project, {"migrations/1.sql": "one", "deep/a.lock": "one"})
+    rules = Globs(["migrations/**", "missing/**", "*.lock"], project, for_deny=True)
+    with sandbox_here() as sandbox:
+        for path in ("migrations/1.sql", "migrations/2.sql", "missing/a", "deep/a.lock"):
+            assert "Read-only" in run(sandbox, f"echo two > {path}", unwritable=rules)
+        assert run(sandbox, "cat deep/a.lock; touch deep/b", unwritable=rules) == "one"
+        with pytest.raises(ToolError, match=r"forbids.*new/b\.lock \(renamed to b\.lock\.refused"):
+            run(sandbox, "mkdir deep/new; touch deep/new/b.lock", unwritable=rules)
+    assert [path.name for path in project.rglob("*.lock")] == ["a.lock"]
+    assert not (project / "missing").exists()
+
+
+def test_a_file_that_the_user_makes_while_a_job_runs_keeps_its_name(project):
+    rules = Globs(["*.lock"], project, for_deny=True)
+    with (
+        sandbox_here() as sandbox,
+        started(sandbox, "read _", unwritable=rules, background=True) as job,
+    ):
+        outside("touch mine.lock; git init -q cloned")
+        finish(job)
+    assert (project / "mine.lock").exists() and (project / "cloned/.git").exists()
+
+
+@pytest.mark.parametrize(
+    "arm",
+    [
+        "git config core.fsmonitor ./run",
+        "touch .git/hooks/pre-commit",
+        "mv .git ../store && echo gitdir: ../store > .git",
+        "mv .git ../store && ln -s ../store .git",
+    ],
+)
+def test_a_new_repository_that_would_run_code_is_disarmed(project, arm):
+    with sandbox_here() as sandbox:
+        assert run(sandbox, "git init -q -b main plain") == ""
+        assert "Read-only" in run(sandbox, "touch plain/.git/hooks/pre-commit")
+        with pytest.raises(ToolError, match=r"sub/\.git \(renamed"):
+            run(sandbox, f"git init -q deep/sub && cd deep/sub && {arm}")
+    assert not os.path.lexists(project / "deep/sub/.git")
+
+
+def test_a_read_only_command_changes_nothing(project):
+    write(project, {".env": "PRIVATE", "../added/a": ""})
+    (output,) = confined(
+        "cat a.txt .env; ls -A; touch /tmp/a && echo tmp; touch a.txt b ../added/a",
+        writable=[project.parent / "added"],
+        read_only=True,
+    )
+    assert output.startswith("heron\n# The sandbox hides this file.\n.env\na.txt\ntmp\n")
+    assert output.count("Read-only") == 3
+
+
+def test_one_command_can_get_the_network_and_stays_confined(project):
+    with socket.create_server(("127.0.0.1", 0)) as server, sandbox_here() as sandbox:
+        connect = python(f"create_connection({server.getsockname()})")
+        assert run(sandbox, connect, network=True) == ""
+        assert "Read-only" in run(sandbox, "touch ../outside", network=True)
+        assert "Connection refused" in run(sandbox, connect)
+
+
+def test_a_change_to_gits_config_counts_for_the_next_command(project):
+    outside("git init -q")
+    with sandbox_here() as sandbox:
+        assert run(sandbox, "mkdir hooks") == ""
+        outside("git config core.hooksPath hooks")
+        assert "Read-only" in run(sandbox, "touch hooks/pre-commit")
+
+
+def test_an_abandoned_tmp_is_removed_and_one_in_use_is_not(tmp_path, monkeypatch):
+    write(tmp_path, {"t/agent-sandbox-old/lock": "", "t/agent-sandbox-old/tmp/a": ""})
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "t"))
+    with sandbox_here(), sandbox_here():
+        names = [path.name for path in (tmp_path / "t").iterdir()]
+    assert len(names) == 2 and "agent-sandbox-old" not in names

@@ -8,7 +8,6 @@ import json
 import os
 import signal
 import stat
-import subprocess
 import sys
 import threading
 import time
@@ -17,8 +16,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from agent_cli.errors import ToolError
-from agent_cli.process.watchdog import signal_group
-from agent_cli.sandbox.bubblewrap import HIDDEN_FILE
+from agent_cli.process.child import Program, StartError
+from agent_cli.process.run import run_blocking
+from agent_cli.sandbox.bubblewrap.launcher import HIDDEN_FILE
 from agent_cli.system import remount
 from agent_cli.system.inotify import DirectoryEvents
 
@@ -120,22 +120,17 @@ class _Monitor:
         return path in self._hidden and not stat.S_ISDIR(mode) and not stat.S_ISLNK(mode)
 
     def _hide(self, paths: list[Path]) -> bool:
-        script = [sys.executable, "-I", "-S", remount.__file__]
+        argv = [sys.executable, "-I", "-S", remount.__file__, str(self._pid), str(HIDDEN_FILE)]
+        program = Program([*argv, *map(str, paths)])
         try:
-            subprocess.run(
-                [*script, str(self._pid), HIDDEN_FILE, *paths],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_REMOUNT_TIMEOUT_SECONDS,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError):
+            return run_blocking(program, timeout=_REMOUNT_TIMEOUT_SECONDS).exit_code == 0
+        except StartError:
             return False
-        return True
 
     def _signal_all(self, number: signal.Signals) -> None:
         """Signal the command's process group, which is quick, and then those that have left it."""
-        signal_group(self._pid, number)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._pid, number)
         namespace = _pid_namespace(self._pid)
         for process in Path("/proc").glob("[0-9]*"):
             if namespace and _pid_namespace(int(process.name)) == namespace:

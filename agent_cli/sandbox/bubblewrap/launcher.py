@@ -1,48 +1,31 @@
 """Builds the command lines that apply a sandbox's mounts with bubblewrap, on Linux."""
 
 import os
-import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import field
 from pathlib import Path
 
 from agent_cli.errors import UsageError
-from agent_cli.process.programs import find_program
-from agent_cli.sandbox.mounts import TMP, Access
+from agent_cli.process.child import PIPE, Child, Program, StartError
+from agent_cli.process.programs import find_program, trusted_path
+from agent_cli.process.run import Finished, run_blocking
+from agent_cli.sandbox.mounts import HIDDEN_FILE_TEXT, TMP, Access, View
 from agent_cli.system.environment import Environment
-from agent_cli.util.quick_dataclass import quick_dataclass
 
-HIDDEN_FILE_TEXT = "# The sandbox hides this file.\n"
 HIDDEN_FILE = Path("/dev/.hidden")
 """Where a command's own view has the file that is mounted over hidden files."""
 
 _TIMEOUT_SECONDS = 30
+_MAX_OUTPUT_BYTES = 500_000_000
 # Opens descriptor 3 for --info-fd, since the caller is given only a command line.
 _WITH_INFO_FILE = 'exec 3>"$1" && shift && exec "$@"'
 _ADVICE = (
     "Install bubblewrap 0.8 or later (apt install bubblewrap, or dnf install bubblewrap), and "
     "check that user namespaces are allowed: a container may forbid them. On Ubuntu 24.04, "
     "AppArmor does: load the profile bwrap-userns-restrict, "
-    "as docs/reference/permissions.md shows, or run "
+    "as docs/reference/sandbox.md shows, or run "
     "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. Or turn the sandbox off."
 )
-
-
-@quick_dataclass
-class View:
-    """What one command finds in the sandbox."""
-
-    mounts: dict[Path, Access]
-    links: Mapping[Path, Path] = field(default_factory=dict)
-    """Symbolic links to create, and their targets."""
-    substitutes: Mapping[Path, Path] = field(default_factory=dict)
-    """Files, and the read-only copies that are mounted over them."""
-    variables: Mapping[str, str | None] = field(default_factory=dict)
-    """Environment variables to set, or with None to remove."""
-
-    def paths_with(self, access: Access) -> list[Path]:
-        return [path for path, given in self.mounts.items() if given is access]
 
 
 class Bubblewrap:
@@ -57,6 +40,7 @@ class Bubblewrap:
         self._hidden_file = scratch / "hidden"
         self._hidden_file.write_text(HIDDEN_FILE_TEXT)
         self._program = _require("bwrap", environment, writable)
+        self._search_path = trusted_path(environment, writable)
         self._namespaces = ExitStack()
         self._join_network: list[str] = []
         if not network:
@@ -68,30 +52,27 @@ class Bubblewrap:
 
     def command_line(self, view: View, argv: Sequence[str], info_file: Path) -> list[str]:
         """The command line that runs `argv`. It writes its `child-pid` to `info_file`, as JSON."""
-        line = [*self._join_network, self._program, "--info-fd", "3", *self._options(view)]
+        # With bwrap's --unsetenv, a command could still read them in /proc/1/environ.
+        unset = [f"-u{name}" for name, value in view.variables.items() if value is None]
+        line = ["/usr/bin/env", *unset] if unset else []
+        line += [] if view.network else self._join_network
+        line += [self._program, "--info-fd", "3", *self._options(view)]
         return ["/bin/sh", "-c", _WITH_INFO_FILE, "sandbox", str(info_file), *line, "--", *argv]
 
-    def run(
-        self, view: View, script: str, arguments: Sequence[str], variables: Mapping[str, str]
-    ) -> subprocess.CompletedProcess[bytes]:
+    def run(self, view: View, script: str, arguments: Sequence[str]) -> Finished:
         """Run a short shell script of our own in the sandbox."""
-        return subprocess.run(
-            self.command_line(view, ["/bin/sh", "-c", script, "sh", *arguments], Path(os.devnull)),
-            cwd="/",
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIMEOUT_SECONDS,
-            check=False,
-        )
+        argv = ["/bin/sh", "-c", script, "sh", *arguments]
+        line = self.command_line(view, argv, Path(os.devnull))
+        program = Program(line, {"PATH": self._search_path})
+        return run_blocking(program, timeout=_TIMEOUT_SECONDS, max_output=_MAX_OUTPUT_BYTES)
 
     def check(self, view: View) -> None:
         """Run a command, since only that shows whether the system allows the sandbox."""
         try:
-            trial = self.run(view, ":", [], {})
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise _cannot_start(getattr(error, "strerror", "bwrap did not answer")) from None
-        if trial.returncode:
+            trial = self.run(view, ":", [])
+        except StartError as error:
+            raise _cannot_start(error.cause) from None
+        if trial.exit_code != 0:
             raise _cannot_start(trial.stderr.decode(errors="replace"))
 
     def _create_network(self) -> list[str]:
@@ -99,25 +80,19 @@ class Bubblewrap:
 
         Open descriptors keep the namespaces alive, so no process has to.
         """
-        line = [self._program, "--unshare-user", "--unshare-net", "--ro-bind", "/", "/"]
+        line = [self._program, "--unshare-user", "--unshare-net", "--ro-bind", "/", "/", "--"]
         options = []
         try:
-            with subprocess.Popen(
-                [*line, "--", "/bin/sh", "-c", "echo $$; read _"],
-                cwd="/",
-                env={},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-            ) as creator:
-                pid = creator.stdout.readline().strip() if creator.stdout else b""
+            with Child(Program([*line, "/bin/sh", "-c", "echo $$; read _"]), stdin=PIPE) as creator:
+                assert creator.stdout and creator.stderr
+                pid = creator.stdout.readline().strip()
                 if not pid.isdigit():
-                    raise _cannot_start(creator.communicate()[1].decode(errors="replace"))
+                    raise _cannot_start(creator.stderr.read().decode(errors="replace"))
                 for kind in ("user", "net"):
                     descriptor = os.open(f"/proc/{int(pid)}/ns/{kind}", os.O_RDONLY)
                     self._namespaces.callback(os.close, descriptor)
                     options.append(f"--{kind}=/proc/{os.getpid()}/fd/{descriptor}")
-        except OSError as error:
+        except (OSError, StartError) as error:
             self.close()
             raise _cannot_start(str(error)) from None
         return options
@@ -145,7 +120,7 @@ class Bubblewrap:
         for link, target in view.links.items():
             options += ["--symlink", str(target), str(link)]
         for name, value in view.variables.items():
-            options += ["--unsetenv", name] if value is None else ["--setenv", name, value]
+            options += [] if value is None else ["--setenv", name, value]
         return options + remounts
 
 

@@ -1,0 +1,1 @@
+"""Applies a sandbox's view on Linux, with bubblewrap and mount namespaces."""
