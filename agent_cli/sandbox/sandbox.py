@@ -50,7 +50,7 @@ class Sandbox:
         network: bool = False,
         passed_variables: Collection[str] = (),
     ) -> None:
-        """`passed_variables` has the patterns of names that commands get although they are secret."""
+        """`passed_variables` has patterns of names that commands get although they are secret."""
         self._environment = environment
         self._root = root.resolve()
         self._writable = list(dict.fromkeys([self._root, *(path.resolve() for path in writable)]))

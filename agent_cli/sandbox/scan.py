@@ -165,7 +165,7 @@ class Scan:
             changed, verdict = self._key_files.get(entry.path, (0, False))
             if changed != status.st_ctime_ns:
                 flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-                with open(os.open(entry, flags), "rb", buffering=0) as file:
+                with os.fdopen(os.open(entry, flags), "rb", buffering=0) as file:
                     size = min(status.st_size, SCANNED_BYTES)
                     verdict = size >= _SHORTEST_KEY_BYTES and holds_private_key(file.read(size))
                 # File times are coarse, so a file that is newer may change again unseen.
