@@ -1,1 +1,1 @@
-"""What the SQLite and PostgreSQL sources share. It is not a kind of source itself."""
+"""The SQL sources. Each kind implements `database.Database`, and gets its tools from `tools`."""

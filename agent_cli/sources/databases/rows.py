@@ -1,82 +1,88 @@
-"""Collects the rows of a query into a result of bounded size.
+"""Collects the rows of a query, up to a limit, as values that JSON can hold."""
 
-SQLite's child process imports this module, so it must need only the standard library.
-"""
-
-import json
 import math
+import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import NamedTuple
 
-MAX_RESULT_BYTES = 80_000
+from agent_cli.util.json_values import to_json
+
 MAX_CELL_CHARACTERS = 2_000
+_MAX_SHOWN_BLOB_BYTES = 64
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
 
 class RowLimits(NamedTuple):
     """How much one result may hold."""
 
     rows: int
-    result_bytes: int = MAX_RESULT_BYTES
-    cuts_cells: bool = True
+    result_bytes: int
+    cuts_cells: bool = False
 
 
-class QueryResult:
-    """The columns and the first rows of a query, with a note if there were more."""
+@dataclass
+class Rows:
+    """A cell is None, a boolean, a number, a Decimal or text, or a list or dict of those."""
 
-    def __init__(self, columns: list[str], limits: RowLimits) -> None:
-        self._columns = columns
-        self._limits = limits
-        self._rows: list[list[object]] = []
-        self._size = 0
-        self.is_truncated = False
+    columns: list[str]
+    types: list[str]
+    """In the database's own words."""
+    limits: RowLimits
+    rows: list[list[object]] = field(default_factory=list)
+    is_cut: bool = False
+    notes: list[str] = field(default_factory=list)
+    _size: int = 0
 
-    def add(self, values: Iterable[object]) -> None:
-        """Keep the row, or set `is_truncated` if it does not fit."""
-        row = [_to_json_value(value) for value in values]
-        if self._limits.cuts_cells:
-            row = [_truncate(value) for value in row]
-        self._size += len(_to_text(row).encode(errors="replace")) + len(", ")
-        if len(self._rows) == self._limits.rows or self._size > self._limits.result_bytes:
-            self.is_truncated = True
-        else:
-            self._rows.append(row)
+    def add(self, values: Iterable[object]) -> bool:
+        """Keep the row, and say whether there was room for it."""
+        row = [value if type(value) in _AS_THEY_ARE else _plain(value) for value in values]
+        if self.limits.cuts_cells:
+            row = [_cut(value) for value in row]
+        self._size += len(repr(row).encode(errors="replace")) + len(", ")
+        if len(self.rows) == self.limits.rows or self._size > self.limits.result_bytes:
+            self.is_cut = True
+            return False
+        self.rows.append(row)
+        return True
 
-    def to_json(self) -> dict[str, Any]:
-        # Rows are lists and not objects, because two columns can have the same name.
-        result: dict[str, Any] = {"columns": self._columns, "rows": self._rows}
-        if self.is_truncated:
-            result["note"] = (
-                f"Cut after {len(self._rows)} rows. Filter, aggregate, select fewer columns, "
-                "or continue with LIMIT and OFFSET."
-            )
-        return result
-
-
-def describe_blob(size: int) -> str:
-    return f"[blob of {size:,} bytes]"
+    def add_all(self, rows: Iterable[Iterable[object]]) -> None:
+        for row in rows:
+            if not self.add(row):
+                return
 
 
-def _to_json_value(value: object) -> object:
+def is_time_type(sql_type: str) -> bool:
+    """Whether a column of this type has dates or timestamps, which come as ISO text."""
+    return bool(re.fullmatch(r"date(time)?|timestamp[\w ]*", sql_type.lower()))
+
+
+def _plain(value: object) -> object:
     match value:
+        case Decimal():
+            return value if value.is_finite() and math.isfinite(value) else str(value)
+        case float():
+            return value if math.isfinite(value) else str(value)
+        case None | str() | int():
+            return value
+        case bytes() if len(value) <= _MAX_SHOWN_BLOB_BYTES:  # Such as a hash.
+            return rf"\x{value.hex()}"
         case bytes():
-            return describe_blob(len(value))
-        case float() if not math.isfinite(value):
-            return str(value)
-        case list():
-            return [_to_json_value(item) for item in value]
-    return value
+            return f"[blob of {len(value):,} bytes]"
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case dict():
+            return {str(key): _plain(item) for key, item in value.items()}
+    return str(value)
 
 
-def _truncate(value: object) -> object:
+def _cut(value: object) -> object:
     """The value, or the start of its text if that is too long for one cell."""
     if not isinstance(value, str | list | dict):
         return value
-    text = value if isinstance(value, str) else _to_text(value)
+    text = value if isinstance(value, str) else to_json(value)
     if len(text) <= MAX_CELL_CHARACTERS:
         return value
     advice = "use substr() for more" if isinstance(value, str) else "select a part of it"
     return f"{text[:MAX_CELL_CHARACTERS]}[cut from {len(text):,} characters; {advice}]"
-
-
-def _to_text(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -1,25 +1,32 @@
 """The two tools of a database: `NAME_schema` and `NAME_query`."""
 
-import math
-from collections.abc import Callable, Iterable
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 
-from agent_cli.errors import ToolError, UsageError
-from agent_cli.sources.databases.rows import MAX_RESULT_BYTES, RowLimits
-from agent_cli.tooling.context import current_call_or_process
-from agent_cli.tooling.source import Source, SourceConfig
+from agent_cli.errors import AgentError, ToolError
+from agent_cli.events import Display
+from agent_cli.sources.databases.database import (
+    MAX_CALL_SECONDS,
+    Database,
+    DatabaseOptions,
+    DatabaseSource,
+)
+from agent_cli.sources.databases.rows import RowLimits
+from agent_cli.tooling.context import current_call
+from agent_cli.tooling.results import ToolResult
+from agent_cli.tooling.source import SourceConfig
 from agent_cli.tooling.tool import AnyTool, Tool
 from agent_cli.util.json_values import Json
-from agent_cli.util.quick_dataclass import quick_dataclass
-from agent_cli.util.text import suggest
+from agent_cli.util.text import pluralize, suggest
+
+SHOWN_AS_SQL = Display(code="sql", language="sql")
 
 _DEFAULT_MAX_ROWS = 200
-_MAX_ROWS_FOR_A_SCRIPT = 1_000_000
-_MAX_BYTES_FOR_A_SCRIPT = 16_000_000  # Less than is kept of the output of SQLite's process.
+_MAX_BYTES_FOR_A_MODEL = 80_000
+_MAX_ROWS_FOR_A_PROGRAM = 1_000_000
+_MAX_BYTES_FOR_A_PROGRAM = 16_000_000
 _MAX_DEFINITIONS = 100
 _MAX_LISTED_NAMES = 500
-# A tool's time limit is longer than its query's, whose error says what to try next.
-_TIMEOUT_MARGIN_SECONDS = 5
 
 _NAME_PARAMETER = {
     "type": "string",
@@ -27,101 +34,106 @@ _NAME_PARAMETER = {
 }
 
 
-@quick_dataclass(kw_only=True)
-class DatabaseOptions:
-    """The settings that every kind of database has."""
-
-    description: str = ""
-    max_rows: int | None = None
-    timeout: float = 30
-
-    def check_limits(self, label: str) -> None:
-        has_valid_rows = self.max_rows is None or self.max_rows > 0
-        if not (has_valid_rows and 0 < self.timeout < math.inf):
-            raise UsageError(f"Set 'max_rows' and 'timeout' in [{label}] to numbers above 0.")
-
-
-class Database(Protocol):
-    """A database that can only be read. Its methods raise ToolError."""
-
-    product: str
-    """Such as `SQLite`. It tells the model which dialect of SQL to write."""
-
-    async def tables(self) -> dict[str, str]:
-        """The name of each table and view, as a query would write it, with its comment."""
-
-    async def definitions(self, names: list[str]) -> list[str]:
-        """The `CREATE` statements of these tables."""
-
-    async def query(self, sql: str, limits: RowLimits) -> Json:
-        """The result of one statement, as `QueryResult` gives it."""
+async def database_source(
+    database: Database, entry: SourceConfig, options: DatabaseOptions
+) -> DatabaseSource:
+    """Raises AgentError if a required database is down. Any other keeps its tools for later."""
+    source = DatabaseSource(tools=[], database=database, options=options)
+    try:
+        await database.check()
+    except ToolError as error:
+        if entry.required:
+            raise AgentError(f"{entry.label}: {error}") from None
+        source.warnings.append(f"{entry.label}: {error} Each call will try again.")
+        source.instructions = (
+            f"The database '{entry.name}' was unavailable at the start. If its tools still fail, "
+            "say so, and do not guess what it holds."
+        )
+    source.summary = f"A {database.product} database. {options.description}".strip()
+    source.tools = _tools(source, entry)
+    source.toolbox = ("save_table", "draw_chart") if find_spec("duckdb") else ()
+    return source
 
 
-def database_source(database: Database, entry: SourceConfig, options: DatabaseOptions) -> Source:
+def _tools(source: DatabaseSource, entry: SourceConfig) -> list[AnyTool]:
     def define(
-        suffix: str, action: str, function: Callable[..., object], parameters: Json
+        suffix: str, action: str, function: Callable[..., object], parameters: Json, shown: Display
     ) -> AnyTool:
-        purpose = f"{action} the {database.product} database '{entry.name}'."
+        purpose = f"{action} the {source.database.product} database '{entry.name}'."
         return Tool(
             name=f"{entry.name}_{suffix}",
-            description=f"{purpose} {options.description}".strip(),
+            description=f"{purpose} {source.options.description}".strip(),
             parameters={"type": "object", "additionalProperties": False} | parameters,
             function=function,
-            timeout=options.timeout + _TIMEOUT_MARGIN_SECONDS,
+            timeout=MAX_CALL_SECONDS,
             mutates=False,
+            display=shown,
             source=entry.label,
         )
 
-    async def schema(name: str = "") -> Json:
-        return await _describe_schema(database, name.strip())
+    async def schema(name: str = "") -> ToolResult:
+        return await _describe_schema(source.database, name.strip())
 
-    async def query(sql: str) -> Json:
-        if current_call_or_process().is_nested:
-            return await _query_whole(database, sql, options.max_rows)
-        return await database.query(sql, RowLimits(options.max_rows or _DEFAULT_MAX_ROWS))
+    async def query(sql: str) -> ToolResult:
+        return await query_result(source, sql)
 
-    schema_parameters = {"properties": {"name": _NAME_PARAMETER}}
-    query_parameters = {"properties": {"sql": {"type": "string"}}, "required": ["sql"]}
-    tools = [
-        define("schema", "Show the tables and columns of", schema, schema_parameters),
-        define("query", "Run one read-only SQL statement on", query, query_parameters),
+    of_schema = {"properties": {"name": _NAME_PARAMETER}}
+    of_query = {"properties": {"sql": {"type": "string"}}, "required": ["sql"]}
+    return [
+        define("schema", "Show the tables and columns of", schema, of_schema, Display(brief=True)),
+        define("query", "Run one read-only SQL statement on", query, of_query, SHOWN_AS_SQL),
     ]
-    summary = f"A {database.product} database. {options.description}".strip()
-    return Source(tools=tools, summary=summary)
 
 
-async def _query_whole(database: Database, sql: str, max_rows: int | None) -> Json:
-    """All rows or an error, because a script would take a part of them for the whole."""
-    limits = RowLimits(
-        max_rows or _MAX_ROWS_FOR_A_SCRIPT, _MAX_BYTES_FOR_A_SCRIPT, cuts_cells=False
+async def query_result(
+    source: DatabaseSource, sql: str, values: Mapping[str, object] = {}
+) -> ToolResult:
+    """The rows of a statement, as many as the result's reader can take."""
+    max_rows = source.options.max_rows
+    if _has_room_for_all():
+        limits = RowLimits(max_rows or _MAX_ROWS_FOR_A_PROGRAM, _MAX_BYTES_FOR_A_PROGRAM)
+    else:
+        limits = RowLimits(max_rows or _DEFAULT_MAX_ROWS, _page_bytes(), cuts_cells=True)
+    result = await source.query(sql, limits, values)
+    count = pluralize(len(result.rows), "row")
+    cut = f"Cut after {count}. Filter, aggregate, select fewer columns, or use LIMIT and OFFSET."
+    return ToolResult(
+        # Rows are lists and not objects, because two columns can have the same name.
+        {"columns": result.columns, "types": result.types, "rows": result.rows},
+        notes=result.notes,
+        partial=cut if result.is_cut else "",
+        summary=f"the first {count}" if result.is_cut else count,
+        screen={"shows": "rows"},
     )
-    result = await database.query(sql, limits)
-    if "note" in result:
-        raise ToolError(
-            f"The result has over {limits.rows:,} rows or {limits.result_bytes // 1_000_000} MB. "
-            f"Filter, aggregate, or page with LIMIT {len(result['rows']) or 1} and OFFSET."
-        )
-    return result
 
 
-async def _describe_schema(database: Database, search: str) -> Json:
+def _has_room_for_all() -> bool:
+    return current_call().result_bytes >= _MAX_BYTES_FOR_A_PROGRAM
+
+
+def _page_bytes() -> int:
+    """It leaves room for the columns' names and the notes."""
+    return min(_MAX_BYTES_FOR_A_MODEL, current_call().result_bytes * 4 // 5)
+
+
+async def _describe_schema(database: Database, search: str) -> ToolResult:
     """The definitions of the matching tables, or only their names if those would be too long."""
-    tables = await database.tables()
-    matches = _find_tables(tables, search)
+    catalog = await database.catalog()
+    matches = _find_tables(catalog.tables, search)
     if search and not matches:
-        raise ToolError(f"No table matches '{search}'. {suggest(search, tables)}")
+        hint = suggest(search, catalog.tables)
+        raise ToolError(" ".join([f"No table matches '{search}'.", hint, *catalog.notes]))
     exact = [name for name in matches if _is_named(name, search)]
     wanted = exact or matches
-    if len(wanted) > _MAX_DEFINITIONS:
-        return _list_names(wanted)
-    definitions = await database.definitions(wanted)
-    if len(wanted) > 1 and not exact and _size(definitions) > MAX_RESULT_BYTES:
-        return _list_names(wanted)
-    result: Json = {"schema": definitions}
-    others = [name for name in matches if name not in wanted]
-    if others:
-        result["other_matches"] = _list_names(others)
-    return result
+    summary = pluralize(len(wanted), "table")
+    if len(wanted) <= _MAX_DEFINITIONS:
+        definitions = await database.definitions(wanted)
+        if exact or len(wanted) <= 1 or len("".join(definitions).encode()) <= _page_bytes():
+            value: Json = {"schema": definitions}
+            if others := [name for name in matches if name not in wanted]:
+                value["other_matches"] = _list_names(others)
+            return ToolResult(value, notes=catalog.notes, summary=summary)
+    return ToolResult(_list_names(wanted), notes=catalog.notes, summary=summary)
 
 
 def _find_tables(tables: dict[str, str], search: str) -> list[str]:
@@ -142,19 +154,15 @@ def _is_named(table: str, search: str) -> bool:
 
 
 def _fold(name: str) -> str:
-    return name.replace('"', "").casefold()
+    return name.replace('"', "").replace("`", "").casefold()
 
 
 def _list_names(names: list[str]) -> Json:
-    note = "Give one as `name` to see its columns."
-    if len(names) > _MAX_LISTED_NAMES and not current_call_or_process().is_nested:
-        note = (
+    hint = "Give one as `name` to see its columns."
+    if len(names) > _MAX_LISTED_NAMES and not _has_room_for_all():
+        hint = (
             f"These are the first {_MAX_LISTED_NAMES} of {len(names):,} tables. "
             "Give a part of a name as `name` to find others, or a whole name to see its columns."
         )
         names = names[:_MAX_LISTED_NAMES]
-    return {"note": note, "tables": names}
-
-
-def _size(texts: Iterable[str]) -> int:
-    return sum(len(text.encode()) for text in texts)
+    return {"hint": hint, "tables": names}

@@ -2,11 +2,10 @@
 
 from psycopg.rows import class_row
 
-from agent_cli.sources.postgres.connection import Connection
+from agent_cli.sources.databases.postgres.connection import Connection
+from agent_cli.sources.databases.schemas import create_statement
 from agent_cli.util.quick_dataclass import quick_dataclass
-from agent_cli.util.text import one_line
 
-_MAX_COMMENT_CHARACTERS = 500
 _MAX_REFERENCES = 30
 _KINDS = {
     "r": "TABLE",
@@ -84,19 +83,11 @@ async def define_tables(connection: Connection, names: list[str]) -> list[str]:
 
 
 def _create_statement(table: _Table) -> str:
-    lines = [_with_comment(f"CREATE {_KINDS[table.kind]} {table.name} (", table.comment)]
     items = table.columns + [[constraint, ""] for constraint in table.constraints]
-    for number, (definition, comment) in enumerate(items, 1):
-        comma = "," if number < len(items) else ""
-        lines.append(_with_comment(f"  {definition}{comma}", comment))
-    lines.append(")")
+    remarks = []
     if table.referenced_by:
         names = ", ".join(table.referenced_by[:_MAX_REFERENCES])
         omitted = len(table.referenced_by) - _MAX_REFERENCES
         more = f" and {omitted:,} more" if omitted > 0 else ""
-        lines.append(f"-- Referenced by {names}{more}")
-    return "\n".join(lines)
-
-
-def _with_comment(line: str, comment: str | None) -> str:
-    return f"{line} -- {one_line(comment, _MAX_COMMENT_CHARACTERS)}" if comment else line
+        remarks.append(f"Referenced by {names}{more}")
+    return create_statement(f"{_KINDS[table.kind]} {table.name}", table.comment, items, remarks)

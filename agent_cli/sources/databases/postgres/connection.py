@@ -1,38 +1,38 @@
 """Opens a read-only transaction on a PostgreSQL server, and decodes the values that it sends."""
 
-import json
+import asyncio
 import math
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from decimal import Decimal
+from contextlib import asynccontextmanager, suppress
 
 import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import AdaptersMap, Loader
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.pq import TransactionStatus
 from psycopg.rows import TupleRow
 from psycopg.types.string import TextLoader
 
 from agent_cli.errors import ToolError
-from agent_cli.sources.databases.rows import describe_blob
+from agent_cli.sources.databases.servers import CONNECT_SECONDS
 from agent_cli.system.environment import Environment
+from agent_cli.util.json_values import parse_json
 from agent_cli.util.text import one_line, printable
 
 Connection = psycopg.AsyncConnection[TupleRow]
 
-_CONNECT_SECONDS = 10
+_ROLLBACK_SECONDS = 1
 _MAX_TIMEOUT_MILLISECONDS = 2**31 - 1
-_MAX_SHOWN_BLOB_BYTES = 64
-_MAX_INTEGER_DIGITS = 100
+_OPEN_TRANSACTION = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
 # Values of all other types stay in the server's own text. Python's types would lose some of them,
 # such as the date `infinity` or the months of an interval.
-_DECODED_TYPES = {"bool", "int2", "int4", "int8", "oid", "float4", "float8"}
+_DECODED_TYPES = {"bool", "int2", "int4", "int8", "oid", "float4", "float8", "numeric", "bytea"}
 # The transaction's first query also fixes it as read-only: SET TRANSACTION is refused after it.
 _BEGIN = """
     BEGIN READ ONLY;
     SET LOCAL statement_timeout = {milliseconds};
     SET LOCAL DateStyle = ISO;
-    SET LOCAL bytea_output = hex;
+    SET LOCAL standard_conforming_strings = on;
     SELECT 1
 """
 
@@ -52,7 +52,7 @@ def connection_parameters(url: str, environment: Environment) -> dict[str, str]:
         if not parameters.get("passfile"):
             parameters["passfile"] = str(environment.home / ".pgpass")
     if not parameters.get("connect_timeout"):
-        parameters["connect_timeout"] = str(_CONNECT_SECONDS)
+        parameters["connect_timeout"] = str(CONNECT_SECONDS)
     return parameters | {"client_encoding": "UTF8", "fallback_application_name": "agent"}
 
 
@@ -82,7 +82,7 @@ async def read_only_transaction(
     """
     try:
         connection = await psycopg.AsyncConnection.connect(
-            make_conninfo("", **parameters), autocommit=True
+            make_conninfo("", **parameters), autocommit=True, prepare_threshold=None
         )
     except (psycopg.Error, UnicodeError) as error:
         cause = printable(one_line(str(error), 600)).removeprefix("connection failed: ")
@@ -96,6 +96,17 @@ async def read_only_transaction(
         await connection.execute(_BEGIN.format(milliseconds=milliseconds))
         yield connection
     finally:
+        await _close(connection)
+
+
+async def _close(connection: Connection) -> None:
+    """PgBouncer drops its own connection to the server if ours ends inside a transaction."""
+    try:
+        if connection.info.transaction_status in _OPEN_TRANSACTION:
+            with suppress(psycopg.Error, TimeoutError):
+                async with asyncio.timeout(_ROLLBACK_SECONDS):
+                    await connection.execute("ROLLBACK")
+    finally:
         await connection.close()
 
 
@@ -104,27 +115,8 @@ def _register_loaders(adapters: AdaptersMap) -> None:
     for info in adapters.types:
         if info.name not in _DECODED_TYPES:
             adapters.register_loader(info.oid, TextLoader)
-    adapters.register_loader("bytea", _BlobLoader)
-    adapters.register_loader("numeric", _NumericLoader)
     adapters.register_loader("json", _JsonLoader)
     adapters.register_loader("jsonb", _JsonLoader)
-
-
-class _BlobLoader(Loader):
-    """Gives a short `bytea`, such as a hash, in hex, and only the size of a longer one."""
-
-    def load(self, data: Buffer) -> str:
-        size = (len(data) - len(r"\x")) // 2
-        return str(data, "ascii") if size <= _MAX_SHOWN_BLOB_BYTES else describe_blob(size)
-
-
-class _NumericLoader(Loader):
-    """Gives a whole `numeric` as an integer, and any other as text, which a float would round."""
-
-    def load(self, data: Buffer) -> int | str:
-        text = str(data, "ascii")
-        is_integer = text.removeprefix("-").isdigit() and len(text) <= _MAX_INTEGER_DIGITS
-        return int(text) if is_integer else text
 
 
 class _JsonLoader(Loader):
@@ -133,11 +125,6 @@ class _JsonLoader(Loader):
     def load(self, data: Buffer) -> object:
         text = str(data, "utf-8")
         try:
-            return json.loads(text, parse_float=_float_if_exact)
-        except (ValueError, ArithmeticError, RecursionError):
+            return parse_json(text)
+        except ValueError:
             return text
-
-
-def _float_if_exact(text: str) -> float | str:
-    number = float(text)
-    return number if Decimal(repr(number)) == Decimal(text) else text
