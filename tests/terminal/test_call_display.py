@@ -86,7 +86,7 @@ def test_results_are_shown_as_lines(transcript, value, lines):
 def test_a_whole_result_has_every_line(transcript):
     transcript.show(result(command(1, TEN)))
     transcript.take()
-    transcript.add(transcript.calls[0].in_full())
+    transcript.add(transcript.calls[0].in_full(80))
     assert shown(transcript)[3:] == [*(f"line {n}" for n in range(10)), "failed (exit 1)"]
 
 

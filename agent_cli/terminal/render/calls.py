@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from rich.console import RenderableType
+from rich.padding import Padding
 from rich.text import Text
 
 from agent_cli.events import (
@@ -22,6 +23,7 @@ from agent_cli.terminal import formatting
 from agent_cli.terminal.render.diffs import DiffView, has_hunks
 from agent_cli.terminal.render.markdown import Highlighter
 from agent_cli.terminal.render.painter import displayable, file_link, hanging
+from agent_cli.terminal.render.tables import result_block
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line, pluralize
 
@@ -33,7 +35,8 @@ _MAX_OUTPUT_CHARACTERS = 4000
 _MAX_RUNNING_INNER_CALLS = 3
 _MAX_SCRIPT_EDITS = 20
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_MAX_NOTE_CHARACTERS = 300
+_MAX_TABLE_ROWS = 10
+_MAX_NOTE_CHARACTERS = 600
 _BAR_WIDTH = 20
 _MARKS = {
     "ok": ("✓", "green"),
@@ -121,7 +124,7 @@ class CallView:
             block += self._diff_block(inner_indent, pointer)
         return block + self._result_block(width - len(inner_indent), inner_indent, pointer)
 
-    def in_full(self) -> list[RenderableType]:
+    def in_full(self, width: int) -> list[RenderableType]:
         """The whole call and its result, for `/result`."""
         block: list[RenderableType] = [Text(displayable(self.call.name), "bold")]
         if has_hunks(self.preview):
@@ -130,11 +133,13 @@ class CallView:
             block.append(Text(displayable(formatting.in_full(self.call.arguments)), "dim"))
         if not self.result:
             return [*block, Text("It was interrupted.")]
-        lines = [formatting.result_body(self.result, whole=True), *self.result.notes]
+        drawn = result_block(self.result, width, None)
+        lines = [] if drawn else [formatting.result_body(self.result, whole=True)]
+        lines += self.result.notes
         if self._outcome != "ok":
             lines.append(formatting.status_text(self.result))
         lines += formatting.result_extras(self.result)
-        return [*block, Text(displayable("\n".join(lines)))]
+        return [*block, *drawn, *(Text(displayable(line)) for line in lines)]
 
     def find(self, call_id: str) -> "CallView | None":
         """This call or the open one inside it that has this id."""
@@ -273,14 +278,17 @@ class CallView:
         result = self.result
         if not result or self._outcome == "interrupted":
             return _branch(indent, [Text(line) for line in self._last_output(RESULT_LINES)])
-        lines = []
+        drawn = result_block(result, width, _MAX_TABLE_ROWS, pointer)
+        texts = []
         if not self._is_brief and self._outcome != "waiting":
-            notes = [one_line(note, _MAX_NOTE_CHARACTERS) for note in result.notes]
-            lines = [Text(displayable(line)) for line in (_excerpt(result, width, pointer), *notes)]
+            texts = [] if drawn else [_excerpt(result, width, pointer)]
+            texts += [one_line(note, _MAX_NOTE_CHARACTERS) for note in result.notes]
+        lines = [Text(displayable(text)) for text in texts]
         if result.display.location:
             lines.append(Text(displayable(f"at {result.display.location}"), "not dim"))
         lines += [Text.assemble("Saved ", file_link(path)) for path in result.files]
-        return _branch(indent, lines)
+        indented = [Padding(each, (0, 0, 0, len(indent)), expand=False) for each in drawn]
+        return [*indented, *_branch(indent, lines)]
 
     def _last_output(self, count: int) -> list[str]:
         text = displayable(formatting.output_text(self.output)).expandtabs(4)

@@ -62,4 +62,5 @@ async def result(chat: Chat, number: str) -> None:
     if number and not (number.isdecimal() and 1 <= int(number) <= len(calls)):
         raise UsageError(f"Give a number from 1 to {len(calls)}, or none for the last call.")
     view = calls[int(number) - 1] if number else calls[-1]
-    chat.screen.transcript.add(view.in_full())
+    transcript = chat.screen.transcript
+    transcript.add(view.in_full(transcript.painter.console.width))
