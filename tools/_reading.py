@@ -83,7 +83,7 @@ def read_image(file: Path) -> Image | None:
 
 def read_small_text(name: str) -> str | None:
     """What FileText gives for a small text file, several times faster. None for any other file."""
-    if documents.has_notebook_name(name):
+    if documents.formats.has_notebook_name(name):
         return None
     with suppress(OSError, UnicodeDecodeError), io.FileIO(name) as stream:
         data = stream.read(BLOCK_SIZE)

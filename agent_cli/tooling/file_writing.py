@@ -14,11 +14,11 @@ from agent_cli.files.decoding import UTF_8, Decoded, NotTextError, decode, with_
 from agent_cli.files.diffs import unified_diff
 from agent_cli.files.documents import (
     count_base64_placeholders,
-    has_notebook_name,
     is_document,
     without_base64,
 )
-from agent_cli.files.notebooks import parse_notebook, replace_in_cells
+from agent_cli.files.documents.formats import has_notebook_name
+from agent_cli.files.documents.notebooks import parse_notebook, replace_in_cells
 from agent_cli.system.placeholders import is_placeholder
 from agent_cli.tooling import file_versions
 from agent_cli.tooling.file_paths import display_path, readable_path, require_file, writable_path
