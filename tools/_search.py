@@ -2,160 +2,289 @@
 
 import os
 from collections import Counter, deque
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, compress, count, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
-from _limits import MAX_SCRIPT_CHARACTERS
-from _patterns import LinePattern, glob_filter, split_lines
-from _reading import (
-    BinaryFileError,
-    Deadline,
-    FileText,
-    LimitError,
-    read_small_text,
-    replace_invalid,
-)
-from _tree import walk
+from _patterns import LinePattern, compile_regex, split_lines
 
 from agent_cli import ToolError
-from agent_cli.files.secret_files import looks_secret, secrets_among
-from agent_cli.tooling.file_paths import display_path, may_read, readable_path
+from agent_cli.files import secret_files
+from agent_cli.files.decoding import with_unix_newlines
+from agent_cli.files.documents.formats import OFFICE_SUFFIXES, UnreadFormatError
+from agent_cli.files.streaming import Deadline, FileText, LimitError, NotPlainError
+from agent_cli.files.tree import Entry, walk
+from agent_cli.tooling.context import UNRESTRICTED, current_call
+from agent_cli.tooling.file_listing import git_ignore, glob_filter
+from agent_cli.tooling.file_paths import display_path, is_own_output, may_read, readable_path
 
 EXCERPT_LENGTH = 300
-DOCUMENT_SUFFIXES = (".pdf", ".docx")
+MAX_KEPT_CHARACTERS = 40_000_000
+DOCUMENT_SUFFIXES = (".pdf", *OFFICE_SUFFIXES)
 """Extracting the text of these takes too long to do for a whole directory."""
+
+_SMALL_FILE_BYTES = 1 << 18
+_OPEN_SMALL_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_may_hold_key = compile_regex("|".join(mark.decode() for mark in secret_files.PRIVATE_KEY_MARKS))
+
+
+class Row(NamedTuple):
+    whole: str
+    shown: str
+    """With an excerpt of a long line."""
+
+
+class _Matches(NamedTuple):
+    """Matching lines, which are picked out of their text only if they are shown."""
+
+    name: str
+    numbers: list[int]
+    chunks: tuple[str, ...]
+    first_number: int
+    """Of the first line of the chunks."""
+
+
+class _HoldsKeyError(ToolError):
+    """A file of an ordinary name holds a private key."""
 
 
 class Search:
     """One search and its results, which stay valid when a step raises LimitError."""
 
-    def __init__(
-        self, pattern: str, context: int, kept_at_each_end: int, *, for_script: bool
-    ) -> None:
+    def __init__(self, pattern: str, context: int, kept_at_each_end: int) -> None:
         self.counts: Counter[str] = Counter()
         """The number of matching lines, by absolute path."""
         self.skipped: dict[str, str] = {}
-        """The files that were not searched, each with a word for the reason."""
+        """The paths that were not searched, each with a word for the reason."""
+        self.notes: list[str] = []
+        self.hides_some = False
+        """Whether rules kept files from it, which must not even be named."""
         self._pattern = LinePattern(pattern)
+        self._is_ascii = pattern.isascii()
         self._context = context
         self._kept_at_each_end = kept_at_each_end
-        self._for_script = for_script
-        self._characters = 0
-        # Each match is kept as a list of rows, with the lines around it.
-        self._first: list[list[str]] = []
-        self._last: deque[list[str]] = deque(maxlen=kept_at_each_end)
+        self._room = MAX_KEPT_CHARACTERS
+        self._deadline = Deadline()
+        self._first: list[list[Row]] = []
+        self._last: deque[_Matches] = deque(maxlen=kept_at_each_end)
 
-    def rows(self) -> list[str]:
+    def rows(self) -> list[Row]:
         """`FILE:LINE: TEXT` for a match, and `FILE-LINE- TEXT` for a line near one."""
-        return list(dict.fromkeys(chain(*self._first, *self._last)))
+        last = [row for matches in self._last for row in self._rows(matches)]
+        last = last[-self._kept_at_each_end :]
+        return list(dict.fromkeys(chain(*self._first, *last)))
 
     def search_directory(self, top: Path, glob: str) -> None:
         """Count in every file, and then collect the lines of the first and the last matches."""
-        counting = Deadline()
-        names = self._searchable_files(top, glob, counting)
-        is_walk_complete = counting.seconds_left() > 0
-        counts = self._count_in_small_files(names, counting)
+        counts: dict[str, int | None] = {}
+        paths = self._searchable_files(top, glob)
+        try:
+            self._count_in_small_files(paths, counts)
+        finally:
+            self._collect(counts)
+
+    def search_file(self, file: Path) -> None:
+        """Search the one file that the call named, which the user's approval covers."""
+        try:
+            text = FileText(file, display_path(file))
+        except OSError as error:
+            raise ToolError(f"Cannot read {display_path(file)}: {error.strerror}.") from None
+        self.notes += text.notes
+        is_approved = secret_files.is_secret(file, current_call().environment)
+        self._search_text(str(file), text, self._deadline, may_show_keys=is_approved)
+
+    def _searchable_files(self, top: Path, glob: str) -> list[str]:
+        """The files to search, including the links to files that read_file would follow."""
+        call = current_call()
+        matches_glob = glob_filter(glob, top)
+        paths = []
+        others: dict[str, str] = {}
+
+        def is_secret_directory(entry: Entry) -> bool:
+            # At home these hold a great many files. Those of other names are sorted out below.
+            is_hidden = entry.name[0] == "." and entry.is_dir(follow_symlinks=False)
+            if is_secret := is_hidden and secret_files.is_secret(Path(entry), call.environment):
+                others[entry.path] = "secret"
+            return is_secret
+
+        skip = (lambda entry: False) if is_own_output(top) else is_secret_directory
+        for entry in walk(top, ignore=git_ignore(), skip=skip, on_left_out=others.__setitem__):
+            if entry.is_file(follow_symlinks=False):
+                paths.append(entry.path)
+            elif entry.is_dir(follow_symlinks=False):
+                self._deadline.check()
+            elif entry.is_symlink() and (reason := _reason_not_to_follow(entry)):
+                others[entry.path] = reason
+            elif entry.is_symlink():
+                paths.append(entry.path)
+        paths = self._allowed(sorted(filter(matches_glob, paths)))
+        # Every secret file is named, match or not. Otherwise a model could guess it bit by bit.
+        if not is_own_output(top):
+            others |= dict.fromkeys(secret_files.secret_paths(paths, call.environment), "secret")
+        for path in paths:
+            if path.lower().endswith(DOCUMENT_SUFFIXES):
+                others.setdefault(path, "document")
+        named = [path for path in others if matches_glob(path) or os.path.isdir(path)]  # noqa: PTH112
+        self.skipped = {path: others[path] for path in self._allowed(sorted(named))}
+        return [path for path in paths if path not in others]
+
+    def _allowed(self, paths: list[str]) -> list[str]:
+        if current_call().restrictions.may_read is UNRESTRICTED.may_read:
+            return paths
+        allowed = [path for path in paths if may_read(_real(path))]
+        self.hides_some |= len(allowed) < len(paths)
+        return allowed
+
+    def _count_in_small_files(self, paths: list[str], counts: dict[str, int | None]) -> None:
+        """Add the files that may match. None means that only the full reader can tell."""
+        for path in paths:
+            self._deadline.check()
+            text = _small_plain_text(path)
+            if text is None:
+                counts[path] = None
+            elif line_matches := self._pattern.line_matches(text):
+                counts[path] = sum(line_matches)
+
+    def _collect(self, counts: dict[str, int | None]) -> None:
         matches_to_come = sum(number or 0 for number in counts.values())
-        collecting = Deadline()
-        for name, number in counts.items():
+        for path, number in counts.items():
             matches_to_come -= number or 0
             is_past_first = len(self._first) == self._kept_at_each_end
-            is_before_last = matches_to_come >= self._kept_at_each_end
-            if number and is_past_first and is_before_last:
-                self.counts[name] = number
-            else:
-                self.search_file(Path(name), collecting)
-        if not is_walk_complete:
-            counting.check()
+            if number and is_past_first and matches_to_come >= self._kept_at_each_end:
+                self.counts[path] = number
+            elif number != 0:
+                # What was counted in time is shown, even if the time has run out since.
+                self._search_among_others(path, Deadline() if number else self._deadline)
 
-    def search_file(self, file: Path, deadline: Deadline) -> str | None:
-        """Search the text that read_file gives. Returns the reason if the file was skipped."""
+    def _search_among_others(self, path: str, deadline: Deadline) -> None:
         deadline.check()
+        before = (len(self._first), self._last.copy())
         try:
-            self._search_chunks(file, deadline)
+            text = FileText(_real(path), display_path(Path(path)), documents=False)
+            self._search_text(path, text, deadline, may_show_keys=False)
         except LimitError:
             raise
         except (ToolError, OSError) as error:
-            is_binary = isinstance(error, BinaryFileError)
-            self.skipped[display_path(file)] = "binary" if is_binary else "unreadable"
-            return str(error)
-        return None
+            self.skipped[path] = _reason(error)
+            del self._first[before[0] :]
+            self._last = before[1]
+            self.counts.pop(path, None)
+        else:
+            # A wrong guess of the encoding can hide only what is not ASCII.
+            if path in self.counts or not self._is_ascii:
+                self.notes += text.notes
 
-    def _search_chunks(self, file: Path, deadline: Deadline) -> None:
-        chunks = FileText(file).chunks(self._context + 1, self._pattern.max_line_length, deadline)
+    def _search_text(
+        self, path: str, text: FileText, deadline: Deadline, *, may_show_keys: bool
+    ) -> None:
+        name = display_path(Path(path))
         first_number = 1
         previous = ""
+        chunks = self._chunks(text, name, deadline)
         for chunk, following in pairwise(chain(chunks, [""])):
-            line_matches = self._pattern.line_matches(replace_invalid(chunk))
-            numbers = list(compress(count(first_number), line_matches))
+            if not may_show_keys and _may_hold_key(chunk) and _holds_key(chunk + following):
+                raise _HoldsKeyError(f"{name} holds a private key, so it is not searched.")
+            numbers = list(compress(count(first_number), self._pattern.line_matches(chunk)))
             if numbers:
-                self.counts[str(file)] += len(numbers)
-                before = split_lines(previous)
-                lines = before + split_lines(chunk + following)
-                self._keep(display_path(file), first_number - len(before), lines, numbers)
+                self.counts[path] += len(numbers)
+                around = (previous, chunk, following) if self._context else (chunk,)
+                start = first_number - (previous.count("\n") if self._context else 0)
+                self._keep(_Matches(name, numbers, around, start))
             first_number += chunk.count("\n")
             previous = chunk
 
-    def _count_in_small_files(self, names: list[str], deadline: Deadline) -> dict[str, int | None]:
-        """The counts of the readable files that may match. None means that it is not yet known."""
-        counts = {}
-        for name in names:
-            text = read_small_text(name) if deadline.seconds_left() > 0 else None
-            number = None if text is None else sum(self._pattern.line_matches(text))
-            if number != 0 and may_read(Path(name)):
-                counts[name] = number
-        return counts
+    def _chunks(self, text: FileText, name: str, deadline: Deadline) -> Iterator[str]:
+        """Whole lines, and in all but the last chunk enough of them for a match's context."""
+        longest = self._pattern.max_line_length
+        pending = ""
+        for chunk in text.chunks(longest, deadline):
+            if len(chunk) > longest and not chunk.endswith("\n"):
+                raise ToolError(f"{name} has lines too long for this pattern.")
+            pending += chunk
+            if not self._context or pending.count("\n") >= self._context:
+                yield pending
+                pending = ""
+        yield pending
 
-    def _searchable_files(self, top: Path, glob: str, deadline: Deadline) -> list[str]:
-        """The files to search, including the links to files that read_file would follow."""
-        names = []
-        secrets = set()
-        with suppress(LimitError):
-            for entry in walk(top, deadline):
-                if entry.is_file(follow_symlinks=False):
-                    names.append(entry.path)
-                elif entry.is_symlink() and os.path.isfile(entry):  # noqa: PTH113
-                    with suppress(ToolError):
-                        if looks_secret(readable_path(entry.path)):
-                            secrets.add(entry.path)
-                        names.append(entry.path)
-        names = sorted(filter(glob_filter(glob, top), names))
-        # Every secret file is named, match or not. Otherwise a model could guess it bit by bit.
-        secrets |= secrets_among(names)
-        skipped = secrets | {name for name in names if name.lower().endswith(DOCUMENT_SUFFIXES)}
-        for name in names:
-            if name in skipped and may_read(Path(name)):
-                self.skipped[display_path(Path(name))] = "secret" if name in secrets else "document"
-        return [name for name in names if name not in skipped]
-
-    def _keep(self, name: str, first_number: int, lines: list[str], numbers: list[int]) -> None:
-        """Keep the matches at these line numbers, if they are among the first or the latest."""
+    def _keep(self, matches: _Matches) -> None:
+        """Keep those of the matches that are among the first or the latest."""
         room = self._kept_at_each_end - len(self._first)
-        for number in numbers[:room] + numbers[room:][-self._kept_at_each_end :]:
-            start = max(first_number, number - self._context)
-            stop = min(first_number + len(lines), number + self._context + 1)
-            rows = [self._row(name, n, lines[n - first_number]) for n in range(start, stop)]
-            kept = self._first if len(self._first) < self._kept_at_each_end else self._last
-            kept.append(rows)
-            self._characters += sum(map(len, rows))
-            if self._for_script and self._characters > MAX_SCRIPT_CHARACTERS:
-                raise LimitError(
-                    f"The matches have over {MAX_SCRIPT_CHARACTERS:,} characters. "
-                    "Narrow the pattern, path or glob, or use count."
-                )
+        if room:
+            first = self._rows(matches._replace(numbers=matches.numbers[:room]))
+            self._first += first
+            self._room -= sum(len(row.whole) for rows in first for row in rows)
+            if self._room < 0:
+                raise LimitError("The matches are too long. Narrow the pattern, path or glob.")
+        if latest := matches.numbers[room:][-self._kept_at_each_end :]:
+            self._last.append(matches._replace(numbers=latest))
 
-    def _row(self, name: str, number: int, line: str) -> str:
-        is_match = self._pattern.matches(replace_invalid(line))
-        if len(line) > EXCERPT_LENGTH and not self._for_script:
-            excerpt = self._matching_excerpt(line) if is_match else line[:EXCERPT_LENGTH]
-            line = f"…{excerpt}…"
+    def _rows(self, matches: _Matches) -> list[list[Row]]:
+        """The rows of each match, with the lines around it."""
+        name, numbers, chunks, first = matches
+        lines = split_lines("".join(chunks))
+
+        def around(number: int) -> range:
+            stop = min(first + len(lines), number + self._context + 1)
+            return range(max(first, number - self._context), stop)
+
+        return [[self._row(name, n, lines[n - first]) for n in around(at)] for at in numbers]
+
+    def _row(self, name: str, number: int, line: str) -> Row:
+        is_match = not self._context or self._pattern.matches(line)
         separator = ":" if is_match else "-"
-        return f"{name}{separator}{number}{separator} {line}"
+        place = f"{name}{separator}{number}{separator} "
+        whole = place + line
+        if len(line) <= EXCERPT_LENGTH:
+            return Row(whole, whole)
+        excerpt = self._matching_excerpt(line) if is_match else line[:EXCERPT_LENGTH]
+        return Row(whole, f"{place}…{excerpt}…")
 
     def _matching_excerpt(self, line: str) -> str:
         for start in range(0, len(line), EXCERPT_LENGTH // 2):
             excerpt = line[start : start + EXCERPT_LENGTH]
-            if self._pattern.matches(replace_invalid(excerpt)):
+            if self._pattern.matches(excerpt):
                 return excerpt
         return line[:EXCERPT_LENGTH]
+
+
+def _small_plain_text(path: str) -> str | None:
+    """A small UTF-8 file's text, to rule it out. The full reader takes fifty times as long."""
+    try:
+        descriptor = os.open(path, _OPEN_SMALL_FILE)
+        try:
+            data = os.read(descriptor, _SMALL_FILE_BYTES)
+        finally:
+            os.close(descriptor)
+        text = data.decode()
+    except (OSError, UnicodeDecodeError):
+        return None
+    is_other = len(data) == _SMALL_FILE_BYTES or "\0" in text or "\x1b" in text
+    if is_other or _may_hold_key(text) or path.endswith(".ipynb"):
+        return None
+    return with_unix_newlines(text.removeprefix("\ufeff"))
+
+
+def _holds_key(text: str) -> bool:
+    return secret_files.holds_private_key(text.encode(errors="ignore"))
+
+
+def _real(path: str) -> Path:
+    """The walk enters no link, so only the last name can be one."""
+    return Path(os.path.realpath(path) if os.path.islink(path) else path)  # noqa: PTH114
+
+
+def _reason_not_to_follow(link: Entry) -> str | None:
+    with suppress(ToolError):
+        real = readable_path(link.path)
+        if real.is_file():
+            return (
+                "secret" if secret_files.is_secret(Path(link), current_call().environment) else None
+            )
+    return "link"
+
+
+def _reason(error: Exception) -> str:
+    reasons = {_HoldsKeyError: "secret", UnreadFormatError: "binary", NotPlainError: "document"}
+    return reasons.get(type(error), "unreadable")

@@ -3,7 +3,8 @@
 import re
 from itertools import islice
 
-from agent_cli import ToolError, tool
+from agent_cli import ToolError, ToolResult, tool
+from agent_cli.events import Display
 from agent_cli.files.decoding import with_unix_newlines
 from agent_cli.files.lookalikes import (
     describe_difference,
@@ -134,8 +135,13 @@ def _preview(path: str, old_text: str, new_text: str, replace_all: bool = False)
         raise
 
 
-@tool(reads="path", writes="path", mutates=True, confirm=True, preview=_preview)
-def edit_file(path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
+@tool(
+    reads="path",
+    writes="path",
+    preview=_preview,
+    display=Display(in_preview=("old_text", "new_text")),
+)
+def edit_file(path: str, old_text: str, new_text: str, replace_all: bool = False) -> ToolResult:
     """Replace one piece of text in a file.
 
     Args:
@@ -143,5 +149,5 @@ def edit_file(path: str, old_text: str, new_text: str, replace_all: bool = False
         old_text: The exact text to replace. It must occur only once, unless replace_all.
         new_text: The text to put in its place.
     """
-    notes = _plan(path, old_text, new_text, replace_all).save()
-    return f"Edited {path}.{notes}"
+    outcome = f"Edited {path}.{_plan(path, old_text, new_text, replace_all).save()}"
+    return ToolResult(outcome, outcome)

@@ -1,6 +1,7 @@
 """The write_file tool, which shows a diff in its approval question."""
 
-from agent_cli import tool
+from agent_cli import ToolResult, tool
+from agent_cli.events import Display
 from agent_cli.tooling.file_writing import Change, load_text
 
 
@@ -16,12 +17,12 @@ def _preview(path: str, content: str) -> str:
     return _plan(path, content).preview()
 
 
-@tool(writes="path", mutates=True, confirm=True, preview=_preview)
-def write_file(path: str, content: str) -> str:
+@tool(writes="path", preview=_preview, display=Display(in_preview=("content",)))
+def write_file(path: str, content: str) -> ToolResult:
     """Create a text file, or replace all of its content.
 
     Args:
         path: Relative to the working directory.
     """
-    notes = _plan(path, content).save()
-    return f"Wrote {path}.{notes}"
+    outcome = f"Wrote {path}.{_plan(path, content).save()}"
+    return ToolResult(outcome, outcome)

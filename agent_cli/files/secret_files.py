@@ -46,7 +46,7 @@ _PRIVATE_KEY = re.compile(
     rb"|Private-Lines: \d+\s+[A-Za-z0-9+/]{40}|AGE-SECRET-KEY-1[A-Z0-9]{40}",
     re.DOTALL,
 )
-_PRIVATE_KEY_MARKS = (b"PRIVATE KEY", b"Private-Lines: ", b"AGE-SECRET-KEY-1")
+PRIVATE_KEY_MARKS = (b"PRIVATE KEY", b"Private-Lines: ", b"AGE-SECRET-KEY-1")
 _SHARED_BY_PROGRAMS = (".cache", ".config", ".local", ".local/share", ".local/state")
 """Working in one of these does not make it a project."""
 _WRITTEN_BY_THE_USER = ("tools", "agents", "AGENTS.md", "MEMORY.md")
@@ -73,7 +73,7 @@ def secret_paths(paths: Collection[str], environment: Environment) -> set[str]:
 def holds_private_key(content: bytes) -> bool:
     if content.startswith((b"\xff\xfe", b"\xfe\xff")):  # As PowerShell saves it.
         content = content.replace(b"\0", b"")
-    has_mark = any(mark in content for mark in _PRIVATE_KEY_MARKS)
+    has_mark = any(mark in content for mark in PRIVATE_KEY_MARKS)
     return has_mark and bool(_PRIVATE_KEY.search(content))
 
 

@@ -15,8 +15,7 @@ def readable_path(path: str) -> Path:
     real = _in_own_saved_results(_resolve(path))
     _check_location(path, real, writing=False)
     if not real.exists():
-        real = _resolve(_find_lookalike(real))
-        _check_location(path, real, writing=False)
+        real = _readable_lookalike(path, real)
     if not may_read(real):
         raise ToolError(f"A rule of the user's forbids reading {path}.")
     if not real.exists():
@@ -31,8 +30,7 @@ def writable_path(path: str) -> Path:
     # Rules, approval and undo used the name that was given, so no other file may take its place.
     lookalike = _find_lookalike(real)
     if lookalike != real:
-        spelling = _spell_out(lookalike, real)
-        raise ToolError(f"{path} does not exist, but a look-alike does: {spelling}")
+        raise _lookalike_error(path, lookalike, real)
     return real
 
 
@@ -61,7 +59,7 @@ def is_secret(path: str, **_: object) -> bool:
     """Whether the file that this path reads may hold secrets. It can be passed as `confirm=`."""
     environment = current_call().environment
     real = readable_path(path)
-    if _is_own_output(real):
+    if is_own_output(real):
         return False
     return any(secret_files.is_secret(each, environment) for each in (environment.path(path), real))
 
@@ -73,12 +71,32 @@ def display_path(path: Path) -> str:
     return f"./{name}" if name.startswith("~") else name
 
 
-def _resolve(path: str | Path) -> Path:
-    real = current_call().environment.real_path(path)
+def _resolve(path: str) -> Path:
+    """Where the path led when the rules were applied to it."""
+    call = current_call()
+    real = call.restrictions.real_paths.get(path) or call.environment.real_path(path)
     # At a loop, realpath gives up and leaves the rest of the path unresolved.
-    if any(part.is_symlink() for part in [real, *real.parents]):
-        raise ToolError(f"{path} is a loop of symbolic links. Choose another path.")
+    if any(map(os.path.islink, [real, *real.parents])):
+        raise ToolError(
+            f"{path} is a loop of symbolic links, or became a link after it was checked. "
+            "Choose another path."
+        )
     return real
+
+
+def _readable_lookalike(path: str, missing: Path) -> Path:
+    lookalike = _find_lookalike(missing)
+    real = _resolve(str(lookalike))
+    _check_location(path, real, writing=False)
+    # Nobody was asked about it, since the check went by the name that was given.
+    if lookalike != missing and secret_files.is_secret(lookalike, current_call().environment):
+        raise _lookalike_error(path, lookalike, missing)
+    return real
+
+
+def _lookalike_error(path: str, lookalike: Path, missing: Path) -> ToolError:
+    spelling = _spell_out(lookalike, missing)
+    return ToolError(f"{path} does not exist, but a look-alike does: {spelling}")
 
 
 def _in_own_saved_results(real: Path) -> Path:
@@ -91,7 +109,7 @@ def _in_own_saved_results(real: Path) -> Path:
     return copy if is_in_sibling_directory and copy.is_file() else real
 
 
-def _is_own_output(real: Path) -> bool:
+def is_own_output(real: Path) -> bool:
     """Whether it is among this conversation's saved results, or the output of one of its jobs."""
     call = current_call()
     is_saved_result = call.saved_results and real.is_relative_to(call.saved_results.resolve())
@@ -100,7 +118,7 @@ def _is_own_output(real: Path) -> bool:
 
 
 def _check_location(path: str, real: Path, *, writing: bool) -> None:
-    if _is_own_output(real):
+    if is_own_output(real):
         if writing:
             raise ToolError(f"{path} is among the saved results, which can only be read.")
     elif not any(real.is_relative_to(root) for root in roots()):

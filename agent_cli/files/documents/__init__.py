@@ -5,19 +5,25 @@ alone.
 """
 
 import hashlib
-import threading
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from agent_cli.files.decoding import NotTextError, decode, with_unix_newlines
 from agent_cli.files.documents.base64_values import count_base64_placeholders, without_base64
-from agent_cli.files.documents.document import MAX_DOCUMENT_BYTES, Document, DocumentError
+from agent_cli.files.documents.document import (
+    MAX_DOCUMENT_BYTES,
+    MAX_MEMORY_BYTES,
+    MAX_SECONDS,
+    Document,
+    DocumentError,
+)
 from agent_cli.files.documents.formats import (
     GZIP_SIGNATURE,
     SNIFFED_BYTES,
+    damaged_gzip,
     has_notebook_name,
     is_document,
     is_html,
@@ -29,6 +35,9 @@ from agent_cli.files.documents.formats import (
 from agent_cli.files.images import MAX_IMAGE_BYTES as MAX_IMAGE_BYTES
 from agent_cli.files.images import Image as Image
 from agent_cli.files.images import image_type as image_type
+
+if TYPE_CHECKING:
+    from agent_cli.process.worker import Worker
 
 __all__ = [
     "MAX_DOCUMENT_BYTES",
@@ -46,7 +55,6 @@ __all__ = [
 _KEPT_DOCUMENTS = 4
 _recent: dict[tuple[bytes, str], Document] = {}
 """A model reads a long document in parts, and it is parsed only for the first."""
-_LOCK = threading.Lock()
 
 
 def read_document(
@@ -103,7 +111,7 @@ def _unpacked(data: bytes, name: str) -> bytes:
         with gzip.open(io.BytesIO(data)) as stream:
             return stream.read(MAX_DOCUMENT_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise DocumentError(f"{name} is a damaged or unfinished gzip file.") from None
+        raise damaged_gzip(name) from None
 
 
 def _parsed(parser: str, data: bytes, name: str) -> Document:
@@ -116,9 +124,31 @@ def _parsed(parser: str, data: bytes, name: str) -> Document:
 
 
 def _in_worker(function: str, name: str, *arguments: object) -> Any:
-    module, _, attribute = function.partition(":")
-    with _LOCK:
-        return getattr(import_module(f"{__name__}.{module}"), attribute)(*arguments)
+    from agent_cli.process.worker import MemoryLimitError, TimeLimitError, WorkerError
+
+    try:
+        return _worker().call_blocking(f"{__name__}.{function}", *arguments, timeout=MAX_SECONDS)
+    except DocumentError:
+        raise
+    except TimeLimitError:
+        raise DocumentError(f"{name} takes over {MAX_SECONDS} s to read. Split it first.") from None
+    except MemoryLimitError as error:
+        raise DocumentError(f"{name} is too large to read. {error} Split it first.") from None
+    except Exception as error:  # A parser's own fault says nothing about the file.
+        cause = error if isinstance(error, WorkerError) else f"({error})"
+        raise DocumentError(f"The reader failed on {name}. {cause} Save it as a PDF.") from None
+
+
+@cache
+def _worker() -> "Worker":
+    """One for the whole process, since starting it costs more than reading most documents."""
+    import atexit
+
+    from agent_cli.process.worker import Worker
+
+    worker = Worker(max_memory=MAX_MEMORY_BYTES)
+    atexit.register(worker.close)
+    return worker
 
 
 # The old interface, until its callers have moved.

@@ -7,6 +7,8 @@ MIN_BASE64_CHARACTERS = 1_000
 
 def without_base64(text: str) -> str:
     """The text with a placeholder for each long base64 value in a data URL or in quotes."""
+    if len(text) < MIN_BASE64_CHARACTERS:
+        return text
 
     def placeholder(match: re.Match[str]) -> str:
         start, value = match.groups()

@@ -46,6 +46,10 @@ _NOT_READ_BY_SUFFIX = {
 }
 
 
+class UnreadFormatError(DocumentError):
+    """The file is neither text nor a document that can be read."""
+
+
 def is_pdf(start: bytes, name: str = "") -> bool:
     # A text can quote the signature, so only the name vouches for one that does not come first.
     before = rb".*?" if name.lower().endswith(".pdf") else rb"(\xef\xbb\xbf)?\s*"
@@ -75,15 +79,18 @@ def is_document(start: bytes, name: str) -> bool:
     return is_pdf(start, name) or is_office(start) or has_notebook_name(name)
 
 
+def damaged_gzip(name: str) -> DocumentError:
+    return DocumentError(f"{name} is a damaged or unfinished gzip file. Pack it again.")
+
+
 def too_large(name: str) -> DocumentError:
     advice = DATA_ADVICE if has_table_name(name) else "Split it first."
     return DocumentError(f"{name} is over the limit of {MAX_DOCUMENT_BYTES // 10**6} MB. {advice}")
 
 
-def not_read(start: bytes, name: str) -> DocumentError:
-    """The error for a file that is neither text nor a document that can be read."""
+def not_read(start: bytes, name: str) -> UnreadFormatError:
     if image_type(start):
-        return DocumentError(f"{name} is a picture, not text.")
+        return UnreadFormatError(f"{name} is a picture, not text.")
     by_signature = (
         about
         for signature, about in _NOT_READ_BY_SIGNATURE.items()
@@ -91,5 +98,6 @@ def not_read(start: bytes, name: str) -> DocumentError:
     )
     about = _NOT_READ_BY_SUFFIX.get(PurePath(name).suffix.lower()) or next(by_signature, None)
     if about is None:
-        return DocumentError(f"{name} is binary, not text or a document. Convert it to one first.")
-    return DocumentError(f"{name} is {about[0]}, a binary format that is not read. {about[1]}")
+        return UnreadFormatError(f"{name} is binary, not text or a document. Convert it first.")
+    kind, advice = about
+    return UnreadFormatError(f"{name} is {kind}, a binary format that is not read. {advice}")
