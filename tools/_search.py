@@ -96,29 +96,10 @@ class Search:
         self._search_text(str(file), text, self._deadline, may_show_keys=is_approved)
 
     def _searchable_files(self, top: Path, glob: str) -> list[str]:
-        """The files to search, including the links to files that read_file would follow."""
+        """The files to search. The others that the glob names are put in `skipped`."""
         call = current_call()
         matches_glob = glob_filter(glob, top)
-        paths = []
-        others: dict[str, str] = {}
-
-        def is_secret_directory(entry: Entry) -> bool:
-            # At home these hold a great many files. Those of other names are sorted out below.
-            is_hidden = entry.name[0] == "." and entry.is_dir(follow_symlinks=False)
-            if is_secret := is_hidden and secret_files.is_secret(Path(entry), call.environment):
-                others[entry.path] = "secret"
-            return is_secret
-
-        skip = (lambda entry: False) if is_own_output(top) else is_secret_directory
-        for entry in walk(top, ignore=git_ignore(), skip=skip, on_left_out=others.__setitem__):
-            if entry.is_file(follow_symlinks=False):
-                paths.append(entry.path)
-            elif entry.is_dir(follow_symlinks=False):
-                self._deadline.check()
-            elif entry.is_symlink() and (reason := _reason_not_to_follow(entry)):
-                others[entry.path] = reason
-            elif entry.is_symlink():
-                paths.append(entry.path)
+        paths, others = _files_below(top, self._deadline)
         paths = self._allowed(sorted(filter(matches_glob, paths)))
         # Every secret file is named, match or not. Otherwise a model could guess it bit by bit.
         if not is_own_output(top):
@@ -249,6 +230,36 @@ class Search:
         return line[:EXCERPT_LENGTH]
 
 
+def _files_below(top: Path, deadline: Deadline) -> tuple[list[str], dict[str, str]]:
+    """The files and the links that read_file would follow, and why the rest is left out."""
+    environment = current_call().environment
+    is_own = is_own_output(top)
+    paths = []
+    others: dict[str, str] = {}
+
+    def is_secret_directory(entry: Entry) -> bool:
+        # At home these hold a great many files. Those of other names are sorted out later.
+        is_hidden = entry.name[0] == "." and entry.is_dir(follow_symlinks=False)
+        is_secret = is_hidden and not is_own and secret_files.is_secret(Path(entry), environment)
+        if is_secret:
+            others[entry.path] = "secret"
+        return is_secret
+
+    entries = walk(
+        top, ignore=git_ignore(), skip=is_secret_directory, on_left_out=others.__setitem__
+    )
+    for entry in entries:
+        if entry.is_file(follow_symlinks=False):
+            paths.append(entry.path)
+        elif not entry.is_symlink():
+            deadline.check()
+        elif reason := _reason_not_to_follow(entry):
+            others[entry.path] = reason
+        else:
+            paths.append(entry.path)
+    return paths, others
+
+
 def _small_plain_text(path: str) -> str | None:
     """A small UTF-8 file's text, to rule it out. The full reader takes fifty times as long."""
     try:
@@ -286,5 +297,9 @@ def _reason_not_to_follow(link: Entry) -> str | None:
 
 
 def _reason(error: Exception) -> str:
-    reasons = {_HoldsKeyError: "secret", UnreadFormatError: "binary", NotPlainError: "document"}
+    reasons: dict[type, str] = {
+        _HoldsKeyError: "secret",
+        UnreadFormatError: "binary",
+        NotPlainError: "document",
+    }
     return reasons.get(type(error), "unreadable")

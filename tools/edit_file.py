@@ -15,7 +15,6 @@ from agent_cli.files.lookalikes import (
 from agent_cli.tooling.file_paths import is_secret
 from agent_cli.tooling.file_versions import Seen
 from agent_cli.tooling.file_writing import Change, TextFile, load_text
-from agent_cli.util.secrets import MASK
 
 MAX_QUOTED_LINES = 20
 MAX_QUOTED_LINE_LENGTH = 200
@@ -104,11 +103,6 @@ def _ambiguous_error(file: TextFile) -> ToolError:
 
 
 def _not_found_error(file: TextFile, old_text: str) -> ToolError:
-    if MASK in old_text:
-        return ToolError(
-            f"{MASK} is not in {file.path}: it stands for a key that you are not shown. "
-            "Leave it out of old_text and new_text."
-        )
     if any(find_lookalikes("".join(file.text.split()), "".join(old_text.split()))):
         message = (
             f"old_text is in {file.path} only with other whitespace. Read the file, and copy its "

@@ -5,14 +5,10 @@ from typing import Annotated
 from pydantic import Field
 
 from agent_cli import ToolResult, tool
-from agent_cli.tooling.file_paths import is_secret, readable_path
+from agent_cli.tooling.file_paths import readable_path
 
 
-def _names_a_secret_file(path: str = ".", **_: object) -> bool:
-    return readable_path(path).is_file() and is_secret(path)
-
-
-@tool(reads="path", mutates=False, confirm=_names_a_secret_file)
+@tool(reads="path", mutates=False)
 def search_files(
     pattern: str,
     path: str = ".",

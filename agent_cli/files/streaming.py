@@ -121,6 +121,6 @@ class FileText:
             is_gzipped = stream.read(len(GZIP_SIGNATURE)) == GZIP_SIGNATURE
             stream.seek(0)
             try:
-                yield cast(IO[bytes], gzip.open(stream)) if is_gzipped else stream
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if is_gzipped else stream
             except (gzip.BadGzipFile, EOFError, zlib.error):
                 raise damaged_gzip(self._name) from None

@@ -27,6 +27,8 @@ def writable_path(path: str) -> Path:
     """The real path of a file to change, which need not exist."""
     real = _resolve(path)
     _check_location(path, real, writing=True)
+    if not current_call().restrictions.may_write(real):
+        raise ToolError(f"A rule of the user's forbids writing {path}.")
     # Rules, approval and undo used the name that was given, so no other file may take its place.
     lookalike = _find_lookalike(real)
     if lookalike != real:
@@ -55,8 +57,8 @@ def may_read(real: Path) -> bool:
     return current_call().restrictions.may_read(real)
 
 
-def is_secret(path: str, **_: object) -> bool:
-    """Whether the file that this path reads may hold secrets. It can be passed as `confirm=`."""
+def is_secret(path: str) -> bool:
+    """Whether the file that this path reads may hold secrets."""
     environment = current_call().environment
     real = readable_path(path)
     if is_own_output(real):

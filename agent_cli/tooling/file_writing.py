@@ -23,7 +23,6 @@ from agent_cli.system.placeholders import is_placeholder
 from agent_cli.tooling import file_versions
 from agent_cli.tooling.file_paths import display_path, readable_path, require_file, writable_path
 from agent_cli.tooling.file_versions import Seen
-from agent_cli.util.secrets import MASK
 from agent_cli.util.text import pluralize
 
 MAX_EDITABLE_BYTES = 5_000_000
@@ -192,11 +191,6 @@ class Change:
     def __post_init__(self) -> None:
         path = self.file.path
         text = self.file.text
-        if self.content.count(MASK) > text.count(MASK):
-            raise ToolError(
-                f"Nothing was written: {MASK} stands for a key that you are not shown, and would "
-                f"take its place in {path}. Use edit_file on the text around it."
-            )
         adds_placeholder = count_base64_placeholders(self.content) > count_base64_placeholders(text)
         if adds_placeholder and without_base64(text) != text:
             raise ToolError(

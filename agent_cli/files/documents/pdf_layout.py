@@ -72,7 +72,7 @@ def page_lines(pieces: list[Piece], floating: list[Piece]) -> list[str]:
     margins: dict[int, float] = {}
     for piece in [*pieces, *floating]:
         margins[piece.angle] = min(piece.left, margins.get(piece.angle, piece.left))
-    texts = []
+    texts: list[str] = []
     for previous, line in zip([lines[0], *lines], lines, strict=False):
         distance = abs(previous.first.baseline - line.first.baseline)
         is_broken_word = texts and texts[-1].endswith("-")
