@@ -86,14 +86,13 @@ class Search:
             self._collect(counts)
 
     def search_file(self, file: Path) -> None:
-        """Search the one file that the call named, which the user's approval covers."""
+        """Search the one file that the call named, even if it is a document."""
         try:
             text = FileText(file, display_path(file))
         except OSError as error:
             raise ToolError(f"Cannot read {display_path(file)}: {error.strerror}.") from None
         self.notes += text.notes
-        is_approved = secret_files.is_secret(file, current_call().environment)
-        self._search_text(str(file), text, self._deadline, may_show_keys=is_approved)
+        self._search_text(str(file), text, self._deadline)
 
     def _searchable_files(self, top: Path, glob: str) -> list[str]:
         """The files to search. The others that the glob names are put in `skipped`."""
@@ -144,7 +143,7 @@ class Search:
         before = (len(self._first), self._last.copy())
         try:
             text = FileText(_real(path), display_path(Path(path)), documents=False)
-            self._search_text(path, text, deadline, may_show_keys=False)
+            self._search_text(path, text, deadline)
         except LimitError:
             raise
         except (ToolError, OSError) as error:
@@ -157,15 +156,13 @@ class Search:
             if path in self.counts or not self._is_ascii:
                 self.notes += text.notes
 
-    def _search_text(
-        self, path: str, text: FileText, deadline: Deadline, *, may_show_keys: bool
-    ) -> None:
+    def _search_text(self, path: str, text: FileText, deadline: Deadline) -> None:
         name = display_path(Path(path))
         first_number = 1
         previous = ""
         chunks = self._chunks(text, name, deadline)
         for chunk, following in pairwise(chain(chunks, [""])):
-            if not may_show_keys and _may_hold_key(chunk) and _holds_key(chunk + following):
+            if _may_hold_key(chunk) and _holds_key(chunk + following):
                 raise _HoldsKeyError(f"{name} holds a private key, so it is not searched.")
             numbers = list(compress(count(first_number), self._pattern.line_matches(chunk)))
             if numbers:

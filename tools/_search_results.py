@@ -10,7 +10,7 @@ from agent_cli.files.streaming import LimitError
 from agent_cli.files.tree import GENERATED_DIRECTORIES
 from agent_cli.messages import labelled
 from agent_cli.tooling.file_listing import RULES_NOTE, glob_filter
-from agent_cli.tooling.file_paths import display_path, require_file
+from agent_cli.tooling.file_paths import display_path, is_secret, readable_path, require_file
 from agent_cli.tooling.file_reading import page_size
 from agent_cli.util.text import pluralize
 
@@ -27,12 +27,15 @@ _HINTS = {
 }
 
 
-def run_search(pattern: str, top: Path, glob: str, context: int, count: bool) -> ToolResult:
+def run_search(pattern: str, path: str, glob: str, context: int, count: bool) -> ToolResult:
     kept_at_each_end = 0 if count else page_size(MAX_MATCHES // 2 // (context + 1))
     search = Search(pattern, context, kept_at_each_end)
+    top = readable_path(path)
     parts_missing = []
     try:
-        if top.is_dir():
+        if is_secret(path):
+            search.skipped[str(top)] = "secret"
+        elif top.is_dir():
             search.search_directory(top, glob)
         elif glob_filter(glob, top)(str(top)):
             require_file(top)

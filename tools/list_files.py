@@ -1,6 +1,7 @@
 """The list_files tool, which gives what it has found, and says so, when it reaches a limit."""
 
 from agent_cli import ToolResult, tool
+from agent_cli.tooling.file_paths import readable_path
 
 
 @tool(reads="path", mutates=False)
@@ -12,6 +13,5 @@ def list_files(path: str = ".", glob: str = "*") -> ToolResult:
         glob: Only names like this, such as *.md
     """
     from agent_cli.tooling.file_listing import listing
-    from agent_cli.tooling.file_paths import readable_path
 
     return listing(readable_path(path), glob)

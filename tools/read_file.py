@@ -10,12 +10,12 @@ from agent_cli import Image, ToolError, ToolResult, tool
 from agent_cli.events import Display
 from agent_cli.files.atomic import open_real
 from agent_cli.files.images import MAX_IMAGE_BYTES, image_type
-from agent_cli.tooling.file_paths import display_path, readable_path, require_file
+from agent_cli.tooling.file_paths import display_path, is_secret, readable_path, require_file
 
 _SIGNATURE_BYTES = 1024
 
 
-@tool(reads="path", mutates=False, display=Display(brief=True))
+@tool(reads="path", mutates=False, confirm=is_secret, display=Display(brief=True))
 def read_file(
     path: str,
     start_line: int = 1,

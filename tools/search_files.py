@@ -5,7 +5,6 @@ from typing import Annotated
 from pydantic import Field
 
 from agent_cli import ToolResult, tool
-from agent_cli.tooling.file_paths import readable_path
 
 
 @tool(reads="path", mutates=False)
@@ -27,4 +26,4 @@ def search_files(
     """
     from _search_results import run_search
 
-    return run_search(pattern, readable_path(path), glob, context, count)
+    return run_search(pattern, path, glob, context, count)

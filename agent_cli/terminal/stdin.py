@@ -36,7 +36,7 @@ def read_all(stdin: int, warn: Warn) -> str:
     piped = read_piped(stdin, warn)
     if piped and not isinstance(piped, TextFile):
         raise UsageError("stdin is too large, or a picture. Use --attach.")
-    return piped.text if piped else ""
+    return piped.text if isinstance(piped, TextFile) else ""
 
 
 async def read_lines(stdin: int, warn: Warn) -> AsyncGenerator[str]:

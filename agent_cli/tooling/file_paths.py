@@ -57,8 +57,8 @@ def may_read(real: Path) -> bool:
     return current_call().restrictions.may_read(real)
 
 
-def is_secret(path: str) -> bool:
-    """Whether the file that this path reads may hold secrets."""
+def is_secret(path: str, **_: object) -> bool:
+    """Whether the file that this path reads may hold secrets. It can be passed as `confirm=`."""
     environment = current_call().environment
     real = readable_path(path)
     if is_own_output(real):
