@@ -149,24 +149,3 @@ def _worker() -> "Worker":
     worker = Worker(max_memory=MAX_MEMORY_BYTES)
     atexit.register(worker.close)
     return worker
-
-
-# The old interface, until its callers have moved.
-PdfError = DocumentError
-
-
-def text_of(data: bytes, name: str) -> str | None:
-    return read_document(data, name).text if is_document(data[:1024], name) else None
-
-
-def pdf_text(data: bytes, name: str) -> str:
-    return read_document(data, name).text
-
-
-docx_text = pdf_text
-
-
-def pdf_pages(data: bytes, name: str) -> list[str]:
-    import re
-
-    return [page.strip() for page in re.split(r"\[Page \d+ of \d+\]", pdf_text(data, name))[1:]]

@@ -9,7 +9,9 @@ _TEXT = rb"(?:[^\\{};]|\\'[0-9a-f]{2})++(?!;)"
 """An entry of the table of fonts or styles looks like text, but ends in a semicolon."""
 _SHIFTS = {rb"super|up[1-9]\d*": marks.RAISED, rb"sub|dn[1-9]\d*": marks.LOWERED}
 _SYMBOL_FONT = re.compile(rb"\{\\f(\d+)(?:[^{}]|\{[^{}]*\})*?(?<=[ }])(Symbol|Wingdings);")
-_SYMBOL_FIELD = re.compile(rb'\{\\field\s*\{\\\*\\fldinst\s*\{?[^{}]*?SYMBOL (\d{1,3}) \\\\f "(\w+)"')
+_SYMBOL_FIELD = re.compile(
+    rb'\{\\field\s*\{\\\*\\fldinst\s*\{?[^{}]*?SYMBOL (\d{1,3}) \\\\f "(\w+)"'
+)
 
 
 def prepared(data: bytes) -> bytes:
@@ -17,11 +19,13 @@ def prepared(data: bytes) -> bytes:
         data = _mark_shifted(data, keywords, start)
     for number, font in set(_SYMBOL_FONT.findall(data)):
         data = _spell_out_font(data, number, font.decode())
-    data = _SYMBOL_FIELD.sub(
-        lambda field: _escaped(marks.in_font(chr(int(field[1])), field[2].decode())) + field[0], data
-    )
+    data = _SYMBOL_FIELD.sub(_with_symbol, data)
     # Without their keywords, the page header and footer are groups of ordinary text.
     return re.sub(rb"\{\\(header|footer)[lrf]?\b ?", rb"{[Page \1] ", data)
+
+
+def _with_symbol(field: re.Match[bytes]) -> bytes:
+    return _escaped(marks.in_font(chr(int(field[1])), field[2].decode())) + field[0]
 
 
 def _mark_shifted(data: bytes, keywords: bytes, start: str) -> bytes:
