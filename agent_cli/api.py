@@ -20,9 +20,10 @@ from agent_cli.assistant.frontend import Frontend
 from agent_cli.assistant.history import from_json, to_json
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.recordings import open_recording
-from agent_cli.config.file import SOURCE_KINDS, Config
+from agent_cli.assistant.session import Session
+from agent_cli.assistant.workspace import Workspace
 from agent_cli.config.resolve import Overrides
-from agent_cli.config.validation import parse_table
+from agent_cli.config.source_kinds import SOURCE_KINDS, SourceTables, take_sources
 from agent_cli.core.loop import AnswerFormat
 from agent_cli.errors import AgentError
 from agent_cli.events import Event, Notice, Result
@@ -60,7 +61,9 @@ class Agent:
         cwd: The directory to work in. By default, the process's when the agent is first opened.
         api_key: The model's key, in place of one from a variable or a command.
         save: Save the conversation, under this name if it is text. By default, if it is resumed.
-        resume: The id or name of a saved conversation to continue, or True for the latest.
+        resume: The id or name of a saved conversation to continue, or True for the project's
+            latest.
+        reset: Resume without the tools, rules and limits that the conversation had.
         record: A file in which to save the model's replies.
         replay: Such a file, whose replies are served with no endpoint and no key.
         settings: Any keys of a profile, such as `model`, `system`, `toolbox` or `deny`, and the
@@ -73,7 +76,7 @@ class Agent:
         *,
         agent: File | None = None,
         variables: Mapping[str, object] | None = None,
-        history: Sequence[Mapping[str, Any]] = (),
+        history: Sequence[Mapping[str, Any]] | None = None,
         profile: str | None = None,
         approve: Callable[..., Any] | None = None,
         configured_tools: bool | None = None,
@@ -82,6 +85,7 @@ class Agent:
         api_key: str | None = None,
         save: bool | str | None = None,
         resume: bool | str | None = None,
+        reset: bool = False,
         record: File | None = None,
         replay: File | None = None,
         **settings: Any,
@@ -90,7 +94,7 @@ class Agent:
             raise AgentError("An Agent can record or replay, not both. Drop one.")
         if history and resume:
             raise AgentError("An Agent can take a history or resume, not both. Drop one.")
-        self._given_history = from_json(history)
+        self._given_history = from_json([] if history is None else history)
         self._has_variables = variables is not None
         tables = {kind: settings.pop(kind) for kind in SOURCE_KINDS if kind in settings}
         self._sources = _source_tables(tables)
@@ -106,18 +110,18 @@ class Agent:
             configured_tools=bool(agent) if configured_tools is None else configured_tools,
             agent=os.fspath(agent) if agent else None,
             variables=variables or {},
-            history=self._given_history,
             use_project=project,
             save=saves,
             undoable=saves,
             name=save if isinstance(save, str) else None,
             resume=resume if isinstance(resume, str) else None,
             latest=resume is True,
+            reset=reset,
         )
         self._options: Options | None = None
         self._frontend = _ScriptFrontend(approve)
         self._resources = AsyncExitStack()
-        self._assistant: Assistant | None = None
+        self._session: Session | None = None
         self._is_open = False
         self._running: AsyncGenerator[Event] | None = None
         self._sync_lock = threading.Lock()
@@ -137,9 +141,9 @@ class Agent:
 
         It is what the model would be sent, so older messages may have given way to a summary.
         """
-        if not self._assistant:
+        if not self._session:
             return to_json(self._given_history)
-        return to_json(self._assistant.conversation.snapshot())
+        return to_json(self._session.conversation.snapshot())
 
     async def run(
         self, prompt: str = "", *, schema: object = None, attach: Files = ()
@@ -152,20 +156,21 @@ class Agent:
                 answer as such a value.
             attach: Text files, PDFs and images to send along.
         """
-        if not (self._is_open and self._assistant):
-            raise AgentError("The agent is not open. Use it as `async with Agent(...) as agent`.")
-        opening = self._assistant.opening_prompt() if self._has_variables or not prompt else ""
+        session = self._open_session()
+        is_first = not session.conversation.messages
+        needs_opening = is_first and (self._has_variables or not prompt)
+        opening = session.assistant.opening_prompt() if needs_opening else ""
         if not (opening or prompt.strip()):
             raise AgentError("The prompt is empty. Give run() or ask() some text.")
         environment = self._settled_options().environment
         answer_format = _answer_format(schema, environment)
         attachments = await _attachments(attach, environment)
         await self._end_run()
-        send = partial(self._assistant.send, prompt, attachments, answer_format)
+        send = partial(session.send, prompt, attachments, answer_format)
         self._running = self._frontend.events_of(send)
         async with aclosing(self._running) as events:
             async for event in events:
-                yield event
+                yield _without_half_answer(event) if isinstance(event, Result) else event
 
     async def ask(self, prompt: str = "", *, schema: object = None, attach: Files = ()) -> Result:
         """Like `run`, for the result alone."""
@@ -214,15 +219,36 @@ class Agent:
 
     async def _open(self, options: Options) -> None:
         """Open an assistant. An agent that is opened again continues its conversation."""
+        earlier = self._session
+        if earlier:  # A saved one is read again, as others may have added to it.
+            name = None if earlier.id else options.name
+            options = replace(options, resume=earlier.id, latest=False, name=name)
         async with AsyncExitStack() as resources:
-            assistant = await threads.in_thread(
-                lambda: Assistant(options, self._frontend, self._assistant)
+            workspace = await threads.in_thread(lambda: Workspace(options))
+            assistant = await resources.enter_async_context(
+                Assistant.open(workspace, self._frontend)
             )
-            self._assistant = await resources.enter_async_context(assistant)
+            is_in_memory = bool(earlier and not earlier.id)
+            self._session = await resources.enter_async_context(
+                await Session.open(
+                    assistant,
+                    self._frontend,
+                    resume=workspace.resumed,
+                    name=options.name,
+                    history=() if earlier else self._given_history,
+                    fork=is_in_memory,
+                    replacing=earlier if is_in_memory else None,
+                )
+            )
             if options.recorder:
                 resources.callback(options.recorder.save, _log.warning)
             self._resources = resources.pop_all()
             self._is_open = True
+
+    def _open_session(self) -> Session:
+        if not (self._is_open and self._session):
+            raise AgentError("The agent is not open. Use it as `async with Agent(...) as agent`.")
+        return self._session
 
     async def _end_run(self) -> None:
         """End the last run, which is still open if the caller left its loop with `break`."""
@@ -280,6 +306,11 @@ class _ScriptFrontend(Frontend):
                 await asyncio.wait([turn])
 
 
+def _without_half_answer(result: Result) -> Result:
+    """A script that forgets to look at `status` must not act on an answer that was cut off."""
+    return result if result.status in ("done", "unapproved") else replace(result, answer="")
+
+
 def _environment_at(cwd: File) -> Environment:
     directory = Path(cwd).expanduser().resolve()
     if not directory.is_dir():
@@ -287,12 +318,12 @@ def _environment_at(cwd: File) -> Environment:
     return Environment(directory, os.environ)
 
 
-def _source_tables(tables: Json) -> Config:
+def _source_tables(tables: Json) -> SourceTables:
     try:
         plain = json.loads(json.dumps(tables, default=os.fspath))
     except TypeError as error:
         raise AgentError(f"Give a source as in the config, with plain values: {error}.") from None
-    return parse_table(Config, plain, "the options")
+    return take_sources(plain, "the options")
 
 
 def _answer_format(schema: object, environment: Environment) -> AnswerFormat | None:

@@ -22,6 +22,8 @@ class Draft:
 
     text: str
     attachments: Sequence[Attachment] = ()
+    typed: str = ""
+    """The part of the text that the user typed. A URL in it is fetched with no question."""
 
 
 class Frontend:

@@ -1,6 +1,7 @@
 """The hooks that every assistant has, such as those for checkpoints and for steering."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import field
@@ -11,6 +12,8 @@ from agent_cli.core.hooks import Hook, PendingCall, RunCall, TurnContext, with_n
 from agent_cli.messages import ToolMessage, UserMessage
 from agent_cli.process.jobs import Jobs
 from agent_cli.project.instructions import Instructions
+from agent_cli.storage.journal import Journal
+from agent_cli.storage.records import Change, ChangeEnded
 from agent_cli.system.threads import in_thread
 from agent_cli.util.quick_dataclass import quick_dataclass
 
@@ -85,6 +88,31 @@ class Checkpointing(Hook):
     async def finish(self) -> str | None:
         """Complete the checkpoint. Returns its id, or None if nothing was changed."""
         return await in_thread(self._checkpoint.finish) if self._checkpoint else None
+
+
+class ChangeRecord(Hook):
+    """Saves each call of a turn that may change things, also a script's or a subagent's."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.has_any = False
+        self._journal = journal
+
+    async def around_call(self, pending: PendingCall, proceed: RunCall) -> ToolMessage:
+        if pending.tool.mutates is False:
+            return await proceed(pending)
+        self.has_any = True
+        made_by = "script" if pending.is_nested else "model"
+        change = Change(
+            key=os.urandom(6).hex(),
+            name=pending.call.name,
+            arguments=pending.call.valid_arguments,
+            approved_by=pending.approved_by,
+            made_by="subagent" if pending.turn.is_subagent else made_by,
+        )
+        self._journal.note(change)  # Before it runs, so that a crash cannot hide it.
+        result = await proceed(pending)
+        self._journal.note(ChangeEnded(change.key, result.status))
+        return result
 
 
 @quick_dataclass

@@ -22,6 +22,11 @@ class Notices:
             self.warnings.append(message)
             self._pending.append(Notice(message=message, warning=True))
 
+    def withdraw(self, warning: str) -> None:
+        """Drop a warning that is no longer true."""
+        if warning in self.warnings:
+            self.warnings.remove(warning)
+
     def inform(self, message: str) -> None:
         """Say something that `--quiet` may hide."""
         self._pending.append(Notice(message=message))

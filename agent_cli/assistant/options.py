@@ -27,7 +27,10 @@ class Options:
     history: Sequence[Message] = ()
     """Messages that a new conversation begins with."""
     model_may_ask: bool = False
-    """Offer the model a tool for asking the user a question."""
+    chatting: bool = False
+    """A person leads the conversation, so the tools that need one are on offer."""
+    served: bool = False
+    """Strangers send the prompts, so the only tools are those that were meant for them."""
     api_key: str | None = field(default=None, repr=False)
     """The model's key, given as a value."""
     answer_format: AnswerFormat | None = None
@@ -40,6 +43,10 @@ class Options:
     sources: Sequence[SourceConfig] = ()
     configured_tools: bool = True
     """If False, the only tools are those of the two fields above and those in `overrides`."""
+    no_tools: bool = False
+    """Leave out even the tools that a resumed conversation had."""
+    optional_sources: bool = False
+    """Go on without a source that fails, although it is named."""
     fresh_sources: bool = False
     """Really start each source, rather than use the list of tools that it had last time."""
 
@@ -53,10 +60,12 @@ class Options:
     resume: str | None = None
     """The id or name of the conversation to resume."""
     latest: bool = False
-    """Resume the latest conversation."""
+    """Resume the latest conversation of the project."""
     here: bool = False
     """Limit `latest` to the conversations that began in the working directory."""
     fork: bool = False
+    reset: bool = False
+    """Resume without the tools, rules and limits that the conversation had."""
 
     @property
     def recorder(self) -> "Recorder | None":

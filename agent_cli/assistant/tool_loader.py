@@ -1,27 +1,29 @@
 """Loads the tools, skills and user hooks that a set of settings asks for."""
 
+import asyncio
 import fnmatch
 import os
+import time
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from agent_cli.assistant.frontend import Frontend
+from agent_cli.assistant.options import Options
+from agent_cli.assistant.tool_selection import Selection, select_tools
 from agent_cli.assistant.workspace import Workspace
 from agent_cli.config import cache, paths
 from agent_cli.config.resolve import Overrides
-from agent_cli.config.settings import Settings, ToolSettings
+from agent_cli.config.settings import Settings
 from agent_cli.errors import UsageError
 from agent_cli.project import layout
-from agent_cli.sources import configured_sources, sources_in
-from agent_cli.tooling.source import SourceConfig
+from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.tooling.toolbox import load_toolbox, toolbox_names
+from agent_cli.tooling.toolbox import load_toolbox
 from agent_cli.tooling.toolset import Toolset, by_name
-from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest
 
 if TYPE_CHECKING:
@@ -30,16 +32,26 @@ if TYPE_CHECKING:
     from agent_cli.sources.pool import SourcePool
     from agent_cli.user_hooks.loaded import LoadedHooks
 
+_MAX_SECONDS_BETWEEN_RETRIES = 30
+_SECONDS_TO_WAIT_FOR_A_RETRY = 1
 
-@quick_dataclass(kw_only=True)
+
+@dataclass(kw_only=True)
 class LoadedTools:
+    selection: Selection
     toolset: Toolset
     skills: "dict[str, Skill]"
     hooks: "LoadedHooks | None"
-    missing_sources: Sequence[str]
-    plugin_paths: Sequence[Path]
-    known_sources: Sequence[SourceConfig]
-    """Every source of the config, whether it works, is down or was not asked for."""
+    missing_sources: dict[str, str]
+    """Why each source is down, by its name."""
+
+    @property
+    def plugin_paths(self) -> list[Path]:
+        return [*self.selection.plugins, *self.selection.named_plugins]
+
+    @property
+    def known_sources(self) -> Sequence[SourceConfig]:
+        return self.selection.known_sources
 
 
 class ToolLoader:
@@ -54,6 +66,8 @@ class ToolLoader:
         self._hooks: LoadedHooks | None = None
         self._has_loaded_hooks = False
         self._cleanup = ExitStack()
+        self._next_retry = 0.0
+        self._retry_pause = 1.0
 
     async def aclose(self) -> None:
         with self._cleanup:
@@ -61,61 +75,96 @@ class ToolLoader:
                 await self._pool.close()
 
     async def load(
-        self, settings: Settings, overrides: Overrides, *, fresh: bool = False
+        self,
+        settings: Settings,
+        options: Options | Overrides,
+        *,
+        subagent: "AgentFile | None" = None,
+        fresh: bool = False,
     ) -> LoadedTools:
         """Read the plugins anew, and start the sources that are not running, or all if `fresh`."""
+        if isinstance(options, Overrides):
+            options = replace(self._options, overrides=options)
         self._workspace.check_trust()
         # Loading them anew would accept a changed script, which only a reload may do.
         if fresh or not self._has_loaded_hooks:
             self._hooks = self._load_hooks(settings)
             self._has_loaded_hooks = True
-        wanted = self._wanted(settings, overrides)
-        known, chosen = self._source_configs(wanted.sources, overrides.agent)
-        fresh = fresh or self._options.fresh_sources or settings.strict
-        chosen = [replace(source, fresh=fresh) for source in chosen]
-        pool = self._start_sources(chosen)
+        selection = select_tools(self._workspace, options, settings.tools, subagent)
+        fresh = fresh or options.fresh_sources or settings.strict
+        configs = [replace(source, fresh=fresh) for source in selection.sources]
+        if options.optional_sources:
+            configs = [replace(source, required=False) for source in configs]
+        selection = replace(selection, sources=configs)
+        pool = self._start_sources(configs)
 
-        places = self._plugin_places(wanted)
         skills = self._find_skills()
-        load_plugins = partial(self._load_plugins, wanted, places, skills)
-        loaded = await self._frontend.run_blocking(load_plugins)
-        plugins = by_name(loaded, self._notices.inform)
-
-        opened = await pool.wait_for(chosen) if pool else None
-        failures = opened.failures if opened else {}
-        for failure in failures.values():
-            self._notices.warn(failure)
-        toolset = Toolset(plugins, opened.working if opened else {}, wanted.only_tools)
-        self._report_on(toolset, wanted)
-        return LoadedTools(
-            toolset=toolset,
+        loaded = await self._frontend.run_blocking(partial(self._load_plugins, selection, skills))
+        tools = LoadedTools(
+            selection=selection,
+            toolset=Toolset(by_name(loaded, self._notices.inform), {}, selection.only),
             skills=skills,
             hooks=self._hooks,
-            missing_sources=list(failures),
-            plugin_paths=places,
-            known_sources=known,
+            missing_sources={},
         )
+        if pool:
+            opened = await pool.wait_for(configs)
+            self._add_sources(tools, opened.working)
+            tools.missing_sources = opened.failures
+        self._report_on(tools, options, subagent or options.overrides.agent)
+        return tools
+
+    async def retry_missing(self, tools: LoadedTools) -> None:
+        """Give the sources that are down another try, at growing intervals.
+
+        One that is slow to come up holds up no turn. It joins a later one.
+        """
+        if not (tools.missing_sources and self._pool):
+            return
+        missing = [each for each in tools.selection.sources if each.name in tools.missing_sources]
+        configs = [replace(source, fresh=False) for source in missing]
+        seconds = 0
+        if time.monotonic() >= self._next_retry:
+            self._next_retry = time.monotonic() + self._retry_pause
+            self._retry_pause = min(self._retry_pause * 2, _MAX_SECONDS_BETWEEN_RETRIES)
+            self._pool.start(configs)
+            seconds = _SECONDS_TO_WAIT_FOR_A_RETRY
+        for config in configs:
+            with suppress(TimeoutError, UsageError):
+                async with asyncio.timeout(seconds):
+                    opened = await self._pool.wait_for([config])
+                if opened.working and config.name in tools.missing_sources:
+                    self._add_sources(tools, opened.working)
+                    self._notices.withdraw(tools.missing_sources.pop(config.name))
+                    self._notices.inform(f"The source {config.name} works now.")
 
     async def close_other_sources(self, in_use: Toolset) -> None:
         if self._pool:
             await self._pool.close(keep=in_use.sources.values())
 
-    def _wanted(self, settings: Settings, overrides: Overrides) -> ToolSettings:
-        if self._options.configured_tools:
-            return settings.tools
-        named = {key: overrides.values.get(key, []) for key in ("toolbox", "tools", "sources")}
-        return ToolSettings(**named, only_tools=settings.tools.only_tools)
+    def _add_sources(self, tools: LoadedTools, sources: dict[str, Source]) -> None:
+        toolset = tools.toolset
+        toolset.sources = {**toolset.sources, **sources}
+        if tools.selection.has_companions:
+            names = [name for source in sources.values() for name in getattr(source, "toolbox", ())]
+            companions = {tool.name: tool for tool in load_toolbox(names, self._notices.warn)}
+            toolset.plugins = {**companions, **toolset.plugins}
 
-    def _report_on(self, toolset: Toolset, wanted: ToolSettings) -> None:
+    def _report_on(self, tools: LoadedTools, options: Options, agent: "AgentFile | None") -> None:
+        toolset = tools.toolset
         names = list(toolset.all)
+        patterns = (tools.selection.only or []) if options.configured_tools else []
+        unmatched = [pattern for pattern in patterns if not fnmatch.filter(names, pattern)]
+        if agent and unmatched and tools.missing_sources and not options.optional_sources:
+            reasons = " ".join(tools.missing_sources.values())
+            raise UsageError(f"The agent {agent.name} lacks its tool {unmatched[0]}. {reasons}")
+        for failure in tools.missing_sources.values():
+            self._notices.warn(failure)
         toolset.pass_on_warnings(self._notices.warn)
-        if not self._options.configured_tools:
-            return
-        for pattern in wanted.only_tools or []:
-            if not fnmatch.filter(names, pattern):
-                hint = suggest(pattern, [*names, *toolset.left_out])
-                self._notices.warn(f"'{pattern}' in only_tools matches no tool. {hint}")
-        if self._options.save:
+        for pattern in unmatched:
+            hint = suggest(pattern, [*names, *toolset.left_out])
+            self._notices.warn(f"'{pattern}' in only_tools matches no tool. {hint}")
+        if options.configured_tools and options.save:
             cache.remember_tools(names)
 
     def _load_hooks(self, settings: Settings) -> "LoadedHooks | None":
@@ -148,13 +197,6 @@ class ToolLoader:
             self._workspace.call_context(settings).writable,
         )
 
-    def _plugin_places(self, wanted: ToolSettings) -> list[Path]:
-        usual = []
-        if self._options.configured_tools:
-            usual = [paths.tools_dir(), *self._workspace.trusted_paths(layout.TOOLS)]
-        existing = [place for place in usual if place.is_dir()]
-        return [*existing, *map(self._workspace.environment.path, wanted.tools)]
-
     def _find_skills(self) -> "dict[str, Skill]":
         if not self._options.use_project:
             return {}
@@ -169,19 +211,14 @@ class ToolLoader:
 
         return find_skills(existing, self._notices.warn)
 
-    def _load_plugins(
-        self, wanted: ToolSettings, places: Sequence[Path], skills: "dict[str, Skill]"
-    ) -> list[AnyTool]:
+    def _load_plugins(self, selection: Selection, skills: "dict[str, Skill]") -> list[AnyTool]:
         """The tools that are not a source's. A later one replaces an earlier one of its name."""
         from agent_cli.tooling import plugins
         from agent_cli.tooling.plugin_imports import Namespace
 
         warn = self._notices.warn
-        toolbox = list(wanted.toolbox)
-        if self._options.configured_tools:  # To name a bundled tool in only_tools is to ask for it.
-            toolbox += set(wanted.only_tools or []).intersection(toolbox_names())
-        tools = load_toolbox(toolbox, warn)
-        if self._options.configured_tools:
+        tools = load_toolbox(selection.toolbox, warn)
+        if selection.has_usual:
             if skills:
                 from agent_cli.project.skills import skill_tool
 
@@ -189,7 +226,9 @@ class ToolLoader:
             tools += plugins.load_entry_points(warn)
         namespace = Namespace()
         self._cleanup.callback(namespace.close)
-        return [*tools, *plugins.load_plugins(places, namespace, warn), *self._options.functions]
+        tools += plugins.load_plugins(selection.plugins, namespace, warn)
+        tools += plugins.load_plugins(selection.named_plugins, namespace, _refuse)
+        return [*tools, *selection.functions]
 
     def _start_sources(self, configs: Sequence[SourceConfig]) -> "SourcePool | None":
         """They come up while the plugins load."""
@@ -201,31 +240,6 @@ class ToolLoader:
         self._pool.start(configs)
         return self._pool
 
-    def _source_configs(
-        self, wanted: list[str] | None, agent: "AgentFile | None"
-    ) -> tuple[list[SourceConfig], list[SourceConfig]]:
-        """All the known sources, and those to start. A project's replaces the user's."""
-        workspace = self._workspace
-        user_sources = (
-            [] if wanted == [] else configured_sources(workspace.config, workspace.environment)
-        )
-        more_specific = []
-        if workspace.project and workspace.project_config:
-            from agent_cli.assistant.project_files import project_sources
 
-            more_specific = project_sources(workspace.project, workspace.project_config)
-        if agent:
-            more_specific += sources_in(agent.sources, agent.path.parent, workspace.environment)
-        # Of two sources with one label, the later one counts.
-        by_label = {source.label: source for source in [*user_sources, *more_specific]}
-        chosen = list(by_label.values())
-        if wanted is not None:
-            names = [source.name for source in chosen]
-            for name in wanted:
-                if name not in names:
-                    hint = suggest(name, names)
-                    raise UsageError(f"'{name}' in sources is not in the config. {hint}")
-            always = more_specific if self._options.configured_tools else []
-            chosen = [source for source in chosen if source.name in wanted or source in always]
-        given = self._options.sources
-        return [*user_sources, *more_specific, *given], [*chosen, *given]
+def _refuse(problem: str) -> NoReturn:
+    raise UsageError(problem)

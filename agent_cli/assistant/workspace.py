@@ -7,9 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agent_cli.assistant import agents
 from agent_cli.assistant.notices import Notices
 from agent_cli.assistant.options import Options
+from agent_cli.assistant.saved_settings import restored
 from agent_cli.config import file, paths
+from agent_cli.config.resolve import Overrides, resolve
 from agent_cli.config.settings import Settings
 from agent_cli.errors import UsageError
 from agent_cli.process.git import find_root
@@ -31,14 +34,15 @@ NOT_TRUSTED = (
 
 
 class Workspace:
-    def __init__(self, options: Options, notices: Notices) -> None:
-        self.options = options
-        self.notices = notices
+    """All that can be known before anything slow is done. Making one raises UsageError if the
+    options or the config are wrong, and starts nothing."""
+
+    def __init__(self, options: Options, notices: Notices | None = None) -> None:
+        self.notices = notices or Notices()
+        """Those that concern every conversation."""
         self.environment = options.environment
         self.config = file.load(self.environment)
         self.root = find_root(self.environment.cwd)
-        self.overrides = options.overrides
-        """The options' overrides, which outrank the agent's and the project's settings."""
         self.project: Project | None = None
         """None if the project is ignored, or has no files that need trust."""
         self.project_config: ProjectConfig | None = None
@@ -48,10 +52,27 @@ class Workspace:
         self._trust_was_checked = False
         if options.use_project and layout.has_own_files(self.root):
             self._read_project()
-        if options.agent:
-            from agent_cli.assistant.agents import load_agent
+        overrides = replace(
+            options.overrides,
+            project=self.project_config.values if self.project_config else {},
+            agent=agents.load_agent(options.agent, options) if options.agent else None,
+        )
+        self.given = replace(options, overrides=overrides)
+        """The options as they were given, with the project's and the agent's settings."""
+        self.resumed = self._conversation_to_resume(options)
+        self.options = self.given
+        """The same, over what the resumed conversation has saved."""
+        if self.resumed:
+            self.options = restored(self.given, catalog.read(self.resumed).settings)
+        self.settings = resolve(self.config, self.overrides)
 
-            self.overrides = replace(self.overrides, agent=load_agent(options.agent, options))
+    @property
+    def overrides(self) -> Overrides:
+        return self.options.overrides
+
+    def opening_prompt(self) -> str:
+        """The named agent's prompt, which leads the first message. Raises if it lacks a value."""
+        return "" if self.resumed else agents.opening_prompt_of(self.options)
 
     def close(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -132,6 +153,19 @@ class Workspace:
     def _checkpoint_store(self) -> Path:
         return (paths.data_dir() if self.options.save else self.scratch) / "checkpoints"
 
+    def _conversation_to_resume(self, options: Options) -> str | None:
+        if options.resume is not None:
+            return catalog.find(options.resume)
+        if not options.latest:
+            return None
+        if options.here:
+            return catalog.latest_in("this directory", self.environment.cwd.__eq__)
+        return catalog.latest_in("this project", self._holds)
+
+    def _holds(self, directory: Path) -> bool:
+        """Whether the directory is in this project, and not in another one inside it."""
+        return directory.is_relative_to(self.root) and find_root(directory) == self.root
+
     def _read_project(self) -> None:
         from agent_cli.project.config import load_config
         from agent_cli.project.trust import Project
@@ -140,7 +174,6 @@ class Workspace:
         if project.parts:
             self.project = project
             self.project_config = load_config(project)
-            self.overrides = replace(self.overrides, project=self.project_config.values)
 
     def _reread_project(self, project: "Project") -> None:
         """Take up the files as they are now. What was skipped at the start stays skipped."""

@@ -61,7 +61,9 @@ def rename(
     """Name a conversation. The name works wherever its id does."""
     from agent_cli.storage import catalog
 
-    catalog.rename(catalog.find(conversation), name)
+    found = catalog.find(conversation)
+    catalog.check_name(name, found)
+    catalog.save_name(found, name)
 
 
 @app.command()

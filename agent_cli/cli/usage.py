@@ -18,8 +18,8 @@ _BAR_WIDTH = 12
 
 def usage(
     by: Annotated[
-        Literal["day", "model", "directory", "agent"],
-        Option(metavar="day|model|directory|agent", help="How to group the requests."),
+        Literal["day", "model", "directory", "agent", "user"],
+        Option(metavar="day|model|directory|agent|user", help="How to group the requests."),
     ] = "day",
     since: Annotated[
         str | None,

@@ -11,6 +11,8 @@ from agent_cli import events
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.attachments import Attachment, check_visible, read_attachment
 from agent_cli.assistant.options import Options
+from agent_cli.assistant.session import Session, open_session
+from agent_cli.assistant.workspace import Workspace
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.events import Event, Result, Status
 from agent_cli.frontends import writers
@@ -32,6 +34,8 @@ _EXIT_CODES = {
     "truncated": 4,
     "invalid": 5,
     "check_failed": 6,
+    "unapproved": 7,
+    "waiting": 8,
 }
 _EXIT_CODE_FOR_A_CLOSED_PIPE = 128 + signal.SIGPIPE
 
@@ -42,7 +46,8 @@ class Pipe(TerminalFrontend):
     def __init__(self, form: str, *, quiet: bool, yes: bool) -> None:
         super().__init__(Streams(quiet=quiet), yes=yes, quiet=quiet)
         self.exit_code = 0
-        self._assistant: Assistant | None = None
+        self.session: Session | None = None
+        """The one whose turn a failure is reported for."""
         self._options: Options | None = None
         self._result: Result | None = None
         self._writer = writers.WRITERS[form](self.streams.out)
@@ -83,45 +88,65 @@ class Pipe(TerminalFrontend):
             tell(self.streams.err, f"agent: {self._result.error['message']}")
         return True
 
+    def check(self, options: Options, attach: Sequence[str]) -> tuple[Workspace, list[Attachment]]:
+        """Check all that can be checked before stdin is read or a model is fetched."""
+        self._options = options
+        workspace = Workspace(options)
+        attachments = [read_attachment(name, options.environment, self.notify) for name in attach]
+        check_visible(attachments, workspace.settings.llm)
+        return workspace, attachments
+
+    def carry_out(self, work: Callable[[], Awaitable[int]]) -> None:
+        """Do the work, which gives the exit code, with the screen up."""
+
+        async def show_and_work() -> int:
+            async with self._showing():
+                return await work()
+
+        self.exit_code = signals.run(show_and_work())
+
     def prepare(
         self, options: Options, attach: Sequence[str]
     ) -> tuple[Assistant, list[Attachment]]:
-        """Check all that can be checked before stdin is read or a model is fetched."""
-        assistant = Assistant(options, self)
-        self._assistant = assistant
-        self._options = options
-        attachments = [read_attachment(name, options.environment, self.notify) for name in attach]
-        check_visible(attachments, assistant.settings.llm)
-        return assistant, attachments
+        return Assistant(options, self), self.check(options, attach)[1]  # type: ignore
 
     def run(self, assistant: Assistant, work: Callable[[], Awaitable[int]]) -> None:
-        """Open the assistant and do the work, which gives the exit code."""
-
         async def open_and_work() -> int:
-            async with self._showing(), assistant:
+            async with assistant:  # type: ignore
                 signals.resume_collection()
                 return await work()
 
-        self.exit_code = signals.run(open_and_work())
+        self.carry_out(open_and_work)
 
     def answer(self, options: Options, prompt: str, attach: Sequence[str], *, piped: bool) -> None:
-        assistant, attachments = self.prepare(options, attach)
-        opening = assistant.opening_prompt()
-        agent = assistant.overrides.agent
-        if agent and agent.schema is not None and self._form == "answer":
-            self._writer = writers.DataWriter(self.streams.out)
-            self._draws_text = False
+        workspace, attachments = self.check(options, attach)
+        opening = workspace.opening_prompt()
+        agent = workspace.overrides.agent
+        if agent and agent.schema is not None:
+            self.prefer_form("data")
         from_stdin = stdin.read_all(self.streams.stdin, self.notify) if piped else ""
         typed = "" if prompt == "-" else prompt
         if not (opening or stdin.joined(typed, from_stdin)):
             raise UsageError('The prompt is empty. Give one, as in agent ask "...", or pipe it in.')
 
         async def send() -> int:
-            text = stdin.joined(await assistant.expand_command(typed), from_stdin)
-            self._result = await assistant.send(text, attachments)
-            return _EXIT_CODES[self._result.status]
+            async with open_session(workspace, self) as self.session:
+                signals.resume_collection()
+                text = stdin.joined(await self.session.expand_command(typed), from_stdin)
+                return self.conclude(await self.session.send(text, attachments))
 
-        self.run(assistant, send)
+        self.carry_out(send)
+
+    def prefer_form(self, form: str) -> None:
+        """Print the answer in this form, unless a flag has chosen one."""
+        if self._form == "answer":
+            self._writer = writers.WRITERS[form](self.streams.out)
+            self._draws_text = False
+
+    def conclude(self, result: Result) -> int:
+        """Keep the result for printing, and return its exit code."""
+        self._result = result
+        return _EXIT_CODES[result.status]
 
     async def show(self, event: Event) -> None:
         if self.screen:
@@ -135,11 +160,11 @@ class Pipe(TerminalFrontend):
             self._writer.show(event)
 
     async def _show_changed_files(self, screen: "Screen") -> None:
-        assistant = self._assistant
-        if assistant and (ids := assistant.checkpoint_ids(last_turn_only=True)):
+        session = self.session
+        if session and (ids := session.checkpoint_ids(last_turn_only=True)):
             screen.transcript.settle()
             with suppress(AgentError):  # The checkpoint has said why it cannot be read.
-                files = await in_thread(lambda: assistant.checkpoints.changed_files(ids))
+                files = await in_thread(lambda: session.assistant.checkpoints.changed_files(ids))
                 screen.transcript.changed_files(files)
 
     def _save_recording(self, *, failed: bool) -> None:
@@ -151,8 +176,8 @@ class Pipe(TerminalFrontend):
 
     def _fail(self, status: Status, message: str, exit_code: int) -> None:
         self.exit_code = exit_code
-        if self._assistant:
-            self._result = self._assistant.unfinished_result(status, message)
+        if self.session:
+            self._result = self.session.unfinished_result(status, message)
         else:
             self._result = Result(status=status, error={"message": message})
 

@@ -26,7 +26,7 @@ class AnswerWriter(Writer):
     """Writes the answer, and only if there is a whole one."""
 
     def show(self, event: Event) -> None:
-        if isinstance(event, Result) and event.status == "done":
+        if isinstance(event, Result) and event.status in ("done", "unapproved"):
             self._write(event)
 
     def _write(self, result: Result) -> None:

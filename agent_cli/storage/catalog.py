@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from agent_cli.config import paths
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.messages import AssistantMessage, Message, ToolMessage
+from agent_cli.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from agent_cli.storage import records
 from agent_cli.system.locks import try_lock
 from agent_cli.util.json_values import Json
@@ -21,6 +21,7 @@ from agent_cli.util.text import one_line
 
 _SUFFIX = ".jsonl"
 _NAME_SUFFIX = ".name"
+_ID = re.compile("[0-9a-f]{8}")
 _MAX_HEADER_BYTES = 16384
 _MAX_NAME_CHARS = 60
 _EXCERPT_CHARS = 100
@@ -35,7 +36,8 @@ class Listing:
     title: str
     name: str | None
     directory: str | None
-    """The directory in which it began. Version 1 of the format did not store that."""
+    """The directory in which it began, if that is known."""
+    user: str | None = None
     match: str | None = None
     """The line that a search found."""
 
@@ -74,18 +76,22 @@ def listings(limit: int | None = None) -> list[Listing]:
     return list(islice(_listings(), limit))
 
 
-def find(wanted: str | None, *, began_in: Path | None = None) -> str:
+def find(wanted: str | None) -> str:
     """The id of the conversation with this name or id prefix, or for None that of the latest.
 
-    `began_in` limits the latest to those that began in that directory.
+    A name that several runs have been given means the one that got it last.
     """
     if wanted is None:
-        return _latest(began_in)
+        for file in _newest_files():
+            return file.id
+        raise UsageError("There is no saved conversation. Start one first.")
     if not wanted:
         raise UsageError("The conversation's id is empty. `agent conversations` lists them.")
-    found = _ids_named(wanted)
-    if not found:
-        found = [file.id for file in _newest_files() if file.id.startswith(wanted.lower())]
+    if _ID.fullmatch(wanted) and path_of(wanted).is_file():
+        return wanted
+    if named := _ids_named(wanted):
+        return max(named, key=lambda each: _name_file(each).stat().st_mtime_ns)
+    found = [file.id for file in _newest_files() if file.id.startswith(wanted.lower())]
     if len(found) != 1:
         subject = "More than one conversation" if found else "No conversation"
         raise UsageError(
@@ -94,19 +100,31 @@ def find(wanted: str | None, *, began_in: Path | None = None) -> str:
     return found[0]
 
 
-def check_name(name: str, conversation: str | None) -> None:
+def latest_in(place: str, holds: Callable[[Path], bool]) -> str:
+    """The id of the latest conversation that began in a directory which the place holds."""
+    for file in _newest_files():
+        began_in = _read_header(file.path).get("directory")
+        if isinstance(began_in, str) and holds(Path(began_in)):
+            return file.id
+    raise UsageError(
+        f"There is no saved conversation from {place} to continue. "
+        "Start one, or resume one of those that `agent conversations` lists."
+    )
+
+
+def check_name(name: str, conversation: str | None, *, may_share: bool = False) -> None:
     """Raise UsageError if the name is not valid, or if another conversation has it."""
     if not (name.strip() and name.isprintable() and len(name) <= _MAX_NAME_CHARS):
         raise UsageError(f"Give a name of one line, with 1 to {_MAX_NAME_CHARS} characters.")
-    if others := set(_ids_named(name)) - {conversation}:
-        raise UsageError(f"The conversation {others.pop()} is named '{name}'. Choose another name.")
+    holders = [] if may_share else _ids_named(name)
+    if holders and conversation not in holders:
+        raise UsageError(f"The conversation {holders[0]} is named '{name}'. Choose another name.")
 
 
-def rename(conversation: str, name: str) -> None:
+def save_name(conversation: str, name: str) -> None:
     """Save the name in a file of its own, so that a listing need not read a whole conversation."""
-    check_name(name, conversation)
     try:
-        paths.write_privately(directory() / f"{conversation}{_NAME_SUFFIX}", name.strip())
+        paths.write_privately(_name_file(conversation), name.strip())
     except OSError as error:
         raise AgentError(f"Cannot save the name in {directory()}: {error.strerror}.") from None
 
@@ -132,8 +150,10 @@ def search(words: list[str]) -> list[Listing]:
 
 
 def delete(conversation: str) -> None:
-    """Delete the conversation with its name and its long results, unless it is open."""
+    """Delete the conversation and all that holds its text, unless it is open."""
     import shutil
+
+    from agent_cli.storage import history
 
     path = path_of(conversation)
     try:
@@ -144,18 +164,22 @@ def delete(conversation: str) -> None:
                 )
             with suppress(FileNotFoundError):
                 shutil.rmtree(results_of(conversation))
-            path.with_suffix(_NAME_SUFFIX).unlink(missing_ok=True)
+            history.forget(conversation, _prompts_in(file.read(), conversation))
+            _name_file(conversation).unlink(missing_ok=True)
             path.unlink()
     except OSError as error:
         raise AgentError(f"Cannot delete {error.filename}: {error.strerror}.") from None
 
 
-def _latest(began_in: Path | None) -> str:
-    for listing in _listings():
-        if began_in is None or listing.directory == str(began_in):
-            return listing.id
-    where = " from this directory" if began_in else ""
-    raise UsageError(f"There is no saved conversation{where} to continue. Start one first.")
+def _prompts_in(data: bytes, conversation: str) -> list[str]:
+    """All that the user said, in turns that were undone too."""
+    with suppress(UsageError):
+        return [each.own_text for each, _ in records.read(data, conversation).each(UserMessage)]
+    return []
+
+
+def _name_file(conversation: str) -> Path:
+    return directory() / f"{conversation}{_NAME_SUFFIX}"
 
 
 def _best_line(listing: Listing, words: list[str]) -> str | None:
@@ -216,7 +240,10 @@ def _listings() -> Iterator[Listing]:
     for file in _newest_files():
         header = _read_header(file.path)
         title = str(header.get("title", "(damaged)"))
-        yield Listing(file.id, file.updated, title, names.get(file.id), header.get("directory"))
+        name = names.get(file.id)
+        yield Listing(
+            file.id, file.updated, title, name, header.get("directory"), header.get("user")
+        )
 
 
 def _ids_named(name: str) -> list[str]:

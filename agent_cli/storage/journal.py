@@ -1,54 +1,65 @@
-"""Appends each entry of a conversation to its file as it happens."""
+"""Appends each record of a conversation to its file as it happens."""
 
 import os
 import time
 from pathlib import Path
-from typing import Self
 
-from agent_cli.core.conversation import Entry
+from agent_cli.core.conversation import Conversation, Entry, begins_a_turn
 from agent_cli.errors import AgentError, UsageError, Warn
 from agent_cli.messages import UserMessage
 from agent_cli.storage import catalog, records
-from agent_cli.storage.records import Contents, SavedSettings
+from agent_cli.storage.records import Contents, Dated, Ended, Note, SavedSettings, Stopped, Waited
 from agent_cli.system import locks
 from agent_cli.util.option_names import advice
 from agent_cli.util.text import one_line
 
 
+class OpenElsewhereError(UsageError):
+    """Another process is writing the conversation."""
+
+
 class Journal:
     """A conversation and its file. One process at a time writes it; a second gets a copy."""
 
-    settings: SavedSettings
-
-    def __init__(self, cwd: Path, *, save: bool, warn: Warn) -> None:
+    def __init__(self, cwd: Path, *, save: bool, warn: Warn, user: str | None = None) -> None:
         self.id: str | None = None
         """None until there is a file."""
         self.temporary_id = os.urandom(8).hex()
         """Tells it from others while it has no id."""
         self.failing = False
         """Whether some of the conversation could not be written."""
+        self.saves = save
         self._cwd = cwd
-        self._save = save
         self._warn = warn
         self._parent: str | None = None
         self._name: str | None = None
         self._file: int | None = None
         self._unwritten = bytearray()
-        self._adopt(Contents())
+        self._adopt(Contents(header={"user": user}))
 
-    def another(self, warn: Warn | None = None) -> Self:
-        """An empty journal that is saved in the same way."""
-        return type(self)(self._cwd, save=self._save, warn=warn or self._warn)
+    @property
+    def conversation(self) -> Conversation:
+        return self.contents.conversation
 
-    def load(self, conversation_id: str, *, fork: bool = False) -> Self:
-        """Resume a saved conversation in this journal, which must be empty."""
-        obstacle = self._lock(conversation_id) if self._save and not fork else None
-        try:
-            contents = catalog.read(conversation_id)
-        except BaseException:
-            self.close()
-            raise
-        self._adopt(contents)
+    @property
+    def settings(self) -> SavedSettings:
+        return self.contents.settings
+
+    @property
+    def began_in(self) -> str | None:
+        return self.contents.header.get("directory")
+
+    @property
+    def user(self) -> str | None:
+        """Whom a server's client has named as the user."""
+        return self.contents.header.get("user")
+
+    def resume(self, conversation_id: str, *, may_copy: bool = True) -> None:
+        """Go on with a saved conversation, in this journal, which must be empty."""
+        obstacle = self._lock(conversation_id) if self.saves else None
+        if obstacle and not may_copy:
+            raise OpenElsewhereError(f"The conversation {conversation_id} {obstacle}.")
+        contents = catalog.read(conversation_id)
         if contents.damaged_line:
             obstacle = f"is damaged at line {contents.damaged_line} and opens as far as it is whole"
         if obstacle:
@@ -56,80 +67,67 @@ class Journal:
                 f"The conversation {conversation_id} {obstacle}. "
                 "It stays as it is; this one is a copy."
             )
-        if obstacle or fork:
             self.close()
-            self._parent = conversation_id
-            for record, written_at in contents.records:
-                self._unwritten += records.record_line(record, written_at)
-        elif self._file is not None:
-            self.id = conversation_id
-            last_byte = os.pread(self._file, 1, os.fstat(self._file).st_size - 1)
-            if last_byte != b"\n":
-                self._unwritten += b"\n" + records.line(records.TORN)
-            if contents.version < records.VERSION:
-                self._unwritten += records.header_line()
-        return self
+        if self._file is None:
+            self.copy(contents, conversation_id)
+            return
+        self._adopt(contents)
+        self.id = conversation_id
+        last_byte = os.pread(self._file, 1, os.fstat(self._file).st_size - 1)
+        if last_byte != b"\n":
+            self._unwritten += b"\n" + records.line(records.TORN)
+        if contents.version < records.VERSION:
+            self._unwritten += records.header_line()
+
+    def copy(self, original: Contents, parent: str | None, before: int | None = None) -> None:
+        """Fill this journal, which must be empty, with a conversation that it leaves as it is.
+
+        With `before`, the copy ends where the message of that index was about to be sent.
+        """
+        contents = Contents(header=original.header)
+        for record, written_at in original.records[: _records_before(original, before)]:
+            if not isinstance(record, Waited | Stopped | Ended):  # A copy waits for nothing.
+                contents.add(record, written_at)
+        self._adopt(contents)
+        self._parent = parent
+        if self.saves:
+            self._unwritten += b"".join(records.record_line(*each) for each in contents.records)
 
     def close(self) -> None:
         if self.failing:
-            self._write()
+            self.flush()
         if self._file is not None:
             os.close(self._file)
             self._file = None
 
-    def reopened(self, warn: Warn) -> Self:
-        """The journal after `close`. Its file is read again, as others may have added to it."""
-        if self.id:
-            return self.another(warn).load(self.id)
-        self._warn = warn
-        return self
+    def rename(self, name: str, *, may_share: bool = False) -> None:
+        """Name the conversation. If there is no file yet, it gets the name when it is made.
 
-    def fork(self) -> Self:
-        """A copy, saved at once under a new id."""
-        if not self.id or self.failing:
-            raise UsageError("Only a conversation that is saved can be forked.")
-        copy = self.another().load(self.id, fork=True)
-        copy._write()
-        return copy
-
-    def rename(self, name: str) -> None:
-        """Name the conversation. If there is no file yet, it gets the name when it is made."""
-        if not self._save:
+        With `may_share`, it may be the name of earlier conversations, and means this one from now.
+        """
+        if not self.saves:
             remedy = advice(command="Drop --no-save.", api="Pass the name as `save`.")
             raise UsageError(f"A conversation that is not saved has no name. {remedy}")
-        catalog.check_name(name, self.id)
+        catalog.check_name(name, self.id, may_share=may_share)
         self._name = name
         if self.id:
-            catalog.rename(self.id, name)
+            catalog.save_name(self.id, name)
 
     def remember(self, settings: SavedSettings) -> None:
-        """Keep the settings. They are written with the next entry."""
+        """Keep the settings. Until there is a file, they wait for the first message."""
         if settings != self.settings:
-            self.settings = settings
-            if self._save:
-                self._unwritten += records.record_line(settings, records.now())
+            self.contents.settings = settings
+            self.note(settings)
 
-    def _adopt(self, contents: Contents) -> None:
-        self.began_in: str | None = contents.header.get("directory")
-        self.conversation = contents.conversation
-        self.settings = contents.settings
-        if self._save:
-            self.conversation.on_add = self._append
+    def note(self, record: Note) -> None:
+        self._queue(record)
+        if self.id:
+            self.flush()
 
-    def _lock(self, conversation_id: str) -> str | None:
-        """Open the file for writing. Returns what prevents that, if anything does."""
-        try:
-            self._file = os.open(catalog.path_of(conversation_id), os.O_RDWR | os.O_APPEND)
-            return None if locks.try_lock(self._file) else "is open in another process"
-        except OSError as error:
-            return f"cannot be written ({error.strerror})"
-
-    def _append(self, entry: Entry) -> None:
-        """Write an entry. What cannot be written now is tried again with the next."""
-        self._unwritten += records.record_line(entry, records.now())
-        self._write()
-
-    def _write(self) -> None:
+    def flush(self) -> None:
+        """Write what is queued. What cannot be written now is tried again with the next record."""
+        if not self.saves:
+            return
         try:
             file = self._create() if self._file is None else self._file
             while self._unwritten:
@@ -144,6 +142,28 @@ class Journal:
                 )
             self.failing = True
 
+    def _adopt(self, contents: Contents) -> None:
+        self.contents = contents
+        contents.conversation.on_add = self._append
+
+    def _lock(self, conversation_id: str) -> str | None:
+        """Open the file for writing. Returns what prevents that, if anything does."""
+        try:
+            self._file = os.open(catalog.path_of(conversation_id), os.O_RDWR | os.O_APPEND)
+            return None if locks.try_lock(self._file) else "is open in another process"
+        except OSError as error:
+            return f"cannot be written ({error.strerror})"
+
+    def _append(self, entry: Entry) -> None:
+        self._queue(entry)
+        self.flush()
+
+    def _queue(self, record: records.Record) -> None:
+        dated = Dated(record, records.now())
+        self.contents.records.append(dated)
+        if self.saves:
+            self._unwritten += records.record_line(*dated)
+
     def _create(self) -> int:
         catalog.directory().mkdir(parents=True, exist_ok=True, mode=0o700)
         new_id = os.urandom(4).hex()
@@ -155,13 +175,14 @@ class Journal:
             title=self._title(),
             directory=str(self._cwd),
             parent=self._parent,
+            user=self.user,
         )
         locks.lock(self._file)
         if self._parent:
             catalog.share_results(self._parent, new_id)
         try:
             if self._name:
-                catalog.rename(new_id, self._name)
+                catalog.save_name(new_id, self._name)
         except AgentError as error:
             self._warn(str(error))
         return self._file
@@ -171,3 +192,13 @@ class Journal:
             if isinstance(message, UserMessage):
                 return one_line(message.own_text, 80)
         return ""
+
+
+def _records_before(contents: Contents, index: int | None) -> int:
+    """How many records there were before the turn that begins at this index of the messages."""
+    if index is None:
+        return len(contents.records)
+    messages = contents.conversation.messages
+    if not (0 <= index < len(messages) and begins_a_turn(messages[index])):
+        raise ValueError("no turn begins at that message")
+    return next(n for n, each in enumerate(contents.records) if each.record is messages[index])

@@ -16,18 +16,19 @@ from agent_cli.events import Usage
 from agent_cli.util.json_values import Json
 
 _MONTH_LENGTH = len("2026-12")
-_NO_AGENT = "(none)"
+_NOBODY = "(none)"
 
 
 class UsageLog:
-    """Appends the requests of one directory, and of one named agent if there is one."""
+    """Appends the requests of one directory, with their agent and their user if they have one."""
 
-    def __init__(self, warn: Warn, cwd: Path, *, agent: str | None = None) -> None:
+    def __init__(
+        self, warn: Warn, cwd: Path, *, agent: str | None = None, user: str | None = None
+    ) -> None:
         self._warn = warn
         self._has_warned = False
-        self._labels = {"directory": str(cwd)}
-        if agent is not None:
-            self._labels["agent"] = agent
+        labels = {"directory": str(cwd), "agent": agent, "user": user}
+        self._labels = {key: label for key, label in labels.items() if label is not None}
 
     def record(self, model: str, usage: Usage) -> None:
         """Log one request. A failure to write is a warning, given once."""
@@ -57,10 +58,10 @@ class Total:
 
 
 def totals(by: str, since: date, until: date) -> dict[str, Total]:
-    """Sum the requests by day, model, directory or agent. Both ends of the period count."""
+    """Sum the requests by day, model, directory, agent or user. Both ends of the period count."""
     groups = defaultdict[str, Total](Total)
     for request in _requests(str(since), str(until)):
-        request.setdefault("agent", _NO_AGENT)
+        request = {"agent": _NOBODY, "user": _NOBODY} | request
         with suppress(KeyError, TypeError):  # The line is damaged.
             usage = Usage(**{count.name: request.get(count.name) for count in fields(Usage)})
             total = groups[str(request[by])]
