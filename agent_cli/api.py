@@ -27,7 +27,7 @@ from agent_cli.config.source_kinds import SOURCE_KINDS, SourceTables, take_sourc
 from agent_cli.core.loop import AnswerFormat
 from agent_cli.errors import AgentError
 from agent_cli.events import Event, Notice, Result
-from agent_cli.files.documents import Image
+from agent_cli.files.images import Image
 from agent_cli.messages import image_part
 from agent_cli.permissions.approval import Approval, ApprovalRequest
 from agent_cli.sources import sources_in

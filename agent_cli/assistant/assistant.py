@@ -18,7 +18,7 @@ from agent_cli.assistant.options import Options
 from agent_cli.assistant.policies import PolicyBuilder
 from agent_cli.assistant.saved_settings import reset_advice
 from agent_cli.assistant.tool_loader import LoadedTools, ToolLoader
-from agent_cli.assistant.tool_selection import names_tools, select_tools
+from agent_cli.assistant.tool_selection import select_tools
 from agent_cli.assistant.workspace import Workspace
 from agent_cli.config import file
 from agent_cli.config.cache import ModelInfo
@@ -47,6 +47,7 @@ from agent_cli.util.text import suggest, tool_name
 if TYPE_CHECKING:
     from agent_cli.assistant.tracing import Tracer
     from agent_cli.config.agent_file import AgentFile
+    from agent_cli.llm.embeddings import Embedder
     from agent_cli.undo.checkpoints import Checkpoints
 
 
@@ -93,6 +94,12 @@ class _Resources:
         self.cleanup.push_async_callback(client.aclose)
         return client
 
+    def embedder(self, model: ResolvedModel) -> "Embedder | None":
+        embedder = self.connector.embedder(model)
+        if embedder:
+            self.cleanup.push_async_callback(embedder.aclose)
+        return embedder
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Assistant:
@@ -102,6 +109,7 @@ class Assistant:
     options: Options
     model: ResolvedModel
     client: Client
+    embedder: "Embedder | None"
     loaded: LoadedTools
     policy: Policy
     answer_format: AnswerFormat | None
@@ -278,6 +286,7 @@ class Assistant:
             missing_sources=list(self.loaded.missing_sources),
             is_planning=self.policy.plan,
             tool_names=self.tools.keys(),
+            has_memory=not self.options.served,
         )
 
     # Tools
@@ -298,6 +307,7 @@ class Assistant:
             off,
             use_search=self.settings.tools.tool_search,
             window=self.model_in_use.facts.context_window,
+            max_tools=self.model_in_use.quirks.max_tools,
         )
 
     def tool_choice(self, off: Collection[str] = ()) -> str:
@@ -371,7 +381,7 @@ class Assistant:
         overrides = self.overrides.for_subagent(agent)
         model = await in_thread(lambda: resources.connector.prepare(overrides))
         loaded = self.loaded
-        if names_tools(agent):
+        if agent.names_tools:
             loaded = await resources.loader.load(model.settings, self.options, subagent=agent)
         parent: Any = SimpleNamespace(
             **{name: getattr(self, name) for name in _SEEN_BY_POLICIES}, tools=self.loaded
@@ -380,6 +390,7 @@ class Assistant:
             self,
             model=model,
             client=resources.client(model),
+            embedder=resources.embedder(model),
             loaded=loaded,
             policy=resources.policies.for_subagent(parent, model.settings, loaded),
             answer_format=agents.answer_format_of(agent, self.workspace.notices.inform),
@@ -430,37 +441,38 @@ def _assemble(
         subagents=subagents,
         tracer=resources.tracer if settings.trace else None,
         client=resources.client(model),
+        embedder=resources.embedder(model),
         _resources=resources,
     )
-    _report_ineffective_rules(assistant)
+    _check_rules(assistant)
     return assistant
 
 
 def _protect_keys_of(agent: "AgentFile") -> None:
     """Keep the keys of the agent's model and of its sources from commands and from requests."""
-    tables = getattr(agent.sources, "sources", agent.sources)
-    entries = [entry for kind in tables.values() for entry in kind.values()]
+    entries = [entry for kind in agent.sources.values() for entry in kind.values()]
     for table in (agent.values, *entries):
         if isinstance(table, dict):
             names = [table.get("api_key_env"), *table.get("headers_env", {}).values()]
             secrets.protect_variables(name for name in names if isinstance(name, str))
 
 
-def _report_ineffective_rules(assistant: Assistant) -> None:
-    policy = assistant.policy
-    if not assistant.tools or not (policy.allow or policy.deny):
+def _check_rules(assistant: Assistant) -> None:
+    """Report the rules that can have no effect. Raises UsageError for a misspelt guard."""
+    if not assistant.policy.rules:
         return
-    from agent_cli.permissions.report import ineffective_rules
+    from agent_cli.permissions.report import check_rules
 
     notices = assistant.workspace.notices
-    others = [SPAWN_SUBAGENT, ASK_USER, *assistant.added_tools, *assistant.loaded.toolset.left_out]
-    # A rule may be meant for a subagent's own tools, which are not loaded yet.
-    all_are_loaded = not any(map(names_tools, assistant.subagents))
-    for rule, problem in ineffective_rules(policy, assistant.tools, others, all_are_loaded):
-        if rule in policy.deny:
-            notices.warn(problem)
-        else:
-            notices.inform_once(problem)
+    check_rules(
+        assistant.policy,
+        assistant.tools,
+        [SPAWN_SUBAGENT, ASK_USER, *assistant.added_tools, *assistant.loaded.toolset.left_out],
+        # A rule may be meant for a subagent's own tools, which are not loaded yet.
+        all_are_loaded=not any(agent.names_tools for agent in assistant.subagents),
+        warn=notices.warn,
+        inform=notices.inform_once,
+    )
 
 
 def _lifted_guards(before: Assistant, after: Assistant) -> list[str]:
@@ -475,8 +487,10 @@ def _lifted_guards(before: Assistant, after: Assistant) -> list[str]:
     for limit in ("max_cost", "max_total_tokens"):
         if getattr(before.settings.loop, limit) and not getattr(after.settings.loop, limit):
             lifted.append(limit)
-    kept = set(map(str, after.policy.deny))
-    lifted += [
-        f"the rule that denies {rule}" for rule in before.policy.deny if str(rule) not in kept
-    ]
+    for verb, had, has in (
+        ("denies", before.policy.deny, after.policy.deny),
+        ("asks about", before.policy.ask, after.policy.ask),
+    ):
+        kept = set(map(str, has))
+        lifted += [f"the rule that {verb} {rule}" for rule in had if str(rule) not in kept]
     return lifted

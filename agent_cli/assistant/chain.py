@@ -21,7 +21,7 @@ from agent_cli.config.settings import LoopSettings
 from agent_cli.core.budget import Budget
 from agent_cli.core.conversation import Conversation
 from agent_cli.core.hooks import Hook
-from agent_cli.core.loop import AnswerFormat, RunConfig, Turn
+from agent_cli.core.loop import AnswerFormat, Turn
 from agent_cli.events import Emit
 from agent_cli.messages import TextPart, UserMessage
 from agent_cli.permissions.approval import Approvals
@@ -107,8 +107,6 @@ class Chain:
         hooks += [Steering(self.take_steering), JobEndings(self.jobs), *self.extra_hooks]
         users_outer, users_inner = self._user_hooks(assistant)
         hooks += users_outer
-        if rules := assistant.workspace.claude_rules:
-            hooks.append(rules.as_hook(assistant.policy))
         instructions = assistant.surroundings().instructions
         if instructions and prompt.uses_project:
             in_prompt = [section.file for section in prompt.sections]
@@ -130,20 +128,21 @@ class Chain:
         tools: ActiveTools,
         answer_format: AnswerFormat | None,
     ) -> Turn:
-        config = RunConfig(
+        return Turn(
+            conversation=conversation,
+            emit=emit,
             settings=settings,
             budget=budget,
             client=assistant.client,
             system=prompt.text,
             active_tools=tools,
             hooks=self.hooks(assistant, prompt),
-            call_context=self._call_context(),
+            call_context=replace(self._call_context(), embedder=assistant.embedder),
             call_limits=_limits(assistant),
             answer_format=answer_format,
             cache_key=self.journal.id or assistant.workspace.scratch.name,
             is_subagent=conversation is not self.journal.conversation,
         )
-        return Turn(config, conversation, emit)
 
     async def _subagent_turn(self, agent: "AgentFile | None", task: str, emit: Emit) -> Turn:
         assistant, prompt, budget = self.assistant, self.prompt, self.budget

@@ -1,13 +1,12 @@
 """Converts a conversation to and from plain JSON, in the form of OpenAI's chat messages."""
 
 import base64
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from agent_cli.core.conversation import Conversation
 from agent_cli.errors import ToolError, UsageError
-from agent_cli.files.documents import Image
+from agent_cli.files.images import Image
 from agent_cli.messages import (
     AssistantMessage,
     Call,
@@ -35,7 +34,8 @@ def from_json(messages: object) -> list[Message]:
     conversation = Conversation()
     for number, given in enumerate(messages, 1):
         try:
-            _add(conversation, _message_from_json(given))
+            if message := _message_from_json(given):
+                _add(conversation, message)
         except (ToolError, TypeError, ValueError) as error:
             cause = str(error).rstrip(".")
             raise UsageError(f"Message {number} of the history cannot be used: {cause}.") from None
@@ -52,7 +52,7 @@ def _add(conversation: Conversation, message: Message) -> None:
 
 def _message_to_json(message: Message) -> Json:
     if isinstance(message, ToolMessage):
-        return {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
     if isinstance(message, AssistantMessage):
         reply: Json = {"role": "assistant", "content": message.text}
         if message.calls:
@@ -70,19 +70,20 @@ def _call_to_json(call: Call) -> Json:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _message_from_json(given: Any) -> Message:
+def _message_from_json(given: Any) -> Message | None:
+    """None for an empty message, which chat clients leave behind when a reply fails."""
     match given:
         case {"role": "user", "content": content}:
             parts = _parts(content)
-            if not any(isinstance(part, ImagePart) or part.text.strip() for part in parts):
-                raise ValueError("it is empty")
-            return UserMessage(parts)
+            is_empty = not any(isinstance(part, ImagePart) or part.text.strip() for part in parts)
+            return None if is_empty else UserMessage(parts)
         case {"role": "assistant"}:
-            text = _text(given.get("content") or "")
+            text = _text(given.get("content") or given.get("refusal") or "")
             calls = [_call_from_json(call) for call in given.get("tool_calls") or []]
-            return AssistantMessage((TextPart(text), *calls) if text else tuple(calls))
+            said = (TextPart(text), *calls) if text.strip() else tuple(calls)
+            return AssistantMessage(said) if said else None
         case {"role": "tool", "tool_call_id": str(call_id), "content": content}:
-            return ToolMessage(fix_surrogates(call_id), _as_json_text(_text(content)))
+            return _result(fix_surrogates(call_id), _text(content))
     raise ValueError("it needs a content, and the role user, assistant or tool")
 
 
@@ -103,7 +104,7 @@ def _parts(content: Any) -> tuple[TextPart | ImagePart, ...]:
 
 def _part(given: Any) -> TextPart | ImagePart:
     match given:
-        case {"type": "text", "text": str(text)}:
+        case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return TextPart(_clean(text))
         case {"type": "image_url", "image_url": {"url": str(url)}} if url.startswith("data:"):
             return image_part(Image(base64.b64decode(url.partition(",")[2])))
@@ -114,14 +115,13 @@ def _text(content: Any) -> str:
     return "\n\n".join(part.text for part in _parts(content) if isinstance(part, TextPart))
 
 
-def _as_json_text(text: str) -> str:
-    """A result as it is stored. One that is not JSON becomes a JSON string."""
+def _result(call_id: str, text: str) -> ToolMessage:
+    """The model reads the text as it was given."""
     try:
-        parse_json(text)
-        json.loads(text)  # The first refuses NaN, and this refuses a raw line break in a string.
+        value = parse_json(text)
     except ValueError:
-        return json.dumps(text, ensure_ascii=False)
-    return text
+        value = text
+    return ToolMessage(call_id, value=value, rendered=text)
 
 
 def _clean(text: str) -> str:

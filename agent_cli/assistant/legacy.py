@@ -38,6 +38,9 @@ class Legacy:
     async def __aexit__(self, *_):
         await self._stack.aclose()
 
+    def may_read(self, path):
+        return self._s.assistant.may_read(path)
+
     def clone(self, frontend, hooks=()):
         from agent_cli.assistant.assistant import Batch
 

@@ -21,7 +21,7 @@ class ModelNotices:
         self._must_name_running_jobs = False
 
     def taken_back(self, notices: Iterable[TextPart]) -> None:
-        """These went with a turn that is gone. Those of a state, such as the date, are made anew."""
+        """Their turn is gone. Those of a state, such as the date, are made anew."""
         self._unsent[:0] = [each for each in notices if each.topic in _ONE_TIME_TOPICS]
         self._must_name_running_jobs = True  # The calls that started them may be gone.
 

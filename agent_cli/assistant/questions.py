@@ -28,5 +28,7 @@ def question_tool(ask: Callable[[str, Sequence[str]], Awaitable[str]]) -> AnyToo
         function=ask_user,
         timeout=math.inf,
         mutates=False,
+        asks_user=True,
+        keep_result=True,
         source="built in",
     )

@@ -21,17 +21,17 @@ from agent_cli.assistant.notices import Notices
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.workspace import Workspace
 from agent_cli.config.resolve import Overrides
+from agent_cli.config.settings import Mode
 from agent_cli.core import compaction
-from agent_cli.core.conversation import Conversation, Undo, begins_a_turn
+from agent_cli.core.conversation import Conversation, Redo, Undo, begins_a_turn
 from agent_cli.core.hooks import Hook, TurnContext
 from agent_cli.core.loop import AnswerFormat, Turn
-from agent_cli.errors import AgentError, UsageError
-from agent_cli.events import CallProgress, Event, Notice, Result, Status, Subagent
+from agent_cli.errors import AgentError, BlockedPromptError, UsageError
+from agent_cli.events import CallProgress, Event, Notice, Progress, Result, Status, Subagent
 from agent_cli.messages import Message, Origin, TextPart, ToolMessage, UserMessage, notices_in
 from agent_cli.permissions.approval import Approvals
 from agent_cli.process.jobs import Jobs
 from agent_cli.project.system_prompt import SystemPrompt
-from agent_cli.storage import catalog
 from agent_cli.storage.journal import Journal
 from agent_cli.storage.records import Change, Ended, FilesChanged, SavedSettings
 from agent_cli.tooling.context import calling
@@ -41,9 +41,9 @@ from agent_cli.util.option_names import advice, option
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import pluralize, tool_name
 
-
-class PromptRefusedError(AgentError):
-    """A hook has kept the user's message from the model."""
+_EDITING_TOOLS = ("edit_file", "write_file")
+_MODEL_KEYS = ("provider", "base_url", "model", "wire")
+_URL = re.compile(r"https?://[^\s<>\"`]+", re.IGNORECASE)
 
 
 @asynccontextmanager
@@ -152,22 +152,16 @@ class Session:
             on_failure.callback(journal.close)
             if original:
                 journal.copy(original._journal.contents, original.id, before)
-            elif resume and is_copy:
-                journal.copy(catalog.read(resume), resume, before)
             elif resume:
-                journal.resume(resume, may_copy=may_copy)
+                journal.resume(resume, as_copy=is_copy, before=before, may_copy=may_copy)
             if name is not None:
                 journal.rename(name, may_share=not resume)
             resumes = bool(resume) and not original
             if resumes and (replacing or resume != workspace.resumed):
                 assistant = await _assistant_for(journal.settings, assistant, notices)
-            prompt = assistant.new_prompt() if replacing and not original else assistant.prompt
-            if original:
-                prompt = original._prompt
-            elif resumes and (replacing or not _sets_a_prompt(assistant, journal.settings)):
-                prompt = _as_saved(prompt, journal.settings)
-            if extra_system:
-                prompt = replace(prompt, text=f"{prompt.text}\n\n{redact(extra_system)}".strip())
+            saved = journal.settings if resumes else None
+            prompt = original._prompt if original else _first_prompt(assistant, saved, replacing)
+            prompt = _extended(prompt, extra_system)
             session = cls(
                 assistant,
                 frontend,
@@ -178,8 +172,7 @@ class Session:
                 batch=batch,
                 replacing=replacing,
             )
-            if not replacing:
-                on_failure.push_async_exit(session)
+            on_failure.push_async_callback(session._hand_over if replacing else session.aclose)
             if resumes:
                 session._take_up_saved_state()
             if original and session.conversation.messages:
@@ -189,7 +182,7 @@ class Session:
             await session._deliver_notices()
             on_failure.pop_all()
         if replacing:
-            replacing._hand_over()
+            await replacing._hand_over()
             assistant.close_with(session)
         return session
 
@@ -284,7 +277,7 @@ class Session:
             text = "\n\n".join(filter(None, [self._opening_prompt(), text]))
         try:
             message = await self._admit(self._compose(Draft(text, attachments, typed), "prompt"))
-        except PromptRefusedError as error:
+        except BlockedPromptError as error:
             self.failure = error
             return await self._finish(Result(status="error", error={"message": str(error)}))
         self._begin_turn(message)
@@ -314,6 +307,19 @@ class Session:
     def take_back(self) -> str:
         """Remove the last turn from the conversation, and return what the user said in it."""
         return self._take_back().text
+
+    @property
+    def can_redo(self) -> bool:
+        return self.conversation.can_redo
+
+    def redo(self) -> bool:
+        """Put back the turn that `take_back` last removed, and say whether there was one."""
+        conversation = self.conversation
+        if not conversation.can_redo:
+            return False
+        conversation.add(Redo())
+        self._model_notices.put_back(notices_in(conversation.messages[conversation.turn_start :]))
+        return True
 
     async def compact(self, focus: str = "") -> None:
         """Summarise the older messages, keeping above all what `focus` names."""
@@ -375,6 +381,18 @@ class Session:
         self._prompt = self.assistant.prompt
         self._save_settings()
 
+    @property
+    def mode(self) -> Mode:
+        return self.assistant.policy.mode
+
+    async def set_mode(self, mode: Mode) -> None:
+        """The mode "edits" loads the editing tools if need be."""
+        overrides = self.assistant.overrides.changed(mode=mode, plan=mode == "plan")
+        if mode == "edits" and not self.assistant.tools.keys() >= set(_EDITING_TOOLS):
+            toolbox = [*overrides.values.get("toolbox", []), *_EDITING_TOOLS]
+            overrides = overrides.changed(toolbox=toolbox)
+        await self.switch(overrides)
+
     async def add_source(self, source: SourceConfig) -> None:
         """Add a source, in place of any of its name. Raises UsageError if it does not work."""
         options = self.assistant.options
@@ -409,9 +427,7 @@ class Session:
     def describe_permissions(self) -> str:
         from agent_cli.permissions.report import list_rules
 
-        listing = list_rules(self.assistant.policy, self._approvals.granted)
-        rules = self.assistant.workspace.claude_rules
-        return "\n".join([listing, *(rules.listing() if rules else [])])
+        return list_rules(self.assistant.policy, self._approvals.granted)
 
     async def _switch(self, options: Options, *, reload: bool = False) -> None:
         before = self.assistant
@@ -461,7 +477,7 @@ class Session:
             if has_hooks and isinstance(message, UserMessage) and begins_a_turn(message):
                 try:
                     message, is_refused = await self._admit(message), False
-                except PromptRefusedError:
+                except BlockedPromptError:
                     is_refused = True
             if not is_refused:
                 kept.append(message)
@@ -472,7 +488,7 @@ class Session:
         for message in kept:
             self.conversation.add(message)
 
-    def _hand_over(self) -> None:
+    async def _hand_over(self) -> None:
         """Close, but leave the jobs and the hooks' sessions to the session that follows."""
         self._is_closed = True
         self._journal.close()
@@ -491,6 +507,8 @@ class Session:
         return self._chosen_format or assistant.options.answer_format or assistant.answer_format
 
     def _compose(self, draft: Draft, origin: Origin) -> UserMessage:
+        for url in _URL.findall(draft.typed):  # It may end a sentence, or stand in brackets.
+            self._approvals.typed_urls |= {url, url.rstrip(".,;:!?"), url.rstrip(".,;:!?')]")}
         text = draft.text
         if self._answer_format:
             text += f"\n\n{self._answer_format.instruction}"
@@ -505,7 +523,7 @@ class Session:
             for hook in self._chain().hooks(self.assistant, self._prompt):
                 message = await hook.before_prompt(turn, message)
         except AgentError as error:
-            raise PromptRefusedError(str(error)) from None
+            raise BlockedPromptError(str(error)) from None
         return message
 
     def _begin_turn(self, message: UserMessage) -> None:
@@ -618,7 +636,7 @@ class Session:
     async def _emit(self, event: Event) -> None:
         await self._deliver_notices()
         inner = event.event if isinstance(event, Subagent) else event
-        if self._frontend.shows_details or not isinstance(inner, CallProgress):
+        if self._frontend.shows_details or not isinstance(inner, CallProgress | Progress):
             await self._frontend.show(event)
 
     async def _deliver_notices(self) -> None:
@@ -653,7 +671,17 @@ async def _assistant_for(saved: SavedSettings, present: Assistant, notices: Noti
     return assistant
 
 
-_MODEL_KEYS = ("provider", "base_url", "model", "wire")
+def _first_prompt(
+    assistant: Assistant, saved: SavedSettings | None, replacing: Session | None
+) -> SystemPrompt:
+    prompt = assistant.new_prompt() if replacing else assistant.prompt
+    if saved and (replacing or not _sets_a_prompt(assistant, saved)):
+        return _as_saved(prompt, saved)
+    return prompt
+
+
+def _extended(prompt: SystemPrompt, more: str) -> SystemPrompt:
+    return replace(prompt, text=f"{prompt.text}\n\n{redact(more)}".strip()) if more else prompt
 
 
 def _sets_a_prompt(assistant: Assistant, saved: SavedSettings) -> bool:

@@ -62,6 +62,7 @@ def subagent_tool(
         function=spawn,
         timeout=math.inf,  # Its steps and its own calls are bounded.
         mutates=False,  # Each call that it makes is checked by itself.
+        keep_result=True,
         source="built in",
     )
 

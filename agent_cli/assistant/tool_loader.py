@@ -4,7 +4,7 @@ import asyncio
 import fnmatch
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -100,17 +100,15 @@ class ToolLoader:
 
         skills = self._find_skills()
         loaded = await self._frontend.run_blocking(partial(self._load_plugins, selection, skills))
+        plugins = by_name(loaded, self._notices.inform)
+        opened = await pool.wait_for(configs) if pool else None
         tools = LoadedTools(
             selection=selection,
-            toolset=Toolset(by_name(loaded, self._notices.inform), {}, selection.only),
+            toolset=self._toolset(selection, plugins, opened.working if opened else {}),
             skills=skills,
             hooks=self._hooks,
-            missing_sources={},
+            missing_sources=opened.failures if opened else {},
         )
-        if pool:
-            opened = await pool.wait_for(configs)
-            self._add_sources(tools, opened.working)
-            tools.missing_sources = opened.failures
         self._report_on(tools, options, subagent or options.overrides.agent)
         return tools
 
@@ -134,7 +132,8 @@ class ToolLoader:
                 async with asyncio.timeout(seconds):
                     opened = await self._pool.wait_for([config])
                 if opened.working and config.name in tools.missing_sources:
-                    self._add_sources(tools, opened.working)
+                    sources = {**tools.toolset.sources, **opened.working}
+                    tools.toolset = self._toolset(tools.selection, tools.toolset.plugins, sources)
                     self._notices.withdraw(tools.missing_sources.pop(config.name))
                     self._notices.inform(f"The source {config.name} works now.")
 
@@ -142,13 +141,14 @@ class ToolLoader:
         if self._pool:
             await self._pool.close(keep=in_use.sources.values())
 
-    def _add_sources(self, tools: LoadedTools, sources: dict[str, Source]) -> None:
-        toolset = tools.toolset
-        toolset.sources = {**toolset.sources, **sources}
-        if tools.selection.has_companions:
-            names = [name for source in sources.values() for name in getattr(source, "toolbox", ())]
+    def _toolset(
+        self, selection: Selection, plugins: Mapping[str, AnyTool], sources: Mapping[str, Source]
+    ) -> Toolset:
+        if selection.has_companions:
+            names = [name for source in sources.values() for name in source.toolbox]
             companions = {tool.name: tool for tool in load_toolbox(names, self._notices.warn)}
-            toolset.plugins = {**companions, **toolset.plugins}
+            plugins = {**companions, **plugins}
+        return Toolset(plugins, sources, selection.only)
 
     def _report_on(self, tools: LoadedTools, options: Options, agent: "AgentFile | None") -> None:
         toolset = tools.toolset
@@ -214,7 +214,6 @@ class ToolLoader:
     def _load_plugins(self, selection: Selection, skills: "dict[str, Skill]") -> list[AnyTool]:
         """The tools that are not a source's. A later one replaces an earlier one of its name."""
         from agent_cli.tooling import plugins
-        from agent_cli.tooling.plugin_imports import Namespace
 
         warn = self._notices.warn
         tools = load_toolbox(selection.toolbox, warn)
@@ -224,7 +223,7 @@ class ToolLoader:
 
                 tools += filter(None, [skill_tool(skills)])
             tools += plugins.load_entry_points(warn)
-        namespace = Namespace()
+        namespace = plugins.Namespace()
         self._cleanup.callback(namespace.close)
         tools += plugins.load_plugins(selection.plugins, namespace, warn)
         tools += plugins.load_plugins(selection.named_plugins, namespace, _refuse)

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 _FOR_A_CHAT = ("fetch_page", "remember")
 _FILE_TOOLS = TOOLBOX_SETS["work"]
-_TOOL_KEYS = ("tools", "toolbox", "only_tools", "sources")
 
 
 @quick_dataclass(kw_only=True)
@@ -46,12 +45,6 @@ class Selection:
     """Whether a source brings the bundled tools that go with it."""
 
 
-def names_tools(agent: "AgentFile") -> bool:
-    """Whether the agent's file says anything of tools, even that it wants none."""
-    tables = getattr(agent.sources, "sources", agent.sources)
-    return getattr(agent, "names_tools", bool(tables or agent.values.keys() & _TOOL_KEYS))
-
-
 def select_tools(
     workspace: Workspace,
     options: Options,
@@ -67,7 +60,7 @@ def select_tools(
     parent = options.overrides.agent if subagent else None
     agents = [each for each in (parent, agent) if each]
     # `only_tools` picks from the usual tools, where the other keys stand in place of them.
-    is_closed = agent and "only_tools" not in own and (options.served or names_tools(agent))
+    is_closed = agent and "only_tools" not in own and (options.served or agent.names_tools)
     if not is_closed:
         if not subagent and "only_tools" in own.keys() - flags.keys():
             added = expand_sets(flags.get("toolbox", []))
@@ -148,7 +141,7 @@ def _usual_toolbox(options: Options, settings: ToolSettings, named: Sequence[str
     if options.served:
         toolbox = [name for name in toolbox if name not in _FILE_TOOLS]
     if options.chatting and toolbox:
-        toolbox += [name for name in _FOR_A_CHAT if name in toolbox_names()]
+        toolbox += _FOR_A_CHAT
     if settings.only_tools:  # To name a bundled tool there is to ask for it.
         toolbox += [name for name in toolbox_names() if name in settings.only_tools]
     return [*toolbox, *named]

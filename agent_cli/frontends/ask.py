@@ -207,7 +207,7 @@ class Pipe(TerminalFrontend):
 def _is_for_a_screen(event: Event) -> bool:
     if isinstance(event, events.Subagent):
         return _is_for_a_screen(event.event)
-    return isinstance(event, events.ToolPreview | events.CallProgress)
+    return isinstance(event, events.ToolPreview | events.CallProgress | events.Progress)
 
 
 def _is_warning(event: Event) -> bool:

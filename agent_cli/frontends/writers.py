@@ -94,15 +94,14 @@ def report(err: TextIO, event: Event, indent: str = "") -> None:
         case events.ToolCall():
             tell(err, f"{indent}call {formatting.call_text(event.name, event.arguments, 200)}")
         case events.ToolResult():
-            result = formatting.result_text(event.result)
-            if formatting.is_command(event.result):  # Its last line says how it went.
-                result = result.rpartition("\n")[2]
             status = formatting.status_text(event)
             took = formatting.duration(event.seconds)
-            tell(
-                err,
-                f"{indent}{status} {one_line(event.name, 80)} in {took}: {one_line(result, 200)}",
-            )
+            result = formatting.result_line(event, 200)
+            tell(err, f"{indent}{status} {one_line(event.name, 80)} in {took}: {result}")
+            for extra in formatting.result_extras(event):
+                tell(err, f"{indent}  {extra}")
+        case events.Citations():
+            tell(err, formatting.citations_text(event.citations))
         case events.Notice() | events.Retry():
             tell(err, f"{indent}agent: {event.message}")
         case events.Subagent():

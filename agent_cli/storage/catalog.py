@@ -1,6 +1,5 @@
 """The directory of saved conversations: list, find, name, read, search and delete."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -202,7 +201,7 @@ def _best_line(listing: Listing, words: list[str]) -> str | None:
 
 def _searchable_texts(message: Message) -> Iterator[str]:
     if isinstance(message, ToolMessage):
-        yield _plain_text(json.loads(message.content))
+        yield _plain_text(message.value)
         return
     yield message.text
     if isinstance(message, AssistantMessage):

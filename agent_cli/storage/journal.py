@@ -54,9 +54,16 @@ class Journal:
         """Whom a server's client has named as the user."""
         return self.contents.header.get("user")
 
-    def resume(self, conversation_id: str, *, may_copy: bool = True) -> None:
+    def resume(
+        self,
+        conversation_id: str,
+        *,
+        as_copy: bool = False,
+        before: int | None = None,
+        may_copy: bool = True,
+    ) -> None:
         """Go on with a saved conversation, in this journal, which must be empty."""
-        obstacle = self._lock(conversation_id) if self.saves else None
+        obstacle = self._lock(conversation_id) if self.saves and not as_copy else None
         if obstacle and not may_copy:
             raise OpenElsewhereError(f"The conversation {conversation_id} {obstacle}.")
         contents = catalog.read(conversation_id)
@@ -69,7 +76,7 @@ class Journal:
             )
             self.close()
         if self._file is None:
-            self.copy(contents, conversation_id)
+            self.copy(contents, conversation_id, before)
             return
         self._adopt(contents)
         self.id = conversation_id

@@ -6,7 +6,7 @@ only one that knows an earlier format. tests/storage/released has files that eac
 
 import re
 
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, parse_json
 
 CONVERSATION_VERSION = 3
 
@@ -17,6 +17,24 @@ def conversation_record(record: Json, version: int) -> Json:
         record = _with_parts(record)
     if version < 3 and record["type"] == "settings":
         record = _with_facts_and_sandbox(record)
+    if version < 3 and record["type"] == "tool":
+        record = _with_value(record)
+    return record
+
+
+def trust_record(stored: Json) -> Json:
+    """The first release stored one fingerprint, for the only parts that it showed."""
+    groups = dict(stored.get("groups", {}))
+    if fingerprint := stored.get("trusted"):
+        parts = [".agent/config.toml", ".agent/tools", ".agents/skills"]
+        groups.setdefault("agent", {"fingerprint": fingerprint, "items": {}, "parts": parts})
+    return {"root": stored.get("root"), "groups": groups, "declined": stored.get("declined")}
+
+
+def _with_value(old: Json) -> Json:
+    """Before version 3, a result was JSON text."""
+    record = dict(old)
+    record["value"] = parse_json(record.pop("content"))
     return record
 
 

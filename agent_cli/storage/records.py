@@ -1,6 +1,5 @@
 """The records of a conversation's file, and their lines. The field names are the stored format."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
@@ -12,6 +11,8 @@ from agent_cli.core.conversation import (
     Clearing,
     Conversation,
     Entry,
+    Redo,
+    Reopened,
     Spent,
     Summary,
     Undo,
@@ -20,7 +21,7 @@ from agent_cli.errors import UsageError
 from agent_cli.events import Approver, Status, ToolStatus
 from agent_cli.messages import AssistantMessage, ToolMessage, UserMessage
 from agent_cli.storage import migrations
-from agent_cli.util.json_values import Json, parse_json
+from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates
@@ -159,6 +160,8 @@ _TYPES: dict[str, type] = {
     "summary": Summary,
     "clearing": Clearing,
     "undo": Undo,
+    "redo": Redo,
+    "reopened": Reopened,
     "spent": Spent,
     "files_changed": FilesChanged,
     "settings": SavedSettings,
@@ -208,7 +211,10 @@ class Contents:
 
 
 def record_line(record: Record, time: str | None) -> bytes:
-    return line({"type": _NAMES[type(record)], "time": time, **_fields(record)})
+    values = _fields(record)
+    if isinstance(record, ToolMessage):  # It has many fields, most of them empty.
+        values = {k: v for k, v in values.items() if (v or k == "value") and k != "content"}
+    return line({"type": _NAMES[type(record)], "time": time, **values})
 
 
 def header_line(**facts: object) -> bytes:
@@ -216,7 +222,7 @@ def header_line(**facts: object) -> bytes:
 
 
 def line(value: Json) -> bytes:
-    text = json.dumps(value, ensure_ascii=False, default=_fields)
+    text = to_json(value, default=_fields)
     return (redact(fix_surrogates(text)) + "\n").encode()
 
 
@@ -230,7 +236,7 @@ def now() -> str:
 
 def parse_line(text: bytes) -> Json | None:
     try:
-        value = json.loads(text)
+        value = parse_json(text.decode())
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
@@ -274,10 +280,7 @@ def _add_line(value: Json, contents: Contents) -> bool:
     """Add one line's record to the contents, and say whether it was valid."""
     try:
         value = migrations.conversation_record(value, contents.version)
-        record = _adapter(_TYPES[value["type"]]).validate_python(value)
-        if isinstance(record, ToolMessage):
-            parse_json(record.content)
-        contents.add(record, value.get("time"))
+        contents.add(_adapter(_TYPES[value["type"]]).validate_python(value), value.get("time"))
     except (AttributeError, KeyError, TypeError, ValueError):
         return False
     return True
