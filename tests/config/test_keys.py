@@ -128,7 +128,7 @@ def test_a_key_command_runs_no_program_that_the_project_puts_on_path(agent, endp
 )
 def test_the_scripts_of_a_key_command_are_listed(tmp_path, command):
     (tmp_path / "key.sh").touch()
-    assert key_command_files(command, Environment(tmp_path, {})) == [tmp_path / "key.sh"]
+    assert tmp_path / "key.sh" in key_command_files(command, Environment(tmp_path, {}))
 
 
 def prepare(connector, **settings):

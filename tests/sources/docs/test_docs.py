@@ -1,5 +1,4 @@
 import asyncio
-import io
 import json
 import os
 import signal
@@ -9,20 +8,19 @@ import threading
 import unicodedata
 from contextlib import closing
 
-import docx
 import pytest
 
 from agent_cli.errors import AgentError, ToolError
 from agent_cli.sources.docs import open_source
-from agent_cli.sources.docs import search as search_module
-from agent_cli.sources.docs.search import index_path
+from agent_cli.sources.docs import library
+from agent_cli.sources.docs.library import index_path
 from agent_cli.system import locks
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import CallContext, Restrictions, calling
 from agent_cli.tooling.source import SourceConfig
 from tests.support.command import wait_until
 from tests.support.replies import calls, text
-from tests.toolbox.samples import LOCK, PNG, pdf
+from tests.toolbox.samples import LOCK, PNG, pdf, word_document
 
 LONG_AGO = (1_600_000_000, 1_600_000_000)
 
@@ -57,7 +55,7 @@ class Handbook:
 
     def files_found(self, query, **options):
         passages = self.search(query, **options)["passages"]
-        return [passage["file"].removeprefix("handbook/") for passage in passages]
+        return [passage["file"] for passage in passages]
 
 
 @pytest.fixture
@@ -69,23 +67,14 @@ def handbook(tmp_path):
 def files_read(monkeypatch):
     """The name of each file that has been read for the index."""
     names = []
-    read_document = search_module.read_document
+    read_document = library.read_document
 
-    def record(path):
-        names.append(path.name)
-        return read_document(path)
+    def record(data, name, **options):
+        names.append(name)
+        return read_document(data, name, **options)
 
-    monkeypatch.setattr(search_module, "read_document", record)
+    monkeypatch.setattr(library, "read_document", record)
     return names
-
-
-def word_document(*paragraphs):
-    document = docx.Document()
-    for paragraph in paragraphs:
-        document.add_paragraph(paragraph)
-    saved = io.BytesIO()
-    document.save(saved)
-    return saved.getvalue()
 
 
 def notes(count, lines=1):
@@ -104,18 +93,18 @@ def test_each_format_gives_its_file_and_its_page_or_line(handbook):
     )
     assert handbook.search("refund a ferry ticket") == {
         "passages": [
-            {"file": "handbook/travel.PDF", "page": 2, "text": "Ferry tickets are refunded."}
+            {"file": "travel.PDF", "page": 2, "line": 5, "text": "Ferry tickets are refunded."}
         ]
     }
     assert handbook.search("bicycle")["passages"] == [
         {
-            "file": "handbook/site/bikes.html",
-            "line": 4,
-            "text": "Bicycles go in the boathouse & shed.",
+            "file": "site/bikes.html",
+            "line": 1,
+            "text": "Bicycles go in the **boat**house & shed.",
         }
     ]
     (leave,) = handbook.search("who approves a sabbatical")["passages"]
-    assert (leave["file"], leave["line"], leave["lines"]) == ("handbook/leave.docx", 2, "1-2")
+    assert (leave["file"], leave["line"], leave["lines"]) == ("leave.docx", 3, "1-3")
     (kettle,) = handbook.search("kettle")["passages"]
     assert kettle["line"] == 500
 
@@ -174,6 +163,81 @@ def test_words_are_found_in_any_script(handbook, content, query):
     assert handbook.files_found(query) == ["a.txt"]
 
 
+LANGUAGES = {
+    "de.txt": "Die Verträge mit unseren Lieferanten werden jedes Jahr von der Abteilung geprüft.",
+    "en.txt": "The history of the cold war is taught in the second year, with many old examples.",
+    "es.txt": "La información sobre las vacaciones de los empleados está en la oficina central.",
+    "ru.txt": "Расходы на коман-\nдировки возмещает бухгалтерия после возвращения сотрудника.",
+    "tr.txt": "Çalışanların izinleri müdür tarafından onaylanır ve her yıl yeniden hesaplanır.",
+}
+
+
+@pytest.mark.parametrize(
+    ("query", "file"),
+    [
+        ("der Vertrag", "de.txt"),
+        ("what is the war", "en.txt"),  # "war" is a stop word in German.
+        ("informacion", "es.txt"),
+        ("empleado", "es.txt"),
+        ("командировкам", "ru.txt"),
+        ("сотрудники", "ru.txt"),
+        ("İZİNLER", "tr.txt"),
+    ],
+)
+def test_each_file_is_searched_by_the_stems_of_its_own_language(handbook, query, file):
+    handbook.write(LANGUAGES)
+    assert handbook.files_found(query) == [file]
+
+
+@pytest.mark.parametrize(
+    ("name", "top", "row"),
+    [
+        ("a.csv", "Stock,,\n\npart,shelf,count\n", "{},3,4\n"),
+        ("a.md", "# Stock\n\n| part | shelf | count |\n| --- | --- | --- |\n", "| {} | 3 | 4 |\n"),
+    ],
+)
+def test_a_passage_from_the_middle_of_a_table_has_its_headings(handbook, name, top, row):
+    handbook.write({name: top + row.format("washer") * 300 + row.format("sprocket")})
+    (passage,) = handbook.search("sprocket")["passages"]
+    assert "shelf" in passage["text"].splitlines()[0]
+    assert passage["line"] == top.count("\n") + 301
+
+
+def read_calls(agent, endpoint, *files, flags=(), **more):
+    wanted = [("handbook_read", {"file": each, **more}) for each in files]
+    endpoint.play(calls(*wanted), text("Ok."))
+    return agent("ask", "--json", *flags, "go").json["tool_calls"]
+
+
+def test_what_a_passage_cites_opens_from_anywhere_and_shows_no_path(handbook, agent, endpoint):
+    handbook.write({"staff/a.html": "<h1>Leave</h1>\n\n\n\n<p>Ask <i>early</i>.<p>Sabbatical."})
+    (passage,) = handbook.search("sabbatical")["passages"]
+    agent.cwd = agent.cwd / "elsewhere"
+    agent.cwd.mkdir()
+    flags = ["--docs", str(handbook.root)]
+    read_calls(agent, endpoint, passage["file"], "gone", flags=flags, start_line=passage["line"])
+    assert endpoint.contents("tool")[0].startswith("Sabbatical.")
+    assert str(handbook.root) not in str(endpoint.contents("tool"))
+
+
+def test_opening_keeps_to_the_directory_the_rules_and_secrets(handbook, agent, endpoint):
+    inside = ["board/a.md", "asked/a.md", "secrets/a.md", ".drafts/a.md", "prod.env"]
+    handbook.write(dict.fromkeys([*inside, "../diary.md"], "PRIVATE") | {"open.md": "Open."})
+    (handbook.root / "out.md").symlink_to("../diary.md")
+    (handbook.root / "in.md").symlink_to("board/a.md")
+    others = ["../diary.md", str(agent.cwd / "diary.md"), "out.md", "in.md", "board", "a\0"]
+    flags = ["--docs", "handbook", "--deny", "read_file(board/)", "--ask", "read_file(asked/)"]
+    made = read_calls(agent, endpoint, "open.md", *inside, *others, flags=flags)
+    assert [call["status"] == "ok" for call in made] == [True] + [False] * 11
+    assert "PRIVATE" not in str(endpoint.bodies)
+
+
+def test_no_match_counts_the_files_that_were_not_searched(handbook):
+    handbook.write(dict.fromkeys(["a.txt", "denied.txt", "prod.env", ".hidden"], "gate"))
+    result = handbook.search("zebra", may_read=lambda path: path.name != "denied.txt")
+    assert "in 1 file. Try other words. 3 more are hidden, secret or denied." in result["note"]
+
+
 @pytest.mark.parametrize(
     ("encoding", "newline"),
     [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-32", "\n"), ("cp1252", "\r")],
@@ -181,7 +245,7 @@ def test_words_are_found_in_any_script(handbook, content, query):
 def test_encodings_and_line_endings_give_the_same_result(handbook, encoding, newline):
     handbook.write({"a.txt": f"Menu{newline}Crème brûlée{newline}".encode(encoding)})
     assert handbook.search("creme")["passages"] == [
-        {"file": "handbook/a.txt", "line": 2, "lines": "1-2", "text": "Menu\nCrème brûlée"}
+        {"file": "a.txt", "line": 2, "lines": "1-2", "text": "Menu\nCrème brûlée"}
     ]
 
 
@@ -216,25 +280,25 @@ def test_unreadable_files_are_counted_and_named(handbook):
         "empty.pdf": (b"", "damaged"),
         "broken.docx": (b"PK\x03\x04", "damaged"),
         "photo.png": (PNG, "not text"),
-        "old.txt": ("Отпуск".encode("cp1251"), "UTF-8"),
+        "key.txt": (f"-----BEGIN PRIVATE KEY-----\n{'A' * 64}", "private key"),
     }
     handbook.write({name: content for name, (content, _) in causes.items()})
     for _ in range(2):
         result = handbook.search("office")
-        assert result["passages"][0]["file"] == "handbook/partly.pdf"
-        assert result["note"] == "7 files could not be read."
+        assert result["passages"][0]["file"] == "partly.pdf"
+        assert result["note"] == "7 files could not be read in full."
         for name, (_, cause) in causes.items():
-            assert cause in result["unreadable"][f"handbook/{name}"]
+            assert cause in result["unreadable"][name]
     (warning,) = handbook.warnings
-    assert warning.startswith("docs.handbook could not read 7 files. handbook/broken.docx: ")
+    assert warning.startswith("docs.handbook could not read 7 files in full. broken.docx ")
 
 
 def test_an_empty_query_names_all_unreadable_files(handbook):
     handbook.write({f"photo{n}.png": PNG for n in range(30)} | {"scan.pdf": pdf("")})
     result = handbook.search("office")
     assert len(result["unreadable"]) == 10
-    assert "handbook/scan.pdf" in result["unreadable"]
-    assert "31 files could not be read. An empty query" in result["note"]
+    assert "scan.pdf" in result["unreadable"]
+    assert "31 files could not be read in full. An empty query" in result["note"]
     assert len(handbook.search("")["unreadable"]) == 31
 
 
@@ -280,7 +344,7 @@ def test_secret_and_hidden_files_are_not_read(handbook, files_read):
     names = [".env", "prod.env", "Secrets/gate.md", "id_rsa", ".git/notes", "~$a.docx", "open.txt"]
     handbook.write(dict.fromkeys(names, "gate"))
     assert handbook.search("gate") == {
-        "passages": [{"file": "handbook/open.txt", "line": 1, "text": "gate"}]
+        "passages": [{"file": "open.txt", "line": 1, "text": "gate"}]
     }
     assert files_read == ["open.txt"]
 
@@ -295,7 +359,7 @@ def test_links_and_pipes_are_not_followed(handbook, tmp_path):
         (handbook.root / name).symlink_to(target)
     os.mkfifo(handbook.root / "pipe.txt")
     assert handbook.files_found("gate") == ["a.txt"]
-    assert list(handbook.search("gate")["unreadable"]) == ["handbook/b.txt", "handbook/up"]
+    assert list(handbook.search("gate")["unreadable"]) == ["b.txt", "up"]
 
 
 def test_the_programs_own_directory_is_not_searched(handbook, monkeypatch):
@@ -357,7 +421,6 @@ def test_an_index_that_cannot_be_written_is_a_clear_error(handbook):
 
 
 def test_progress_is_shown_and_a_cancelled_search_keeps_its_work(handbook, files_read, monkeypatch):
-    monkeypatch.setattr(search_module, "_REDRAW_SECONDS", 0)
     handbook.write(notes(10))
     shown = []
 
@@ -369,20 +432,20 @@ def test_progress_is_shown_and_a_cancelled_search_keeps_its_work(handbook, files
             task.cancel()
             loop.call_later(0.05, cancelled.set)
 
-        def show(text):
-            if " 4 of 10" in text:
+        def show(label, done, total, unit):
+            if done == 4:
                 loop.call_soon_threadsafe(cancel)
                 cancelled.wait(30)
 
-        task = asyncio.create_task(handbook.search_async("note", show_output=show))
+        task = asyncio.create_task(handbook.search_async("note", show_progress=show))
         await asyncio.wait([task])
         assert task.cancelled()
 
     asyncio.run(cancel_at_the_fifth_file())
     assert len(files_read) == 5
-    handbook.search("note", show_output=shown.append)
+    handbook.search("note", show_progress=lambda *progress: shown.append(progress))
     assert files_read == list(notes(10))
-    assert shown[-1] == f"\rIndexing {'█' * 20} 5 of 5 files\n"
+    assert shown[-1] == ("Indexing", 5, 5, "files")
 
 
 def test_searches_at_the_same_time_read_each_file_once(handbook, files_read):
@@ -392,12 +455,12 @@ def test_searches_at_the_same_time_read_each_file_once(handbook, files_read):
         return await asyncio.gather(*(handbook.search_async("99") for _ in range(4)))
 
     for result in asyncio.run(search_together()):
-        assert [each["file"] for each in result["passages"]] == ["handbook/note0099.txt"]
+        assert [each["file"] for each in result["passages"]] == ["note0099.txt"]
     assert files_read == list(notes(100))
 
 
 def test_a_search_gives_up_on_a_stalled_process(handbook, monkeypatch):
-    monkeypatch.setattr(search_module, "MAX_STALLED_SECONDS", 0.05)
+    monkeypatch.setattr(library, "MAX_STALLED_SECONDS", 0.05)
     handbook.search("gate")
     with index_path(handbook.root).with_suffix(".lock").open() as held:
         locks.lock(held)
@@ -411,7 +474,7 @@ def test_a_deny_rule_holds_and_indexing_outlasts_the_tool_timeout(handbook, agen
     endpoint.play(calls(("handbook_search", {"query": "gate"})), text("Done."))
     outcome = agent("ask", "--json", "--deny", "read_file(handbook/board/**)", "go")
     (call,) = outcome.json["tool_calls"]
-    assert [each["file"] for each in call["result"]["passages"]] == ["handbook/b.md"]
+    assert [each["file"] for each in call["result"]["passages"]] == ["b.md"]
 
 
 def test_a_process_that_is_killed_half_way_leaves_a_sound_index(handbook, agent, endpoint):
@@ -437,7 +500,7 @@ def test_two_processes_share_one_index(handbook, agent, endpoint):
     wait_until(index_path(handbook.root).exists)
     assert handbook.files_found("gate") == ["gate.txt"]
     (call,) = json.loads(process.communicate(timeout=60)[0])["tool_calls"]
-    assert [each["file"] for each in call["result"]["passages"]] == ["handbook/gate.txt"]
+    assert [each["file"] for each in call["result"]["passages"]] == ["gate.txt"]
 
 
 def test_a_chat_warns_of_unreadable_files(handbook, agent, endpoint):
