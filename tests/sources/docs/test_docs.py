@@ -11,8 +11,7 @@ from contextlib import closing
 import pytest
 
 from agent_cli.errors import AgentError, ToolError
-from agent_cli.sources.docs import open_source
-from agent_cli.sources.docs import library
+from agent_cli.sources.docs import library, open_source
 from agent_cli.sources.docs.library import index_path
 from agent_cli.system import locks
 from agent_cli.system.environment import Environment
