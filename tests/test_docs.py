@@ -22,11 +22,10 @@ from agent_cli.events import Event, Result
 from agent_cli.frontends.chat.commands import COMMANDS
 from agent_cli.frontends.evals.checks import Checks
 from agent_cli.sources.commands import CommandOptions
+from agent_cli.sources.databases import database, servers
 from agent_cli.sources.docs import DocsOptions
 from agent_cli.sources.mcp.settings import ServerOptions
 from agent_cli.sources.openapi.options import ApiOptions
-from agent_cli.sources.postgres import PostgresOptions
-from agent_cli.sources.sqlite import SqliteOptions
 from scripts import cli_reference
 from tests.support.manual import ROOT, Page, all_pages, flags_by_command
 from tests.support.replies import calls, text
@@ -140,7 +139,10 @@ def test_one_page_lists_them_all(names):
     ("name", "keys"),
     [
         ("commands", [field.name for field in fields(CommandOptions)]),
-        ("databases", [field.name for field in fields(PostgresOptions) + fields(SqliteOptions)]),
+        (
+            "databases",
+            [field.name for field in fields(servers.ServerOptions) + fields(database.FileOptions)],
+        ),
         ("documents", [field.name for field in fields(DocsOptions)]),
         ("mcp", [field.name for field in fields(ServerOptions)]),
         ("openapi", [field.name for field in fields(ApiOptions)]),

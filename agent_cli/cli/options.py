@@ -47,6 +47,7 @@ def options_from(
         approve_all=tools.yes,
         sources=_sources(tools, environment),
         configured_tools=not tools.no_tools,
+        no_tools=tools.no_tools,
         use_project=not tools.no_project,
         recording=open_recording(turn.record, turn.replay, environment),
         save=not turn.no_save,
@@ -56,6 +57,7 @@ def options_from(
         latest=conversation.continue_,
         here=conversation.here,
         fork=conversation.fork,
+        reset=conversation.reset,
     )
 
 

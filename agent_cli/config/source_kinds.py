@@ -21,13 +21,15 @@ class SourceKind(NamedTuple):
 
 SOURCE_KINDS = {
     "commands": SourceKind("commands"),
-    "data": SourceKind("databases.data", "PATH", "Query spreadsheets, CSV and Parquet in SQL."),
+    "data": SourceKind(
+        "databases.data.source", "PATH", "Query spreadsheets, CSV and Parquet in SQL."
+    ),
     "docs": SourceKind("docs", "DIR", "Add a search of the documents in this directory."),
     "mcp": SourceKind("mcp"),
     "mysql": SourceKind("databases.mysql", "URL", "Add a MySQL or MariaDB database, to read."),
     "openapi": SourceKind("openapi", "FILE|URL", "Add the operations of an API."),
-    "postgres": SourceKind("postgres", "URL", "Add a PostgreSQL database, to read."),
-    "sqlite": SourceKind("sqlite", "FILE", "Add a SQLite database, to read."),
+    "postgres": SourceKind("databases.postgres", "URL", "Add a PostgreSQL database, to read."),
+    "sqlite": SourceKind("databases.sqlite", "FILE", "Add a SQLite database, to read."),
     "web_search": SourceKind("web_search", has_names=False),
 }
 
