@@ -9,7 +9,6 @@ from agent_cli.cli.flags import AsJson, EndpointFlags
 def models(endpoint: EndpointFlags, as_json: AsJson = False) -> None:
     """List the chat models that the endpoint serves now."""
     from agent_cli.assistant.connector import Connector
-    from agent_cli.assistant.notices import Notices
     from agent_cli.assistant.workspace import Workspace
     from agent_cli.cli.options import options_from
     from agent_cli.system import signals
@@ -18,7 +17,7 @@ def models(endpoint: EndpointFlags, as_json: AsJson = False) -> None:
     from agent_cli.terminal.tables import model_table
 
     streams = Streams()
-    workspace = Workspace(options_from(endpoint), Notices())
+    workspace = Workspace(options_from(endpoint))
     connector = Connector(workspace.config, workspace.environment, partial(tell, streams.err))
     with closing(connector):
         model = connector.prepare(workspace.overrides, SetupReporter(streams))

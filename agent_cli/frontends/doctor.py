@@ -6,12 +6,11 @@ from contextlib import aclosing, contextmanager
 from dataclasses import replace
 
 from agent_cli.assistant.assistant import Assistant
-from agent_cli.assistant.notices import Notices
 from agent_cli.assistant.options import Options
+from agent_cli.assistant.session import Session
 from agent_cli.assistant.tool_loader import ToolLoader
 from agent_cli.assistant.workspace import NOT_TRUSTED, Workspace
 from agent_cli.config import paths
-from agent_cli.config.resolve import resolve
 from agent_cli.errors import AgentError
 from agent_cli.events import Event, Notice, ReplyEnd, Usage
 from agent_cli.sandbox.sandbox import Sandbox
@@ -30,6 +29,9 @@ _PLAIN_RUN = {
     "sandbox": False,
     "strict": False,
     "plan": False,
+    "mode": "ask",
+    "provider_tools": [],
+    "wait_for_approval": False,
     "check": None,
     "only_tools": None,
     "max_steps": 4,
@@ -49,11 +51,10 @@ class Doctor(TerminalFrontend):
 
     def run(self) -> int:
         """Print a line for each check, and return the exit code."""
-        notices = Notices()
         with self._checking("config"):
-            assistant = self._assistant()
-            workspace = Workspace(replace(self._options, fresh_sources=True), notices)
-            profile = assistant.overrides.profile_name(assistant.config) or "none"
+            workspace = Workspace(replace(self._options, fresh_sources=True))
+            plain = Workspace(self._plain_options())
+            profile = plain.overrides.profile_name(plain.config) or "none"
             missing = "" if paths.config_file().exists() else " (no such file yet)"
             self._say("ok", "config", f"{paths.config_file()}{missing}, profile {profile}")
         if self._failed:
@@ -61,9 +62,9 @@ class Doctor(TerminalFrontend):
         self._check_project(workspace)
         self._check_sandbox(workspace)
         with self._checking("plugins"):
-            signals.run(self._check_plugins(workspace, notices))
-        with self._checking("server" if assistant.settings.llm.endpoint.starts_server else "key"):
-            signals.run(self._check_model(assistant))
+            signals.run(self._check_plugins(workspace))
+        with self._checking("server" if plain.settings.llm.endpoint.starts_server else "key"):
+            signals.run(self._check_model(plain))
         return 1 if self._failed else 0
 
     async def show(self, event: Event) -> None:
@@ -72,13 +73,13 @@ class Doctor(TerminalFrontend):
         elif isinstance(event, Notice) and event.message not in self._reported:
             self._say("note", "", event.message)
 
-    def _assistant(self) -> Assistant:
+    def _plain_options(self) -> Options:
         @tool(mutates=False)
         def count_visitors(city: str = "") -> dict[str, object]:
             """Get the number of visitors in a city today."""
             return {"city": city, "visitors": self._visitors}
 
-        options = replace(
+        return replace(
             self._options,
             overrides=self._options.overrides.changed(**_PLAIN_RUN, toolbox=[], tools=[]),
             functions=[count_visitors],
@@ -87,7 +88,6 @@ class Doctor(TerminalFrontend):
             user_hooks=False,
             configured_tools=False,
         )
-        return Assistant(options, self)
 
     def _check_project(self, workspace: Workspace) -> None:
         project = workspace.project
@@ -100,7 +100,7 @@ class Doctor(TerminalFrontend):
             self._reported.add(NOT_TRUSTED)
 
     def _check_sandbox(self, workspace: Workspace) -> None:
-        wanted = resolve(workspace.config, workspace.overrides).permissions
+        wanted = workspace.settings.permissions
         writable = [workspace.environment.path(directory) for directory in wanted.add_dir]
         try:
             sandbox = Sandbox(
@@ -112,24 +112,23 @@ class Doctor(TerminalFrontend):
         except AgentError as error:
             self._say("FAIL" if wanted.sandbox else "note", "sandbox", str(error))
 
-    async def _check_plugins(self, workspace: Workspace, notices: Notices) -> None:
+    async def _check_plugins(self, workspace: Workspace) -> None:
         async def report(event: Event) -> None:
             if isinstance(event, Notice) and event.message not in self._reported:
                 self._say("FAIL" if event.warning else "note", "plugins", event.message)
 
         async with aclosing(ToolLoader(workspace, self)) as loader:
-            settings = resolve(workspace.config, workspace.overrides)
             try:
-                tools = await loader.load(settings, workspace.overrides)
+                tools = await loader.load(workspace.settings, workspace.options)
             finally:
-                await notices.deliver(report)
+                await workspace.notices.deliver(report)
         if "plugins" not in self._failed:
             found = pluralize(len(tools.toolset.all), "tool")
             self._say("ok", "plugins", f"{found}; yours go in {paths.tools_dir()}")
 
-    async def _check_model(self, assistant: Assistant) -> None:
+    async def _check_model(self, workspace: Workspace) -> None:
         """Some endpoints have no list, or list other names, so the round trip has the last word."""
-        async with assistant:
+        async with Assistant.open(workspace, self) as assistant:
             source = assistant.key_source
             self._say("ok", "key", f"found in {source}" if source else "none is sent")
             self._say("ok", "wire", assistant.settings.llm.endpoint.wire)
@@ -165,7 +164,11 @@ class Doctor(TerminalFrontend):
         is_hosted = llm.quirks.price_list or not network.is_loopback(llm.endpoint.base_url)
         if is_hosted and (llm.facts.context_window or len(_FILLER)) >= len(_FILLER):
             question = f"{_FILLER}\n\n{question}"
-        result = await assistant.clone(self).send(question)
+        async with (
+            assistant.batch() as batch,
+            await Session.open(assistant, self, batch=batch) as session,
+        ):
+            result = await session.send(question)
         if result.error:
             raise AgentError(result.error["message"])
         if not any(call["status"] == "ok" for call in result.tool_calls):
