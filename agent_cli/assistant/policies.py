@@ -20,7 +20,7 @@ from agent_cli.project.layout import enclosing_roots
 from agent_cli.util.json_values import Json
 
 if TYPE_CHECKING:
-    from agent_cli.assistant.runtime import Runtime
+    from agent_cli.assistant.assistant import Assistant
     from agent_cli.config.agent_file import AgentFile
     from agent_cli.sandbox.sandbox import Sandbox
 
@@ -48,6 +48,8 @@ class PolicyBuilder:
         workspace = self._workspace
         wanted = settings.permissions
         self._check(wanted, overrides)
+        if tools.hooks:
+            tools.hooks.check_matchers(tools.toolset.all.values())
         rules, project_confines = self._project_restrictions()
         saved = {"allow": workspace.config.saved_rules.get(str(workspace.root), [])}
         is_refused = overrides.values.get("sandbox") is False
@@ -72,7 +74,7 @@ class PolicyBuilder:
             asks_in_sandbox=not wanted.sandbox,
         )
 
-    def for_subagent(self, parent: "Runtime", settings: Settings, tools: LoadedTools) -> Policy:
+    def for_subagent(self, parent: "Assistant", settings: Settings, tools: LoadedTools) -> Policy:
         """The parent's policy, with only the restrictions of a subagent's settings added."""
         wanted = settings.permissions
         policy = replace(
@@ -87,8 +89,8 @@ class PolicyBuilder:
         parent_has_network = parent_permissions.sandbox_network or not policy.sandbox
         has_network = wanted.sandbox_network and parent_has_network
         sandbox = self._sandbox(replace(parent_permissions, sandbox_network=has_network))
-        agents = [parent.model.overrides.agent, *parent.subagents]
-        outside_code = list(self._outside_code(parent.settings, parent.tools, agents))
+        agents = [parent.overrides.agent, *parent.subagents]
+        outside_code = list(self._outside_code(parent.settings, parent.loaded, agents))
         outside_code += self._outside_code(settings, tools, ())
         sandbox.protect(outside_code)
         return replace(
@@ -128,11 +130,15 @@ class PolicyBuilder:
     def _sandbox(self, wanted: PermissionSettings) -> "Sandbox":
         from agent_cli.sandbox.sandbox import Sandbox
 
-        key = (*wanted.add_dir, wanted.sandbox_network)
+        key = (tuple(wanted.add_dir), wanted.sandbox_network, tuple(wanted.sandbox_env))
         if key not in self._sandboxes:
             writable = [self._environment.path(directory) for directory in wanted.add_dir]
             sandbox = Sandbox(
-                self._environment, self._workspace.root, writable, wanted.sandbox_network
+                self._environment,
+                self._workspace.root,
+                writable,
+                wanted.sandbox_network,
+                passed_variables=wanted.sandbox_env,
             )
             self._sandboxes[key] = self._cleanup.enter_context(sandbox)
         return self._sandboxes[key]

@@ -1,8 +1,12 @@
-"""Loads a project's sources, and finds what in its files is not supported."""
+"""Loads the hooks and a project's sources, and finds what in its files is not supported."""
 
+import os
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from agent_cli.config import paths
+from agent_cli.config.settings import Settings
 from agent_cli.errors import Warn
 from agent_cli.project import layout, one_time
 from agent_cli.project.config import ProjectConfig
@@ -11,7 +15,36 @@ from agent_cli.sources import sources_in
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util.text import one_line, printable
 
+if TYPE_CHECKING:
+    from agent_cli.assistant.workspace import Workspace
+    from agent_cli.user_hooks.loaded import LoadedHooks
+
 _MAX_NOTICE_CHARACTERS = 600
+
+
+def load_hooks(workspace: "Workspace", settings: Settings) -> "LoadedHooks | None":
+    """The user's hooks and then the project's. Raises UsageError if the user's cannot be read."""
+    options = workspace.options
+    users_file = paths.config_dir() / "hooks.json"
+    # The user's hooks may block unsafe calls, so either of these options loads them.
+    wants_users = options.configured_tools or options.use_project
+    files = workspace.project.trusted_hook_files() if workspace.project else []
+    has_users = wants_users and os.path.lexists(users_file)
+    if not options.user_hooks or not (files or has_users):
+        return None
+    from agent_cli.user_hooks.files import read_hook_file
+    from agent_cli.user_hooks.loaded import LoadedHooks
+
+    if has_users:
+        files.insert(0, read_hook_file(users_file))
+        names = "; ".join(dict.fromkeys(files[0].ignored))
+        message = f"Not supported in {users_file}: {names}."
+        if names and not one_time.was_shown(message):
+            workspace.notices.inform_once(message)
+            if options.save:
+                one_time.mark_shown(message)
+    writable = workspace.call_context(settings).writable
+    return LoadedHooks(files, workspace.environment, workspace.root, writable)
 
 
 def project_sources(project: Project, config: ProjectConfig) -> list[SourceConfig]:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from agent_cli.assistant.notices import Notices
 from agent_cli.project import one_time
-from agent_cli.project.hook_files import HookFile, read_hook_file
 from agent_cli.storage import catalog
 from agent_cli.storage.journal import Journal
+from agent_cli.user_hooks.files import HookFile, read_hook_file
 from agent_cli.user_hooks.runner import Session
 
 
@@ -19,12 +19,6 @@ def read_hook_files(
     if users_file:
         files.insert(0, read_hook_file(users_file))
         _report_unsupported(files[0], notices, remember=remember)
-    for file in files:
-        for kind in file.lost_guards:
-            notices.warn(
-                f"A PreToolUse hook in {file.path} is left out, because its type is '{kind}'. "
-                "Only command hooks can run."
-            )
     return files
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from agent_cli.messages import labelled
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.util.json_values import Json
@@ -81,3 +82,16 @@ def to_claude_response(tool_input: Json, result: object) -> object:
         return result
     fields = result if isinstance(result, dict) else {"message": result}
     return {"filePath": tool_input["file_path"], "success": True, **fields}
+
+
+def from_claude_response(tool: AnyTool, output: object, original: object) -> tuple[object, str]:
+    """The value, and the model's text if that is not its JSON, for a result that a hook gives."""
+    if isinstance(output, str):
+        return output, output
+    if not (tool.command and isinstance(output, dict) and output.keys() & {"stdout", "stderr"}):
+        return output, ""
+    streams = {name: str(output.get(name) or "") for name in ("stdout", "stderr")}
+    exit_code = original.get("exit_code", 0) if isinstance(original, dict) else 0
+    errors = labelled("stderr", streams["stderr"]) if streams["stderr"] else ""
+    lines = [streams["stdout"].removesuffix("\n"), errors, labelled("exit_code", str(exit_code))]
+    return {"exit_code": exit_code, **streams}, "\n".join(filter(None, lines))

@@ -1,6 +1,6 @@
 """Applies the rules to a call: it runs, it needs approval, or it is denied."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from agent_cli.config.settings import Mode
 from agent_cli.events import Approver
 from agent_cli.permissions.allowing import Allowing, Decision, Standing
 from agent_cli.permissions.paths import Globs, PathSet
+from agent_cli.permissions.restrictions import restrictions_under
 from agent_cli.permissions.rules import (
     NETWORK_SHELL,
     READING,
@@ -21,11 +22,12 @@ from agent_cli.permissions.rules import (
 )
 from agent_cli.permissions.use import (
     ToolUse,
+    is_editing_tool,
     is_named_by,
     subject_of,
 )
 from agent_cli.system.environment import Environment
-from agent_cli.tooling.context import UNRESTRICTED, Restrictions
+from agent_cli.tooling.context import Restrictions
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import BUNDLED
 
@@ -113,7 +115,7 @@ class Policy:
         if not rule.pattern:
             return is_named or has_ability
         if rule.tool in (READING, *WRITING) and (paths := _touched(use, rule.tool)):
-            return any(map(self._path_set([rule]).cover, paths))
+            return any(map(self.path_set([rule]).cover, paths))
         if not (is_named or has_ability):
             return False
         subject = subject_of(use.tool) if is_named else None
@@ -122,8 +124,16 @@ class Policy:
         if use.hosts and (subject == "host" or not is_named):
             return _covers_any_host(rule, use.hosts)
         if use.paths and subject == "path":
-            return any(map(self._path_set([rule]).cover, use.paths))
+            return any(map(self.path_set([rule]).cover, use.paths))
         return is_named
+
+    def may_be_about(self, rules: Sequence[Rule], use: ToolUse) -> bool:
+        """Whether one of the rules names the call's tool, and may cover the call."""
+        others = WRITING if is_editing_tool(use.tool) else ()
+        named = [rule for rule in rules if is_named_by(rule, use.tool) or rule.tool in others]
+        return any(self.restricts(rule, use) for rule in named) or bool(
+            self._why_unchecked(use, named)
+        )
 
     def confines(self, tool: AnyTool) -> bool:
         """Whether the sandbox is on, and is known to confine all that this tool does."""
@@ -175,56 +185,25 @@ class Policy:
             is_confined = approved_by != "user"
         else:
             is_confined = bool(tool.command or tool.runs_program) and way_out != UNSANDBOXED_SHELL
-        restrictions = self._restrictions(
-            rules, readers, is_confined, way_out == NETWORK_SHELL, use.saved_results
+        restrictions = restrictions_under(
+            self,
+            rules,
+            readers=readers,
+            is_confined=is_confined,
+            has_network=way_out == NETWORK_SHELL,
+            saved_results=use.saved_results,
         )
         may_reach = partial(self._may_be_redirected, use, standing)
         return replace(restrictions, real_paths=use.real_paths, may_reach=may_reach)
 
     def command_restrictions(self) -> Restrictions:
         """The restrictions on a command that the user has configured, such as a check."""
-        return self._restrictions([*self.deny, *self.ask], [READING], True, False, None)
-
-    def may_read(self, path: Path) -> bool:
-        """Whether the rules let this real path be read with no question."""
-        return self._unasked.may_read(path)
+        return restrictions_under(self, [*self.deny, *self.ask], is_confined=True)
 
     @cached_property
-    def _unasked(self) -> Restrictions:
-        return self._restrictions([*self.deny, *self.ask], [READING], False, False, None)
-
-    def _restrictions(
-        self,
-        rules: Sequence[Rule],
-        readers: Collection[str],
-        is_confined: bool,
-        has_network: bool,
-        saved_results: Path | None,
-    ) -> Restrictions:
-        on_paths = [rule for rule in rules if rule.pattern and not rule.conditions]
-        unreadable = self._path_set([rule for rule in on_paths if rule.tool in readers])
-        unwritable = self._path_set([rule for rule in on_paths if rule.tool in WRITING])
-        closed = {rule.tool for rule in rules if not rule.pattern}
-        restrictions = replace(
-            UNRESTRICTED,
-            may_read=lambda path: READING not in closed and not unreadable.cover(path),
-            may_write=lambda path: closed.isdisjoint(WRITING) and not unwritable.cover(path),
-        )
-        if not (self.sandbox and is_confined):
-            return restrictions
-        from agent_cli.tooling.shell import SandboxRestrictions
-
-        confine = partial(
-            self.sandbox.confine,
-            denied=unreadable if unreadable.parts else None,
-            saved_results=saved_results,
-        )
-        return SandboxRestrictions(
-            may_read=restrictions.may_read,
-            may_write=restrictions.may_write,
-            confine=confine,
-            explain_failure=partial(self._explain_failure, self.sandbox),
-        )
+    def may_read(self) -> Callable[[Path], bool]:
+        """Says whether the rules let a real path be read with no question."""
+        return restrictions_under(self, [*self.deny, *self.ask]).may_read
 
     def _may_be_redirected(self, use: ToolUse, standing: Standing | None, url: str) -> bool:
         """A redirect is followed to the approved host, or where a call would need no question."""
@@ -234,25 +213,10 @@ class Policy:
         is_same_host = None not in other.hosts and set(other.hosts) <= set(use.hosts)
         return decision.action == "approve" or (is_same_host and decision.action != "deny")
 
-    def _explain_failure(self, sandbox: "Sandbox", output: str) -> str | None:
-        cause = sandbox.explain_failure(output)
-        if not cause or self.plan:
-            return cause
-        closed = {rule.tool for rule in self.deny if not rule.pattern}
-        ways = {UNSANDBOXED_SHELL: "unsandboxed=true"}
-        if "network" in cause:
-            ways = {NETWORK_SHELL: "network=true", **ways}
-        way = next((way for name, way in ways.items() if name not in closed), None)
-        if not way:
-            return cause
-        return (
-            f"{cause} If the task needs this, run it again with {way}, which the user must approve."
-        )
-
     def _with_effect(self, effect: Effect) -> list[Rule]:
         return [rule for rule in self.rules if rule.effect == effect]
 
-    def _path_set(self, rules: Iterable[Rule]) -> PathSet:
+    def path_set(self, rules: Iterable[Rule]) -> PathSet:
         """Rules that differ only in their patterns are matched as one."""
         groups: dict[tuple[Path, tuple[str, ...]], list[str]] = {}
         for rule in rules:

@@ -114,21 +114,3 @@ def _problems(rule: Rule, tools: Iterable[AnyTool]) -> Iterator[str]:
             if {condition.name, condition.name.partition(".")[0]}.isdisjoint(names):
                 hint = suggest(condition.name, names)
                 yield f"{opening}, since {tool.name} has no argument {condition.name}. {hint}"
-
-
-def ineffective_rules(
-    policy: Policy,
-    tools: Mapping[str, AnyTool],
-    others: Collection[str] = (),
-    all_are_loaded: bool = True,
-) -> list[tuple[Rule, str]]:
-    found: list[tuple[Rule, str]] = []
-    check_rules(
-        policy,
-        tools,
-        others,
-        all_are_loaded=all_are_loaded,
-        warn=lambda text: found.append((next(iter(policy.deny), Rule("ask", "")), text)),
-        inform=lambda text: found.append((Rule("allow", ""), text)),
-    )
-    return found

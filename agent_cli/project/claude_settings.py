@@ -14,7 +14,7 @@ from agent_cli.project.files import MAX_CONFIG_CHARACTERS, follow_inside, read_w
 from agent_cli.util.json_values import Json
 
 if TYPE_CHECKING:
-    from agent_cli.project.hook_files import HookFile
+    from agent_cli.user_hooks.files import HookFile
 
 _KNOWN_KEYS = {
     "": (
@@ -67,7 +67,7 @@ def read_settings(root: Path, names: Iterable[str], *, trusted: bool) -> ClaudeS
         if not trusted:
             continue
         if document.get("hooks"):
-            from agent_cli.project.hook_files import parse_hooks
+            from agent_cli.user_hooks.files import parse_hooks
 
             settings.hook_files.append(parse_hooks(document["hooks"], path))
         hooks_are_disabled = document.get("disableAllHooks", hooks_are_disabled) is True

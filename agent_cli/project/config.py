@@ -34,7 +34,8 @@ class ProjectConfig:
 
 
 def load_config(project: Project) -> ProjectConfig:
-    """What counts of the project's config now."""
+    """What counts of the project's config now. Raises UsageError if a guard would be lost."""
+    project.refuse_lost_guards()
     config = ProjectConfig()
     if CONFIG in project.trusted_parts:
         config = read_config(project.root)

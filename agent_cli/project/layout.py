@@ -1,7 +1,10 @@
 """Where a project keeps the files that count only after trust."""
 
 import os
+from hashlib import sha256
 from pathlib import Path
+
+from agent_cli.config import paths
 
 CONFIG = ".agent/config.toml"
 TOOLS = ".agent/tools"
@@ -21,13 +24,16 @@ TRUST_GROUPS = {
     "claude": (*CLAUDE_SETTINGS, CLAUDE_SKILLS, CLAUDE_COMMANDS, CLAUDE_AGENTS, MCP_SERVERS),
 }
 """A change ends the trust of its own group alone. The keys are stored in trust records."""
-RELEASED_PARTS = (CONFIG, TOOLS, SKILLS)
-"""All that the release 34c0173 showed when it asked for trust, and so all that its trust covers."""
 NEEDS_TRUST = (*TRUST_GROUPS["agent"], *TRUST_GROUPS["claude"])
 
 
 def has_own_files(root: Path) -> bool:
-    return any(has_part(root, part) for part in NEEDS_TRUST)
+    """Whether the project has files that need trust, or had some when it was trusted."""
+    return any(has_part(root, part) for part in NEEDS_TRUST) or os.path.lexists(trust_file(root))
+
+
+def trust_file(root: Path) -> Path:
+    return paths.data_dir() / "trust" / sha256(bytes(root)).hexdigest()
 
 
 def enclosing_roots(root: Path) -> list[Path]:

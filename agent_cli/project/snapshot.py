@@ -18,7 +18,7 @@ from agent_cli.util.json_values import Json
 
 if TYPE_CHECKING:
     from agent_cli.project.claude_settings import ClaudeSettings
-    from agent_cli.project.hook_files import HookFile
+    from agent_cli.user_hooks.files import HookFile
 
 MAX_ENTRIES = 5_000
 MAX_BYTES = 50_000_000
@@ -36,18 +36,18 @@ _CLAUDE_HOOK_SCRIPTS = ".claude/hooks"
 class Snapshot:
     """The digests of the covered files, and the settings in them.
 
-    Trust records of the release 34c0173 hold only a fingerprint. So for the config, the tools and
-    the skills, which files count and how they are hashed must stay as it is.
+    Stored trust is a fingerprint of `files`. A change to which files count, or to how they are
+    hashed, ends the trust of the projects that it touches.
     """
 
-    def __init__(
-        self, root: Path, home: Path, parts: Sequence[str], *, with_strays: bool = False
-    ) -> None:
+    def __init__(self, root: Path, home: Path, parts: Sequence[str]) -> None:
         """Raises UsageError if something cannot be read."""
         self.root = root
         self.parts = parts
         self.files: dict[str, str] = {}
         """The digest and the real path of each file, by its name from the root."""
+        self.with_headers: dict[str, bytes] = {}
+        """The content of each Python file that may list packages."""
         self.config: Json = {}
         self.agents: dict[str, Json] = {}
         """The settings of each agent in `.agent/agents`, by its name."""
@@ -57,7 +57,6 @@ class Snapshot:
         self.outside: list[str] = []
         """The code that is named, but lies outside the project."""
         self._home = home
-        self._with_strays = with_strays
         self._entry_count = 0
         self._byte_count = 0
         try:
@@ -104,7 +103,9 @@ class Snapshot:
                 continue  # Such an agent cannot be used, and a fix to it ends the trust.
             self.agents[name] = table
             self._add_named(table, directory)
-            for script in _named_files(table, self.root):  # A command starts from the root.
+            for script in _named_files(
+                table, self.root, self._home
+            ):  # A command starts from the root.
                 self._add_script(script)
 
     def _read_mcp_servers(self, path: Path) -> None:
@@ -116,7 +117,7 @@ class Snapshot:
         self._add_named({"mcp": from_root.get("mcpServers", from_root.get("servers"))}, self.root)
 
     def _read_hooks(self, path: Path) -> None:
-        from agent_cli.project.hook_files import read_hook_file
+        from agent_cli.user_hooks.files import read_hook_file
 
         self.hook_files.append(read_hook_file(path))
 
@@ -130,11 +131,9 @@ class Snapshot:
             self._add(self.root / _CLAUDE_HOOK_SCRIPTS, _is_hook_code)
 
     def _add_hook_scripts(self) -> None:
-        from agent_cli.project.hook_scripts import scripts_in
-
         for file in self.hook_files:
             for hook in file.hooks:
-                for script in filter(is_file, scripts_in(hook.command, self.root, self._home)):
+                for script in filter(is_file, hook.code(self.root, self._home).scripts):
                     if not self._add_script(script):
                         self.outside.append(str(script))
 
@@ -142,7 +141,7 @@ class Snapshot:
         """Add the plugins, API documents and scripts that a config names."""
         for name in _strings(config.get("tools")):
             self._add_plugins(name, base)
-        for path in _named_files(config, base):
+        for path in _named_files(config, base, self._home):
             self._add_script(path)
 
     def _add_script(self, path: Path) -> bool:
@@ -181,13 +180,16 @@ class Snapshot:
                 raise OSError(None, "it is not a regular file", str(path))
             elif name not in self.files:
                 self._count(top, size=status.st_size)
-                self.files[name] = f"{sha256(real.read_bytes()).hexdigest()} {real}"
+                content = real.read_bytes()
+                self.files[name] = f"{sha256(content).hexdigest()} {real}"
+                if path.suffix.lower() == ".py" and b"/// script" in content:
+                    self.with_headers[name] = content
 
     def _counts(self, path: Path) -> bool:
         # Plugins and their helpers are compiled from source, so cached bytecode is never loaded.
         if path.parent.name == "__pycache__" and path.suffix == ".pyc":
             return False
-        return self._with_strays or not _STRAY_NAME.fullmatch(path.name) or path.is_dir()
+        return not _STRAY_NAME.fullmatch(path.name) or path.is_dir()
 
     def _count(self, top: Path, entries: int = 0, size: int = 0) -> None:
         self._entry_count += entries
@@ -210,14 +212,14 @@ def _is_importable(path: Path) -> bool:
 
 
 def _is_hook_code(path: Path) -> bool:
-    from agent_cli.project.hook_scripts import SCRIPT_SUFFIXES
+    from agent_cli.process.command_files import SCRIPT_SUFFIXES
 
     if path.is_dir():
         return not path.name.startswith(".") and path.name != "node_modules"
     return path.suffix in SCRIPT_SUFFIXES or os.access(path, os.X_OK)
 
 
-def _named_files(config: Json, base: Path) -> Iterator[Path]:
+def _named_files(config: Json, base: Path, home: Path) -> Iterator[Path]:
     """The API documents that the config names, and the scripts in its command lines."""
     for text in _strings(config.get("openapi")):
         if is_file(base / text):
@@ -226,12 +228,16 @@ def _named_files(config: Json, base: Path) -> Iterator[Path]:
     for kind in ("commands", "mcp"):
         if isinstance(config.get(kind), dict):
             entries += config[kind].values()
-    for entry in entries:
+    for entry in filter(None, entries):
+        from agent_cli.process.command_files import command_files
+
         table = entry if isinstance(entry, dict) else {"command": entry}
-        for text in _strings([table.get("command"), table.get("args")]):
-            words = {text, *re.split("[\"']", text), *re.split(r"[\s\"'=;|&<>()]+", text)}
-            for directory in {base, base / str(table.get("cwd", ""))}:
-                yield from filter(_is_script, (directory / word for word in words))
+        words = list(_strings([table.get("command"), table.get("args")]))
+        command = words[0] if len(words) == 1 else words
+        for directory in {base, base / str(table.get("cwd", ""))} if words else ():
+            found = command_files(command, directory, home=home)
+            yield from filter(is_file, found.scripts)
+            yield from filter(_is_script, found.named)
 
 
 def _is_script(path: Path) -> bool:

@@ -4,10 +4,9 @@ The prompt is fixed when a conversation begins, so that the provider's cache hit
 the directory, the date and the sandbox can stop being true. The next message then has a notice.
 """
 
-import re
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import field
 from pathlib import Path
 
 from agent_cli.config.settings import PromptSettings
@@ -86,10 +85,6 @@ class SystemPrompt:
     sections: Sequence[Section] = ()
     """The instruction files as they are now. A resumed conversation's text may lack them."""
     uses_project: bool = False
-
-    def resumed(self, text: str, facts: Facts | None) -> "SystemPrompt":
-        """This prompt with the text that a saved conversation began with."""
-        return replace(self, text=text, facts=_facts_in(text) if facts is None else facts)
 
     def told(self, messages: Sequence[Message]) -> Facts:
         """What the model was last told: by this prompt, or by a notice in these messages."""
@@ -200,16 +195,6 @@ def _describe_plan(now: Surroundings) -> str:
 def _describe_memory(now: Surroundings) -> str:
     memory = read_memory(now.instructions.warn) if now.has_memory and now.instructions else ""
     return f"What the user has asked you to remember:\n{memory}" if memory else ""
-
-
-def _facts_in(text: str) -> Facts:
-    """The facts of a conversation that was saved without them, from the words of that release."""
-    facts = {}
-    if place := re.search(r"^Working directory: (.*)\nSystem: .*\nDate: (.*)$", text, re.MULTILINE):
-        facts = {"directory": place[1], "date": place[2]}
-    if sandbox := re.search(r"^Shell commands run in a sandbox with (no|the) ", text, re.MULTILINE):
-        facts["sandbox"] = "on" if sandbox[1] == "no" else "network"
-    return facts
 
 
 def _on_one_line(path: Path) -> str:

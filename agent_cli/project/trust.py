@@ -1,5 +1,6 @@
 """The project around the working directory, and which of its own files the user trusts."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -13,9 +14,14 @@ from agent_cli.project import layout
 from agent_cli.project.snapshot import Snapshot, fingerprint_of
 from agent_cli.project.trust_record import GroupTrust, TrustRecord, delete_record, load_record
 from agent_cli.system.environment import Environment
+from agent_cli.util.option_names import advice
 
 if TYPE_CHECKING:
-    from agent_cli.project.hook_files import HookFile
+    from agent_cli.user_hooks.files import HookFile
+
+_ENDPOINT_KEYS = ("provider", "base_url", "api_key_env", "api_key_command", "embedding_profile")
+_LIMIT_KEY = r"max_\w+|only_tools|tool_timeout|plan|mode|deny_others"
+_HOOK_LABEL = r"[A-Z]\w+( on .*| if .*)?: .*"
 
 
 class Project:
@@ -53,12 +59,26 @@ class Project:
 
     @cached_property
     def trusted_parts(self) -> set[str]:
-        trusted = set(self._trusted_by_released_record())
-        for name, parts in self.groups.items():
-            stored = self.record.groups.get(name)
-            if stored and self._has_fingerprint(parts, stored.fingerprint):
+        trusted = set()
+        for name, stored in self.record.groups.items():
+            parts = self._existing(stored.parts or layout.TRUST_GROUPS.get(name, ()))
+            if self._has_fingerprint(parts, stored.fingerprint):
                 trusted.update(parts)
         return trusted
+
+    def refuse_lost_guards(self) -> None:
+        """Raises UsageError if trust has ended in files that it is not safe to go on without."""
+        for name, stored in self.record.groups.items():
+            if not self.trusted_parts.isdisjoint(layout.TRUST_GROUPS.get(name, ())):
+                continue
+            labels = stored.items or self._config_keys()
+            if held := next(filter(None, map(_guard_in, labels)), None):
+                ignore = advice(command="add --no-project", api="pass project=False")
+                raise UsageError(
+                    f"The files of {self.root} have changed since you trusted them, and they held "
+                    f"{held}. Run `agent trust` to see and allow the change. To go on without "
+                    f"them, run `agent trust --revoke`, or {ignore}."
+                )
 
     @property
     def untrusted_parts(self) -> list[str]:
@@ -102,11 +122,16 @@ class Project:
         for name in self.groups if group_names is None else group_names:
             snapshot = self.snapshot(self.groups[name])
             record.groups[name] = GroupTrust(snapshot.fingerprint, digests_of(items_of(snapshot)))
-            if name == "agent":
-                record.trusted = None
+        for name in self.removed_groups:
+            del record.groups[name]
         record.declined = None
         record.save()
         vars(self).pop("trusted_parts", None)
+
+    @property
+    def removed_groups(self) -> list[str]:
+        """The groups that were trusted, and of which no file is left."""
+        return [name for name in self.record.groups if name not in self.groups]
 
     def decline(self) -> None:
         """Remember a no. The parts that are trusted already stay so."""
@@ -124,6 +149,12 @@ class Project:
 
         return create_starter_files(self.root)
 
+    def _config_keys(self) -> list[str]:
+        """Stands in for the items of a record that lists none."""
+        with suppress(UsageError):
+            return list(self.snapshot(self._existing([layout.CONFIG])).config)
+        return []
+
     def _existing(self, parts: Iterable[str]) -> list[str]:
         return [part for part in parts if part in self.parts]
 
@@ -132,19 +163,6 @@ class Project:
             return self.snapshot(parts).fingerprint == fingerprint
         return False
 
-    def _trusted_by_released_record(self) -> list[str]:
-        fingerprint = self.record.trusted
-        parts = self._existing(layout.RELEASED_PARTS)
-        if not fingerprint:
-            return []
-        if self._has_fingerprint(parts, fingerprint):
-            return parts
-        with suppress(UsageError):  # That release counted stray files too.
-            snapshot = Snapshot(self.root, self.environment.home, parts, with_strays=True)
-            if snapshot.fingerprint == fingerprint:
-                return parts
-        return []
-
     def _fingerprint(self) -> str:
         """One fingerprint for all the groups that can be read."""
         files: dict[str, str] = {}
@@ -152,3 +170,14 @@ class Project:
             with suppress(UsageError):
                 files |= self.snapshot(parts).files
         return fingerprint_of(files)
+
+
+def _guard_in(label: str) -> str | None:
+    """What a trusted item is, if a run must not go without it."""
+    if label in _ENDPOINT_KEYS:
+        return "an endpoint"
+    if re.fullmatch(_HOOK_LABEL, label, re.DOTALL):
+        return "a hook"
+    if label == "check":
+        return "a check"
+    return f"the limit {label}" if re.fullmatch(_LIMIT_KEY, label) else None

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from hashlib import sha256
 
+from agent_cli.errors import UsageError
 from agent_cli.project import layout
 from agent_cli.project.snapshot import MODULE_SUFFIXES, Snapshot
 from agent_cli.project.trust import Project
@@ -21,15 +23,21 @@ _AGENTS = "Offers these agents"
 _SKILLS = "Offers these skills and commands"
 _FILES = "Uses these files"
 _OUTSIDE = "Loads from outside the project, where changes go unnoticed"
+_DATA = "Lets the model read these databases and documents"
+_QUERIES = "Offers these queries as tools"
+_PACKAGES = "Needs these packages, which `agent tools install` would install"
 _HEADINGS = (
-    *(_HOOKS, _PROGRAMS, _DESTINATIONS, _RULES, _SETTINGS),
-    *(_CODE, _AGENTS, _SKILLS, _FILES, _OUTSIDE),
+    *(_HOOKS, _PROGRAMS, _DESTINATIONS, _DATA, _RULES, _SETTINGS),
+    *(_CODE, _PACKAGES, _QUERIES, _AGENTS, _SKILLS, _FILES, _OUTSIDE),
 )
 _HEADING_OF_KEY = {
     **dict.fromkeys(("commands", "mcp", "api_key_command", "check"), _PROGRAMS),
-    **dict.fromkeys(("provider", "base_url", "fallback", "openapi"), _DESTINATIONS),
+    **dict.fromkeys(("provider", "base_url", "fallback", "openapi", "web_search"), _DESTINATIONS),
+    **dict.fromkeys(("embedding_model", "embedding_profile", "provider_tools"), _DESTINATIONS),
     **dict.fromkeys(("api_key_env", "headers", "headers_env"), _DESTINATIONS),
-    **dict.fromkeys(("allow", "deny"), _RULES),
+    **dict.fromkeys(("data", "docs", "mysql", "postgres", "sqlite"), _DATA),
+    **dict.fromkeys(("allow", "ask", "deny", "deny_others", "mode", "add_dir"), _RULES),
+    **dict.fromkeys(("sandbox", "sandbox_network", "sandbox_env"), _RULES),
 }
 _HEADING_OF_DIRECTORY = {
     **dict.fromkeys((layout.SKILLS, layout.CLAUDE_SKILLS, layout.CLAUDE_COMMANDS), _SKILLS),
@@ -64,6 +72,8 @@ def summarise(project: Project, groups: Sequence[str], unsupported: Sequence[str
     for group in groups:
         items += items_of(project.snapshot(project.groups[group]))
         changes += _changes(project, group)
+    for group in project.removed_groups:
+        changes += _changes(project, group)
     lines = [f"If you trust {project.root}, its files do the following, as you."]
     for heading in _HEADINGS:
         lines += _section(heading, [str(item) for item in items if item.heading == heading])
@@ -87,6 +97,7 @@ def items_of(snapshot: Snapshot) -> list[Item]:
         items += [Item(_RULES, redact(rule)) for rule in snapshot.claude.written_rules]
     for name, digest in sorted(snapshot.files.items()):
         items.append(Item(_heading_of_file(name), name, file_digest=digest))
+    items += _packages(snapshot)
     items += [Item(_OUTSIDE, name) for name in snapshot.outside]
     return list(dict.fromkeys(items))
 
@@ -95,12 +106,22 @@ def digests_of(items: Iterable[Item]) -> dict[str, str]:
     return {item.label: item.digest for item in items}
 
 
+def _packages(snapshot: Snapshot) -> Iterator[Item]:
+    """What the plugins' headers ask for. A broken header installs nothing."""
+    for name, source in sorted(snapshot.with_headers.items()):
+        from agent_cli.tooling.plugins.packages import read_header
+
+        with suppress(UsageError):
+            for requirement in read_header(source).requirements:
+                yield Item(_PACKAGES, f"{redact(str(requirement))}, for {name}")
+
+
 def _changes(project: Project, group: str) -> list[str]:
     """A line for each item of the group that is new, changed or removed."""
-    parts = project.groups[group]
+    parts = project.groups.get(group, [])
     stored = project.record.groups.get(group)
-    if not stored:
-        is_known = bool(project.record.groups or project.record.trusted)
+    if not stored or not stored.items:
+        is_known = bool(project.record.groups)
         return [f"new: {part}" for part in parts if is_known and part not in project.trusted_parts]
     current = {item.label: item for item in items_of(project.snapshot(parts))}
     changes = [f"removed: {label}" for label in stored.items if label not in current]
@@ -132,6 +153,8 @@ def _heading_of_file(name: str) -> str:
     for directory, heading in _HEADING_OF_DIRECTORY.items():
         if name.startswith(f"{directory}/") and name.lower().endswith(".md"):
             return heading
+    if name.lower().endswith(".sql"):
+        return _QUERIES
     return _CODE if name.lower().endswith((*MODULE_SUFFIXES, ".sh", ".js", ".ts")) else _FILES
 
 

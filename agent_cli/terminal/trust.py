@@ -33,7 +33,7 @@ def trust(environment: Environment, *, yes: bool, revoke: bool) -> int:
         project.revoke()
         tell(streams.out, f"{project.root} is not trusted now.")
         return 0
-    if not project.parts:
+    if not project.parts and not project.removed_groups:
         tell(
             streams.out,
             f"There is nothing to trust: {project.root} has no config, tools, skills, agents or "
@@ -41,9 +41,10 @@ def trust(environment: Environment, *, yes: bool, revoke: bool) -> int:
         )
         return 0
     review = _review(project, project.groups)
-    if review.groups:
+    if review.groups or project.removed_groups:
         tell(streams.out, review.summary, _HANGING_INDENT)
-        must_ask = not yes and not set(review.groups).isdisjoint(_untrusted_groups(project))
+        is_new = not set(review.groups).isdisjoint(_untrusted_groups(project))
+        must_ask = not yes and (is_new or bool(project.removed_groups))
         if must_ask and not _ask(streams):
             tell(streams.out, "Not trusted.")
             return 1

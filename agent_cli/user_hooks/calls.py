@@ -1,43 +1,50 @@
 """The members of the chain that run the PreToolUse and PostToolUse hooks."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from agent_cli.claude_code.tools import (
     from_claude_input,
+    from_claude_response,
     names_of,
     to_claude_input,
     to_claude_response,
 )
-from agent_cli.core.hooks import Hook, PendingCall, RunCall, with_note
+from agent_cli.core.hooks import Hook, PendingCall, RunCall
 from agent_cli.errors import DeniedError, ToolError
 from agent_cli.messages import ToolMessage
-from agent_cli.project.hook_files import CommandHook
+from agent_cli.permissions.use import is_editing_tool
 from agent_cli.system.threads import in_thread
+from agent_cli.user_hooks.files import CommandHook
 from agent_cli.user_hooks.outcome import Outcome
 from agent_cli.user_hooks.rewrites import WrittenFiles
-from agent_cli.user_hooks.runner import HookRunner, name_of
-from agent_cli.util.json_values import Json
-from agent_cli.util.quick_dataclass import quick_dataclass
+from agent_cli.user_hooks.runner import HookRunner
+from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line
 
 _MAX_QUOTED_ARGUMENTS = 1000
+_DECISIONS = (None, "allow", "ask", "defer")
+"""From the weakest to the strictest."""
+_WITHHELD = "The call ran, but its result is withheld, because a hook could not check it."
 
 
-@quick_dataclass
+@dataclass(frozen=True)
 class BeforeCall(Hook):
     """Runs the PreToolUse hooks. It comes before the permission check, which has the last word."""
 
     runner: HookRunner
 
     async def around_call(self, pending: PendingCall, proceed: RunCall) -> ToolMessage:
-        session = self.runner.session
-        if session.stop_reason:
-            raise DeniedError(f"A hook has stopped the turn: {session.stop_reason}")
+        notes: list[str] = []
+        review = partial(self._review, notes)
+        result = await proceed(replace(await review(pending), review=review))
+        return result.with_note("hook_before", "\n\n".join(filter(None, notes)))
+
+    async def _review(self, notes: list[str], pending: PendingCall) -> PendingCall:
+        """The call as the hooks let it go on. What they tell the model is added to `notes`."""
+        _refuse_if_stopped(self.runner)
         original = pending.call
-        notes = []
         saw_older_input: list[CommandHook] = []
         hooks = self._hooks_for(pending)
         for position, hook in enumerate(hooks):
@@ -57,48 +64,72 @@ class BeforeCall(Hook):
             arguments = one_line(redact(pending.call.arguments), _MAX_QUOTED_ARGUMENTS)
             notes.append(f"A hook changed the arguments of {original.name} to: {arguments}")
             self.runner.inform(notes[-1])
-        return _with_notes(await proceed(pending), "hook_before", notes, pending)
+        return pending
 
     def _hooks_for(self, pending: PendingCall) -> list[CommandHook]:
         return self.runner.matching("PreToolUse", names_of(pending.tool), pending)
 
     async def _judge(self, hook: CommandHook, pending: PendingCall) -> Outcome:
         """Run one hook. Raises DeniedError if it objects or fails."""
-        outcome = await self.runner.run(hook, _call_fields(pending))
+        fields = _call_fields(pending) | self.runner.subagent_fields(pending.turn)
+        outcome = await self.runner.run(hook, fields)
         session = self.runner.session
         session.stop_reason = session.stop_reason or outcome.stop_reason
         if outcome.failure:
-            raise DeniedError(f"{name_of(hook)} failed, so the call is denied. {outcome.failure}")
+            raise DeniedError(f"The call is denied, because a guard failed. {outcome.failure}")
         if reason := outcome.objection or outcome.stop_reason:
             raise DeniedError(f"A hook of the user's denied this call: {reason}")
         return outcome
 
 
-@quick_dataclass
+@dataclass(frozen=True)
 class AfterCall(Hook):
     """Runs the PostToolUse hooks. It comes inside the checkpoint, so undo covers their changes."""
 
     runner: HookRunner
 
     async def around_call(self, pending: PendingCall, proceed: RunCall) -> ToolMessage:
+        _refuse_if_stopped(self.runner)  # The call may have waited for its turn.
         result = await proceed(pending)
         hooks = self.runner.matching("PostToolUse", names_of(pending.tool), pending)
         if result.status != "ok" or not hooks:
             return result
-        fields = _call_fields(pending)
-        response = to_claude_response(fields["tool_input"], json.loads(result.content))
         files_seen = result.files_seen if pending.tool.mutates else {}
         written = await in_thread(lambda: WrittenFiles(files_seen, pending.context))
-        session = self.runner.session
         notes = []
         for hook in hooks:
-            outcome = await self.runner.run(hook, fields | {"tool_response": response})
-            session.stop_reason = session.stop_reason or outcome.stop_reason
+            result, outcome = await self._pass_through(hook, pending, result)
             notes += [outcome.objection, outcome.context]
         for rewrite in await in_thread(written.rewrites):
             result = replace(result, files_seen=result.files_seen | {rewrite.path: rewrite.record})
             notes.append(rewrite.note)
-        return _with_notes(result, "hook", notes, pending)
+        return result.with_note("hook", "\n\n".join(filter(None, notes)))
+
+    async def _pass_through(
+        self, hook: CommandHook, pending: PendingCall, result: ToolMessage
+    ) -> tuple[ToolMessage, Outcome]:
+        """Run one hook. The next one gets the result as this one leaves it."""
+        tool = pending.tool
+        fields = _call_fields(pending) | self.runner.subagent_fields(pending.turn)
+        fields["tool_response"] = to_claude_response(fields["tool_input"], result.value)
+        # The result of an edit holds nothing that a hook could have to redact.
+        outcome = await self.runner.run(hook, fields, guards=not is_editing_tool(tool))
+        session = self.runner.session
+        session.stop_reason = session.stop_reason or outcome.stop_reason
+        if outcome.failure:
+            withheld = result.with_output({"error": f"{_WITHHELD} {outcome.failure}"})
+            return replace(withheld, status="error", summary=""), outcome
+        output = outcome.updated_output
+        if output is None and tool.qualified_names:
+            output = outcome.updated_mcp_output
+        if output is not None:
+            result = result.with_output(*from_claude_response(tool, output, result.value))
+        return result, outcome
+
+
+def _refuse_if_stopped(runner: HookRunner) -> None:
+    if reason := runner.session.stop_reason:
+        raise DeniedError(f"A hook has stopped the turn: {reason}")
 
 
 def _call_fields(pending: PendingCall) -> Json:
@@ -129,20 +160,14 @@ def _with_input(pending: PendingCall, tool_input: Json) -> PendingCall:
         tool.validate(arguments)
     except ToolError as error:
         raise DeniedError(f"A hook changed the call into an invalid one. {error}") from None
-    call = replace(pending.call, arguments=json.dumps(arguments, ensure_ascii=False))
+    call = replace(pending.call, arguments=to_json(arguments))
     # An earlier hook's "allow" was for the old input.
-    decision = pending.hook_decision if pending.hook_decision == "ask" else None
+    decision = None if pending.hook_decision == "allow" else pending.hook_decision
     return replace(pending, call=call, hook_decision=decision)
 
 
 def _with_decision(pending: PendingCall, outcome: Outcome) -> PendingCall:
-    if outcome.decision and pending.hook_decision != "ask":
-        return replace(pending, hook_decision=outcome.decision)
-    return pending
-
-
-def _with_notes(
-    result: ToolMessage, key: str, notes: Sequence[str], pending: PendingCall
-) -> ToolMessage:
-    text = "\n\n".join(filter(None, notes))
-    return with_note(result, key, text) if text and not pending.is_nested else result
+    strictest = max(pending.hook_decision, outcome.decision, key=_DECISIONS.index)
+    if strictest == pending.hook_decision:
+        return pending
+    return replace(pending, hook_decision=strictest)

@@ -10,8 +10,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
 
-from agent_cli.files.secret_files import looks_secret
-from agent_cli.project.files import is_file
+from agent_cli.files.secret_files import is_secret
 from agent_cli.tooling.context import CallContext
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
@@ -53,7 +52,9 @@ class WrittenFiles:
 
     def _describe(self, path: Path, before: bytes, after: bytes) -> str:
         name = os.path.relpath(path, self._context.environment.cwd)
-        may_show = self._context.restrictions.may_read(path) and not looks_secret(Path(name))
+        may_show = self._context.restrictions.may_read(path) and not is_secret(
+            path, self._context.environment
+        )
         if may_show and (diff := _short_diff(before, after)):
             return f"A hook then changed {name}:\n{diff}"
         return f"A hook then changed {name}. Read it again before you rely on its exact text."
@@ -72,7 +73,7 @@ def _short_diff(before: bytes, after: bytes) -> str:
 
 def _read(path: Path) -> bytes | None:
     try:
-        is_readable = is_file(path) and path.stat().st_size <= _MAX_FILE_BYTES
+        is_readable = path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES
         return path.read_bytes() if is_readable else None
     except OSError:
         return None

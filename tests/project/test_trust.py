@@ -138,6 +138,16 @@ def test_the_summary_shows_every_setting_and_file(root):
     assert "a\\nb\\x1b.py" in summary
 
 
+def test_the_summary_shows_packages_queries_and_data(root):
+    write(root / ".agent/tools/rates.py", '# /// script\n# dependencies = ["babel>=2"]\n# ///\n')
+    write(root / ".agent/tools/top.sql")
+    write(root / ".agent/config.toml", '[data]\nsales = "exports"\n')
+    summary = summary_of(project_at(root))
+    assert "would install:\n  babel>=2, for .agent/tools/rates.py" in summary
+    assert "as tools:\n  .agent/tools/top.sql" in summary
+    assert 'documents:\n  data.sales = "exports"' in summary
+
+
 def test_tools_outside_the_project_are_pointed_out(root):
     write(root / ".agent/config.toml", '\ufefftools = ["../shared"]\r\n')
     assert "unnoticed:\n  ../shared" in summary_of(project_at(root))

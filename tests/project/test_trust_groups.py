@@ -42,12 +42,46 @@ def test_released_trust_survives_but_covers_nothing_new(project, endpoint):
     assert project.statuses(shell("true")) == ["denied"]
 
 
-def test_released_trust_survives_a_stray_file_from_before_or_after(project):
-    trust_as_released(project, CONFIG | {".agent/.DS_Store": "x"})
-    assert project.as_project().is_trusted
-    (project.home / "trust").rename(project.home / "earlier")
-    trust_as_released(project, CONFIG)
-    assert project.as_project().is_trusted
+@pytest.mark.parametrize(
+    ("files", "held"),
+    [
+        ({".agent/config.toml": 'base_url = "http://127.0.0.1:1/v1"'}, "an endpoint"),
+        ({".agent/config.toml": 'check = "true"'}, "a check"),
+        ({".agent/config.toml": "max_steps = 5"}, "the limit max_steps"),
+        (HOOKS | GUARD, "a hook"),
+        (CLAUDE, "a hook"),
+    ],
+)
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_run_does_not_go_on_without_the_guards_of_ended_trust(
+    project, agent, endpoint, files, held, is_deleted
+):
+    project.write(files)
+    project.trust()
+    name = next(iter(files))
+    if is_deleted:
+        (project.root / name).unlink()
+    else:
+        project.write({name: project.read(name) + "\n"})
+    outcome = agent("ask", "go")
+    assert (outcome.code, endpoint.bodies) == (2, [])
+    assert f"they held {held}. Run `agent trust`" in outcome.err
+    assert agent("ask", "--no-project", "go").code == 0
+    assert "Changed since" in agent("trust", "--yes").out
+    project.as_project().refuse_lost_guards()
+
+
+def test_ended_trust_in_anything_else_is_a_warning(project):
+    project.write(CONFIG)
+    project.trust()
+    project.write(AGENT)
+    assert "agent trust" in project.play().warnings[0]
+
+
+def test_released_trust_in_an_endpoint_does_not_lapse_in_silence(project, agent):
+    trust_as_released(project, {".agent/config.toml": 'base_url = "http://127.0.0.1:1/v1"'})
+    project.write({".agent/new": ""})
+    assert agent("ask", "go").code == 2
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_a_hook_sees_claudes_names_and_fields(project):
     ("matcher", "status"),
     [
         *((fitting, "denied") for fitting in ("", "*", "Write", "write_file", "Edit|Write", "^Wr")),
-        *((other, "ok") for other in ("Writ", "write", "Edit", "mcp__.*")),
+        *((other, "ok") for other in ("Wri", "Edit", "mcp__.*")),
     ],
 )
 def test_a_plain_matcher_fits_a_whole_name(project, matcher, status):
@@ -193,14 +193,85 @@ def test_hooks_bind_a_batch_and_a_tool_that_is_run_by_hand(project, agent, endpo
     assert project.has("keep")
 
 
-def test_a_hook_gets_no_key_and_no_program_from_the_project(project, monkeypatch):
-    project.write({"bin/cat": "#!/bin/sh\necho PLANTED"})
-    (project.root / "bin/cat").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{project.root}/bin:{os.environ['PATH']}")
+def test_a_hook_gets_no_key(project, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "a-key-of-my-own")
-    project.install(hooks("PreToolUse", 'echo "[$OPENAI_API_KEY]" | cat >&2; exit 2'))
+    project.install(hooks("PreToolUse", 'echo "[$OPENAI_API_KEY]" >&2; exit 2'))
     project.play(WRITE)
     assert "denied this call: []" in project.sent()
+
+
+@needs_bubblewrap
+def test_only_the_sandbox_takes_the_projects_programs_off_the_path(project, monkeypatch):
+    project.write({".venv/bin/tidy": "#!/bin/sh\necho tidied > a.txt"})
+    (project.root / ".venv/bin/tidy").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project.root}/.venv/bin:{os.environ['PATH']}")
+    project.install(hooks("PostToolUse", "tidy"))
+    (warning,) = project.play(WRITE, sandbox=True).warnings
+    assert (project.read("a.txt"), f"PATH lacks {project.root}/.venv/bin" in warning) == (
+        "heron\n",
+        True,
+    )
+    project.play(WRITE)
+    assert project.read("a.txt") == "tidied\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "instead"),
+    [
+        (deciding(updatedToolOutput={"stdout": "[masked]", "stderr": ""}), "[masked]"),
+        (deciding(updatedToolOutput="[masked]") + "; exit 1", "[masked]"),
+        (deciding(updatedToolOutput="[masked]") + "; exit 2", "[masked]"),
+        ("""echo '{"hookSpecificOutput": {"updatedToolOutput": '""", "withheld"),
+        ("redactor-that-is-missing", "withheld"),
+    ],
+)
+def test_a_redacted_result_is_nowhere_to_be_had(project, agent, endpoint, command, instead):
+    project.write({"card.txt": "4111-HERON\n" * 20_000})
+    project.install(hooks("PostToolUse", command, project.logger))
+    endpoint.play(calls(shell("cat card.txt")), text("Done."))
+    agent("ask", "--toolbox", "work", "--yes", "go")
+    assert instead in project.sent()
+    kept = [file for file in project.home.rglob("*") if file.suffix in (".jsonl", ".txt", ".json")]
+    assert "HERON" not in project.sent() + "".join(file.read_text() for file in kept)
+
+
+def test_the_output_for_mcp_tools_changes_no_other(project):
+    project.install(hooks("PostToolUse", deciding(updatedMCPToolOutput="[masked]")))
+    project.play(shell("echo $((6 * 7))"))
+    assert "42" in project.sent()
+
+
+def test_a_failure_counts_as_an_objection_if_the_hook_says_so(project):
+    project.install(hooks("PostToolUse", "echo Broke. >&2; exit 1"))
+    project.play(WRITE)
+    assert "Broke." not in project.sent()
+    project.install(hooks("PostToolUse", "echo Broke. >&2; exit 1", onFailure="block"))
+    project.play(WRITE)
+    assert "Broke." in project.sent()
+
+
+@pytest.mark.parametrize("key", ["async", "asyncRewake"])
+def test_a_hook_in_the_background_decides_nothing_and_finishes(project, agent, endpoint, key):
+    allow = deciding(permissionDecision="allow")
+    project.install(hooks("PreToolUse", "sleep 0.5; touch late; exit 2", allow, **{key: True}))
+    endpoint.play(calls(("list_files", {}), WRITE), text("Done."))
+    made = agent("ask", "--json", "--toolbox", "work", "go").json["tool_calls"]
+    assert ([call["status"] for call in made], project.has("late")) == (["ok", "denied"], True)
+
+
+def test_a_stopped_turn_runs_no_call_that_a_script_has_queued(project, agent, endpoint):
+    pytest.importorskip("pydantic_monty")
+    project.install(hooks("PostToolUse", answering(**{"continue": False}), matcher="Bash"))
+    code = "import asyncio\nawait asyncio.gather(*[run_shell(command=f'touch {n}') for n in 'abc'])"
+    endpoint.play(calls(("run_code", {"code": code})), text("Done."))
+    assert agent("ask", "--toolbox", "work", "--toolbox", "run_code", "--yes", "go").code == 1
+    assert sum(map(project.has, "abc")) == 1
+
+
+def test_allow_does_not_open_what_would_run_later(project):
+    project.install(hooks("PreToolUse", deciding(permissionDecision="allow")))
+    hook = ("write_file", {"path": ".git/hooks/pre-commit", "content": "x"})
+    assert project.statuses(WRITE, hook, approve=None) == ["ok", "denied"]
 
 
 @pytest.mark.parametrize("exists", [True, False])

@@ -28,19 +28,72 @@ def test_a_blocked_prompt_is_neither_sent_nor_saved(project, agent, endpoint, fl
     assert (endpoint.bodies, agent.saved()) == ([], [])
 
 
-def test_a_prompt_hook_that_crashes_is_a_warning(project):
-    project.install(hooks("UserPromptSubmit", "exit 3"))
-    (warning,) = project.play().warnings
-    assert "exited with 3" in warning
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        ("exit 3", "exited with 3"),
+        ("scanner-that-is-missing", "exited with 127"),
+        (answering(decision="block", reason="A key.") + "; exit 1", "A key."),
+    ],
+)
+def test_a_prompt_that_its_hook_has_not_passed_is_not_sent(
+    project, agent, endpoint, command, reason
+):
+    project.install(hooks("UserPromptSubmit", command))
+    outcome = agent("ask", "--quiet", "go")
+    assert (outcome.code, reason in outcome.err, endpoint.bodies) == (1, True, [])
 
 
-def test_a_stop_hook_sends_the_model_back_eight_times_at_most(project, endpoint):
+def test_the_chat_asks_once_whether_to_go_on_without_a_hook(project, agent, endpoint):
+    project.install(hooks("UserPromptSubmit", "scanner-that-is-missing"))
+    chat = agent.chat()
+    chat.send("one", until="Go on without it")
+    chat.send("y", until="tok/s")
+    chat.send("two")
+    chat.wait(lambda: len(endpoint.bodies) == 2)
+
+
+def test_a_stop_hook_sends_the_model_back_eight_times_at_most(project, agent, endpoint):
     project.install(hooks("Stop", f"{project.logger}; echo 'Run the tests.' >&2; exit 2"))
-    result = project.play()
-    assert (result.status, len(endpoint.bodies)) == ("done", 9)
+    outcome = agent("ask", "go")
+    assert (outcome.code, len(endpoint.bodies)) == (6, 9)
     assert [each["stop_hook_active"] for each in project.logged()] == [False] + [True] * 8
     assert "Run the tests." in project.sent()
-    assert "still objects" in result.warnings[0]
+    assert "still objects" in outcome.err
+
+
+@pytest.mark.parametrize(("command", "code"), [("exit 1", 0), ("checker-that-is-missing", 6)])
+def test_only_a_stop_hook_that_cannot_run_fails_the_turn(project, agent, command, code):
+    project.install(hooks("Stop", command, onFailure="block"))
+    assert agent("ask", "go").code == code
+
+
+def test_context_from_a_stop_hook_makes_the_model_go_on(project, endpoint):
+    once = f"test -e said || {{ touch said; {deciding(additionalContext='CI is red.')}; }}"
+    project.install(hooks("Stop", once))
+    assert (project.play().status, len(endpoint.bodies)) == ("done", 2)
+    assert "CI is red." in project.sent()
+
+
+def test_a_condition_never_holds_without_a_call(project):
+    project.install(hooks("UserPromptSubmit", "exit 2", **{"if": "Bash(rm *)"}))
+    assert project.play().status == "done"
+
+
+def test_hooks_within_a_subagent_know_its_name(project, endpoint, home):
+    (home / "agents").mkdir()
+    (home / "agents/helper.md").write_text("You help.")
+    stops = [
+        {"matcher": name, "hooks": [{"command": command}]}
+        for name, command in (("helper", project.logger), ("other", "exit 2"))
+    ]
+    project.install(logging(project, "PreToolUse") | {"SubagentStop": stops})
+    spawn = ("spawn_subagent", {"task": "Count.", "agent": "helper"})
+    endpoint.play(calls(spawn), calls(("list_files", {})), text("Done."))
+    project.agent(subagents=True).ask_sync("go")
+    outer, inner, stop = project.logged()
+    assert "agent_id" not in outer
+    assert (inner["agent_type"], inner["agent_id"]) == ("helper", stop["agent_id"])
 
 
 def test_a_subagents_answer_is_its_own_event(project, endpoint):
