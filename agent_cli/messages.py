@@ -182,6 +182,8 @@ class ToolMessage:
     error_kind: ErrorKind | None = None
     files: tuple[str, ...] = ()
     """The paths of the files that the tool made."""
+    own_words: bool = False
+    """Whether agent words this result, and not the user's code. A replay allows for that."""
     summary: str = ""
     screen: Any = None
     location: str = ""

@@ -201,7 +201,7 @@ async def _summarise(
         chunk = transcript[:chunk_size]
         prompt = f"{summary}\n\n{chunk}\n\n---\nWrite the summary now.".strip()
         try:
-            reply = await ask(Request(instruction, [UserMessage.from_text(prompt)]))
+            reply = await ask(Request(instruction, [UserMessage.from_text(prompt, "loop")]))
         except ContextOverflowError:
             chunk_size = len(chunk) // 2
             if chunk_size < _MIN_CHUNK:

@@ -6,12 +6,13 @@ A recording holds messages, not a wire's bytes, so it reads the same on every wi
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import unified_diff
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -22,16 +23,9 @@ from agent_cli.errors import AgentError, ContextOverflowError, UsageError, Warn
 from agent_cli.events import Emit, Reasoning, Text, Usage
 from agent_cli.llm.request import Finish, Reply, Request
 from agent_cli.messages import AssistantMessage, ReasoningPart, TextPart
-from agent_cli.replay.messages import (
-    RecordedRequest,
-    RunContext,
-    align,
-    digest,
-    dump,
-    outline,
-    parse_part,
-)
-from agent_cli.util.json_values import Json
+from agent_cli.replay.matching import align, outline_of, outlines
+from agent_cli.replay.messages import RecordedRequest, RunContext, digest, dump, parse_part
+from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.option_names import option
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest
@@ -57,13 +51,22 @@ class _Exchange:
     finish: Finish = "stop"
     usage: Usage = field(default_factory=Usage)
     clears_results: bool = False
-    """Whether the run cleared old results to make room. Earlier releases only summarised."""
+    """Whether the run cleared old results to make room."""
+    sources: tuple[tuple[str, str], ...] = ()
 
     @property
     def is_answer(self) -> bool:
         """Whether a turn can end well with this reply."""
         has_calls = any("call" in part for part in self.reply or ())
         return bool(self.reply) and self.finish == "stop" and not has_calls
+
+
+@quick_dataclass
+class _Outcome:
+    """What another kind of request gave, such as one for embeddings, as one line of the file."""
+
+    key: str
+    value: Any
 
 
 class Recorder:
@@ -117,13 +120,24 @@ class Recorder:
         if reply:
             parts = recorded.record_reply(reply.message)
             usage = reply.message.usage
-            exchange = replace(exchange, reply=parts, finish=reply.finish, usage=usage)
+            exchange = replace(
+                exchange, reply=parts, finish=reply.finish, usage=usage, sources=reply.sources
+            )
             self._histories.add(_history_digest([*messages, {"assistant": parts}]))
         # The file is sorted by conversation and step, whatever order the replies came in.
         sort_key = model, dump(messages[:2]), len(messages), after, dump(new)
-        line = dump(exchange)
-        self._pending.append((sort_key, line))
         self._ends_in_answer = exchange.is_answer
+        self._add_line(sort_key, dump(exchange))
+
+    async def outcome(self, key: str, compute: Callable[[], Awaitable[Any]]) -> Any:
+        """Compute JSON data that takes a request, and record it under this key."""
+        value = await compute()
+        name = digest(dump(key))
+        self._add_line(("", name), dump(_Outcome(name, value)))
+        return value
+
+    def _add_line(self, sort_key: tuple[object, ...], line: str) -> None:
+        self._pending.append((sort_key, line))
         if self._earlier_lines is not None:
             self._append(line)
 
@@ -197,25 +211,27 @@ class Replay:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        entries = [_Entry(exchange) for exchange in _read(path)]
+        lines = list(_read(path))
+        entries = [_Entry(line) for line in lines if isinstance(line, _Exchange)]
         if not entries:
             raise UsageError(f"{path} holds no reply. Record it again.")
         _link(entries)
         self._entries = entries
+        self._outcomes = {
+            each.key: each.value for each in lines[::-1] if isinstance(each, _Outcome)
+        }
         self._context_windows: dict[str, int | None] = {}
         self._by_outline = defaultdict[tuple[str, str], list[_Entry]](list)
-        self._by_history_digest = defaultdict[tuple[str, str | None], list[_Entry]](list)
-        self._system_prompts: dict[str, Json] = {}
+        self._without_history = defaultdict[str, list[_Entry]](list)
         # A batch that was stopped and resumed has asked some of its requests twice.
         for entry in sorted(entries, key=lambda entry: entry.is_dead_end):
-            exchange = entry.exchange
-            self._context_windows.setdefault(exchange.model, exchange.context_window)
+            model = entry.exchange.model
+            self._context_windows.setdefault(model, entry.exchange.context_window)
             if entry.history is None:
-                self._by_history_digest[exchange.model, exchange.after].append(entry)
+                self._without_history[model].append(entry)
                 continue
-            self._by_outline[exchange.model, outline(entry.messages)].append(entry)
-            for system in entry.messages[:1]:
-                self._system_prompts[dump(system)] = system
+            for outline in outlines(entry.messages):
+                self._by_outline[model, outline].append(entry)
 
     def settings_for(self, model: str, *, model_was_given: bool) -> Json:
         """The profile keys that make a run like the recorded one.
@@ -238,46 +254,48 @@ class Replay:
         """A stand-in for the client of this model."""
         return _ReplayClient(self, settings, context)
 
-    def take(self, model: str, messages: list[Json]) -> _Exchange:
-        """Use up the exchange that matches these messages, or raise AgentError with a diff."""
-        was_recorded = False
-        for entry, recorded in self._candidates(model, messages):
-            before, now = align(recorded, messages)
-            if dump(before) != dump(now):
-                continue
-            if not entry.used:
-                entry.used = True
-                return entry.exchange
-            was_recorded = True
-        cause = "This request was recorded fewer times."
-        if not was_recorded:
-            cause = self._describe_difference(model, messages)
-        raise AgentError(
+    async def outcome(self, key: str, compute: Callable[[], Awaitable[Any]]) -> Any:
+        """What `compute` gave when it was recorded."""
+        if (name := digest(dump(key))) not in self._outcomes:
+            raise self._difference("It has no such request besides those to the model.")
+        return self._outcomes[name]
+
+    def take(self, model: str, request: RecordedRequest) -> _Exchange:
+        """Use up the exchange that matches this request, or raise AgentError with a diff."""
+        matching = list(self._matching(model, request))
+        if unused := [entry for entry in matching if not entry.used]:
+            last = request.messages[-1:]
+            entry = next((each for each in unused if each.messages[-1:] == last), unused[0])
+            entry.used = True
+            return entry.exchange
+        if matching:
+            raise self._difference("This request was recorded fewer times.")
+        raise self._difference(self._describe_difference(model, request))
+
+    def _difference(self, cause: str) -> AgentError:
+        return AgentError(
             f"The run differs from {self._path}. If that is right, record it again. {cause}"
         )
 
-    def _candidates(self, model: str, messages: list[Json]) -> Iterator[tuple[_Entry, list[Json]]]:
-        """Yield the entries that may match, each with all of its recorded messages."""
-        for entry in self._by_outline.get((model, outline(messages)), ()):
-            yield entry, entry.messages
-        history, _ = _split(messages)
-        if not (history and self._by_history_digest):
-            return
-        # Older releases stored only a digest of a resumed or compacted history.
-        for system in [history[0], *self._system_prompts.values()]:
-            guess = [system, *history[1:]]
-            for entry in self._by_history_digest.get((model, _history_digest(guess)), ()):
-                yield entry, [*guess, *entry.exchange.messages]
+    def _matching(self, model: str, request: RecordedRequest) -> Iterator[_Entry]:
+        for entry in self._by_outline.get((model, outline_of(request)), ()):
+            if _is_same(entry.messages, align(entry.messages, request)):
+                yield entry
+        # Of a line whose history no other line holds, only its own messages can be compared.
+        if start := len(_split(request.messages)[0]):
+            for entry in self._without_history.get(model, ()):
+                if _is_same(entry.messages, align(entry.messages, request, start)):
+                    yield entry
 
-    def _describe_difference(self, model: str, messages: list[Json]) -> str:
+    def _describe_difference(self, model: str, request: RecordedRequest) -> str:
         """A diff against the nearest recorded request that has the same history."""
-        history, _ = _split(messages)
-        start = len(history)
+        start = len(_split(request.messages)[0])
         diffs = []
         for entry in self._entries:
             if entry.exchange.model == model and entry.history is not None:
-                before, now = align(entry.messages, messages)
-                if len(_split(before)[0]) == start and before[:start] == now[:start]:
+                before = entry.messages
+                now = align(before, request)
+                if len(_split(before)[0]) == start and _is_same(before[:start], now[:start]):
                     diffs.append(_diff(before[start:], now[start:]))
         if not diffs:
             return "It has no request that follows these earlier messages."
@@ -295,7 +313,7 @@ class _ReplayClient:
 
     async def reply(self, request: Request, emit: Emit) -> Reply:
         recorded = RecordedRequest(request, self.context)
-        exchange = self.replay.take(self.settings.endpoint.plain_model, recorded.messages)
+        exchange = self.replay.take(self.settings.endpoint.plain_model, recorded)
         if exchange.reply is None:
             raise ContextOverflowError("The request was too long when it was recorded.")
         parts = recorded.restore_reply(exchange.reply)
@@ -305,7 +323,9 @@ class _ReplayClient:
             elif isinstance(part, ReasoningPart):
                 await emit(Reasoning(text=part.text))
         message = AssistantMessage(tuple(parts), usage=exchange.usage)
-        return Reply(message, exchange.finish, self.settings.endpoint.model)
+        return Reply(
+            message, exchange.finish, self.settings.endpoint.model, sources=exchange.sources
+        )
 
     async def models(self) -> list[ModelInfo]:
         return [ModelInfo(id=self.settings.endpoint.model)]
@@ -330,27 +350,27 @@ def _read_header(path: Path) -> Json:
     return header if isinstance(header, dict) else {}
 
 
-def _read(path: Path, *, drop_unfinished_line: bool = False) -> Iterator[_Exchange]:
+def _read(path: Path, *, drop_unfinished_line: bool = False) -> Iterator[_Exchange | _Outcome]:
     header = _read_header(path)
     if header.get("format") != _HEADER["format"]:
         raise UsageError(f"{path} is not a recording. Make one with {option('record')}.")
     if header != _HEADER:
         raise UsageError(f"{path} is in a newer format. Upgrade agent, or record it again.")
-    adapter = TypeAdapter(_Exchange)
+    adapter = TypeAdapter[_Exchange | _Outcome](_Exchange | _Outcome)
     with path.open("rb") as file:
         file.readline()
         for number, line in enumerate(file, 2):
             if line.isspace():
                 continue
             try:
-                exchange = adapter.validate_json(line)
-                for part in exchange.reply or ():
+                record = adapter.validate_python(parse_json(line.decode()))
+                for part in getattr(record, "reply", None) or ():
                     parse_part(part, "")
             except ValueError:
                 if drop_unfinished_line and not line.endswith(b"\n"):
                     return
                 raise UsageError(f"Line {number} of {path} is damaged. Record it again.") from None
-            yield exchange
+            yield record
 
 
 def _link(entries: Sequence[_Entry]) -> None:
@@ -381,12 +401,17 @@ def _split(messages: list[Json]) -> tuple[list[Json], list[Json]]:
     return messages[:end], messages[end:]
 
 
+def _is_same(recorded: list[Json], aligned: list[Json]) -> bool:
+    pairs = zip(recorded, aligned, strict=False)
+    return len(recorded) == len(aligned) and all(old is new for old, new in pairs)
+
+
 def _history_digest(history: list[Json]) -> str:
     return digest(dump(history))
 
 
 def _diff(before: list[Json], now: list[Json]) -> list[str]:
     def lines(messages: list[Json]) -> list[str]:
-        return json.dumps(messages, ensure_ascii=False, indent=0).replace("\\n", "\n").split("\n")
+        return to_json(messages, indent=0).replace("\\n", "\n").split("\n")
 
     return list(unified_diff(lines(before), lines(now), "recorded", "now", n=1, lineterm=""))

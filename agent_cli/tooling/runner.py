@@ -73,7 +73,10 @@ async def run_tool(
             from agent_cli.util.plain_text import as_plain_text
 
             outcome = replace(outcome, rendered=as_plain_text(tool.name, outcome.value) or "")
-    return replace(outcome, seconds=round(time.monotonic() - started, 3))
+    # A text that one of our tools has read, such as a skill, is the user's.
+    is_read_text = isinstance(outcome.value, str) and not tool.may_change
+    seconds = round(time.monotonic() - started, 3)
+    return replace(outcome, seconds=seconds, own_words=tool.is_built_in and not is_read_text)
 
 
 def error_result(call_id: str, error: BaseException) -> ToolMessage:

@@ -18,6 +18,8 @@ from agent_cli.util.text import suggest, tool_name
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_USERS_SOURCES = ("/", "script", "package ", "mcp.", "openapi.", "commands.")
+
 
 @dataclass(kw_only=True)
 class Tool(Generic[P, R]):
@@ -91,6 +93,11 @@ class Tool(Generic[P, R]):
     def may_change(self) -> bool:
         """True unless it says that it only reads."""
         return self.mutates is not False
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether agent words its results, and not a plugin, a server or a program."""
+        return not self.source.startswith(_USERS_SOURCES)
 
     @property
     def qualified_names(self) -> list[str]:

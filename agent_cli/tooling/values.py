@@ -146,15 +146,16 @@ class _Converter:
 
     def _file(self, file: File) -> str:
         data = clean_text(file.data).encode() if isinstance(file.data, str) else file.data
-        return f"[{clean_text(file.name)}: {len(data):,} bytes{self._save(data, file.name)}]"
+        self._save(data, file.name)
+        return f"[{clean_text(file.name)}: {len(data):,} bytes, saved for the user]"
 
     def _image(self, image: Image) -> str:
         media_type = image_type(image.data) or ""
         name = clean_text(image.name)
         suffix = "" if Path(name).suffix else f".{media_type.removeprefix('image/')}"
-        saved = self._save(image.data, name + suffix)
+        self._save(image.data, name + suffix)
         outcome = self._show(Image(image.data, name))
-        description = f"[{name}: {media_type}, {len(image.data):,} bytes{saved}{outcome}]"
+        description = f"[{name}: {media_type}, {len(image.data):,} bytes{outcome}]"
         self._descriptions[image] = description
         return description
 
@@ -168,10 +169,10 @@ class _Converter:
             return f", left out: {error}"
         return ""
 
-    def _save(self, data: bytes, name: str) -> str:
-        """Save a file under a new directory, and return what the model is told of that."""
+    def _save(self, data: bytes, name: str) -> None:
+        """Each file gets a new directory, so that it keeps its name and replaces nothing."""
         if not self._directory:
-            return ""
+            return
         try:
             self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             path = Path(tempfile.mkdtemp(prefix="", dir=self._directory), _file_name(name))
@@ -179,7 +180,6 @@ class _Converter:
         except OSError as error:
             raise ToolError(f"The call ran, but {name} was not saved: {error.strerror}.") from None
         self.paths.append(path)
-        return ", saved for the user"
 
 
 def _number(number: int | float | Decimal) -> int | float | str | None:
