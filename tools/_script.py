@@ -50,7 +50,7 @@ async def run_script(code: str) -> ToolResult:
     functions = ScriptFunctions(current_call().nested_calls)
     try:
         async with _worker() as session, output.limit:
-            await session.feed_run(prelude)
+            await session.feed_run(prelude or "pass")
             value = await session.feed_run(
                 script, external_lookup=functions.by_name, print_callback=output.write
             )

@@ -208,7 +208,6 @@ class _ScriptCalls:
             seen_files=SeenFiles(last_seen),
             show_output=show_output,
             report_nested=lambda event: outer.report_nested(Subagent(id=call.id, event=event)),
-            is_nested=True,
         )
 
 

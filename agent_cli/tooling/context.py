@@ -17,12 +17,21 @@ from agent_cli.util.quick_dataclass import quick_dataclass
 if TYPE_CHECKING:
     from agent_cli.llm.embeddings import Embedder
 
-Confine = Callable[[list[str]], AbstractContextManager[list[str]]]
-"""Gives the command line to run in place of this one. It is valid inside the `with` block."""
+
+class Confine(Protocol):
+    """Gives the command line to run in place of this one. It is valid inside the `with` block."""
+
+    def __call__(
+        self, argv: list[str], *, background: bool = False
+    ) -> AbstractContextManager[list[str]]: ...
 
 
-def _refuse_to_run(argv: list[str]) -> NoReturn:
+def _refuse_to_run(argv: list[str], *, background: bool = False) -> NoReturn:
     raise ToolError("No permission check has allowed this call to run a program.")
+
+
+def _unconfined(argv: list[str], *, background: bool = False) -> AbstractContextManager[list[str]]:
+    return nullcontext(argv)
 
 
 @quick_dataclass(kw_only=True)
@@ -38,13 +47,15 @@ class Restrictions:
     """Where each path among the arguments led when it was checked."""
     confine: Confine = _refuse_to_run
     """Entering it blocks, because the sandbox looks through the project's files."""
+    explain_failure: Callable[[str], str | None] | None = None
+    """Set if programs run in the sandbox. It says from a command's output how that made it fail."""
 
 
 UNRESTRICTED = Restrictions(
     may_read=lambda path: True,
     may_write=lambda path: True,
     may_reach=lambda url: True,
-    confine=nullcontext,
+    confine=_unconfined,
 )
 """For what users do themselves, such as `!COMMAND` in the chat."""
 
@@ -123,8 +134,6 @@ class CallContext:
     """Asks a question, and gives the line that was typed. None if nobody is there."""
     nested_calls: NestedCalls = field(default_factory=_NoNestedCalls)
     """Only a tool that `runs_tools` gets any here."""
-    is_nested: bool = False
-    """True if the result goes to a script, so that it need not be small enough for the model."""
 
 
 # A plugin's signature is the user's own, so the context cannot be one of its arguments.

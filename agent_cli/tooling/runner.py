@@ -69,7 +69,11 @@ async def run_tool(
         outcome = error_result(call_id, outcome)
     else:
         outcome = replace(outcome, files_seen=dict(context.seen_files.recorded))
-        if tool.source == BUNDLED and not outcome.rendered:
+        if (
+            tool.name in ("run_shell", "stop_job")
+            and tool.source == BUNDLED
+            and not outcome.rendered
+        ):
             from agent_cli.util.plain_text import as_plain_text
 
             outcome = replace(outcome, rendered=as_plain_text(tool.name, outcome.value) or "")

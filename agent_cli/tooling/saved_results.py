@@ -50,6 +50,9 @@ def _cut(
     if directory:
         fields = _save(result.rendered or _by_line(result.value), directory, result.partial)
     fields["note"] = f"The result had {size:,} bytes and its middle was cut. {fields['note']}"
+    if not result.rendered and (own := result.notes.get("note")):  # One object has room for one.
+        fields["note"] += f"\n{cut_middle(own, limit // 10)}"
+        result = replace(result, notes={k: v for k, v in result.notes.items() if k != "note"})
     if isinstance(result.value, str) and not result.rendered:
         text = result.value
     value = _with_ends(fields | _failure_fields(result.value, limit), text, limit)

@@ -70,6 +70,7 @@ def to_json(
     value: object,
     *,
     indent: int | None = None,
+    compact: bool = False,
     sort_keys: bool = False,
     default: Callable[[Any], Any] | None = None,
 ) -> str:
@@ -83,6 +84,7 @@ def to_json(
         ensure_ascii=False,
         allow_nan=False,
         indent=indent,
+        separators=(",", ":") if compact else None,
         sort_keys=sort_keys,
         default=(lambda unknown: marked(default(unknown))) if default else None,
     )

@@ -49,12 +49,27 @@ def test_a_known_limit_is_never_reached(run, endpoint):
     assert (result.answer, result.steps, result.usage.input_tokens) == ("Done.", 2, 1000)
 
 
-def test_a_single_message_that_is_too_long(run, endpoint):
-    endpoint.play(OVERFLOW)
-    *events, result = run("word " * 1000, context_window=100)
-    assert "may miss a part" in events[1].message
-    assert "Send less" in result.error["message"]
-    assert len(endpoint.bodies) == 1
+@pytest.mark.parametrize("where", ["prompt", "system"])
+def test_what_the_model_cannot_read_whole_is_not_sent(run, endpoint, where):
+    result = run(**{where: "word " * 1000}, context_window=1000)[-1]
+    assert "the model reads 1,000. Send less" in result.error["message"]
+    assert endpoint.bodies == []
+
+
+def test_a_long_request_outlives_a_summary_word_for_word(run, endpoint):
+    request = " ".join(f"w{number}" for number in range(400))
+    crowded = {"prompt_tokens": 900, "completion_tokens": 5}
+    replies = iter([calls(("read", {"size": 400}), usage=crowded), text("Done.")])
+    endpoint.play(lambda body: text("GIST") if is_summary(body) else next(replies))
+    assert run(request, tools=[read], context_window=1000)[-1].answer == "Done."
+    sent = endpoint.bodies[-1]["messages"][1]["content"]
+    assert "GIST" in sent and request in sent
+
+
+def test_a_request_that_leaves_no_room_is_not_answered_from_a_part(run, endpoint):
+    endpoint.play(calls(("read", {"size": 1500})), text("Guessed."))
+    result = run("word " * 620, tools=[read], context_window=1000, system="Hi.")[-1]
+    assert (result.status, len(endpoint.bodies)) == ("error", 1)
 
 
 def test_the_saved_conversation_keeps_the_full_text(agent, endpoint):

@@ -145,9 +145,17 @@ def test_a_named_tool_is_forced_once_and_can_be_offered_alone(run, endpoint):
     assert "error" in endpoint.results[1]
 
 
-def test_a_forced_choice_that_is_ignored_is_reported(run, endpoint):
+def test_a_forced_call_that_is_not_made_is_asked_for_again(run, endpoint):
+    endpoint.play(text("No need."), calls(("double", {"number": 2})), text("Four."))
+    assert run(tools=[double], tool_choice="required")[-1].answer == "Four."
+    assert [body.get("tool_choice") for body in endpoint.bodies] == ["required", "required", None]
+
+
+def test_a_forced_call_that_is_never_made_is_an_error(run, endpoint):
     endpoint.play(text("No need."))
-    assert "made no call" in run(tools=[double], tool_choice="required")[-2].message
+    result = run(tools=[double], tool_choice="double")[-1]
+    assert (result.status, len(endpoint.bodies)) == ("error", 3)
+    assert "without calling double" in result.error["message"]
 
 
 def test_none_runs_nothing_even_if_the_model_calls(run, endpoint):

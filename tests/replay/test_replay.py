@@ -7,7 +7,7 @@ import pytest
 
 from agent_cli.llm.request import Request
 from agent_cli.messages import TextPart, UserMessage
-from agent_cli.replay.messages import RecordedRequest, RunContext, align
+from agent_cli.replay.messages import RecordedRequest, RunContext
 from tests.support.command import wait_until
 from tests.support.replies import Raw, calls, failure, text
 
@@ -156,32 +156,6 @@ def test_a_resumed_conversation_replays(agent, endpoint):
     assert agent(*resume, "--replay", "tape.jsonl").out == "Four.\n"
 
 
-def matches(tool, recorded, sent):
-    call = {"assistant": [{"call": tool, "arguments": {}}]}
-    before, now = align([call, {"result": recorded}], [call, {"result": sent}])
-    return before == now
-
-
-@pytest.mark.parametrize(
-    ("tool", "recorded", "sent", "expected"),
-    [
-        ("read_file", {"text": "a"}, {"text": "a", "lines": 1}, True),
-        ("read_file", {"text": "a", "note": "More."}, {"text": "a", "note": "Reworded."}, True),
-        ("read_file", {"error": "Old."}, {"error": "New."}, True),
-        ("read_file", {"text": "a"}, {"text": "b"}, False),
-        ("read_file", {"text": "a", "note": "More."}, {"text": "a"}, False),
-        ("read_file", {"text": "a"}, {"text": "a", "instructions": "New."}, False),
-        ("read_file", {"text": "a"}, {"error": "Gone."}, False),
-        ("read_file", {"error": "A rule of the user's denies it."}, {"error": "Gone."}, False),
-        ("mine", {"text": "a"}, {"text": "a", "lines": 1}, False),
-        ("mine", {"error": "Old."}, {"error": "New."}, False),
-        ("mine", {"error": "Invalid arguments: a"}, {"error": "ValueError"}, False),
-    ],
-)
-def test_only_what_agent_words_itself_may_differ_in_a_result(tool, recorded, sent, expected):
-    assert matches(tool, recorded, sent) == expected
-
-
 def test_notices_and_the_default_prompt_are_not_recorded_but_a_copy_of_it_is(tmp_path):
     prompt = "You are a helpful assistant in a terminal. Speak Swedish."
     message = UserMessage(
@@ -210,14 +184,3 @@ def test_a_killed_and_resumed_batch_replays_whole(agent, endpoint):
     assert agent(*batch, *saving, stdin=b"a\nb\n").code == 0
     rows = agent(*batch, "--replay", "tape.jsonl", stdin=b"a\nb\n").rows
     assert [row["answer"] for row in rows] == ["Four.", "Later."]
-
-
-def test_the_wording_of_skipped_files_may_change_but_not_their_names():
-    def matches(recorded, sent):
-        call = {"assistant": [{"call": "search_files", "arguments": {}}]}
-        before, now = align(*([call, {"result": {"skipped": each}}] for each in (recorded, sent)))
-        return before == now
-
-    released = "Secret, binary or unreadable: .env, a.gif"
-    assert matches(released, ".env (secret), a.gif (binary)")
-    assert not matches(released, ".env (secret), b.gif (binary)")

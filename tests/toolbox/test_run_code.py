@@ -4,11 +4,12 @@ import asyncio
 import json
 import re
 import time
+from decimal import Decimal
 from importlib import import_module
 
 import pytest
 
-from agent_cli import Agent, ToolError, events, tool
+from agent_cli import Agent, File, ToolError, ToolResult, events, tool
 from agent_cli.core import nested_calls
 from agent_cli.tooling.toolbox import load_toolbox
 from tests.support.replies import calls, text
@@ -159,7 +160,73 @@ def test_dates_sets_and_decimals_can_be_arguments(play):
         "import datetime, decimal\n"
         "await given(a=datetime.date(2026, 3, 3), b={1}, c=decimal.Decimal('1.10'))"
     )
-    assert play(script, tools=[given]) == ['[value: {"a": "2026-03-03", "b": [1], "c": "1.10"}]']
+    assert play(script, tools=[given]) == ['[value: {"a": "2026-03-03", "b": [1], "c": 1.1}]']
+
+
+@pytest.mark.parametrize(
+    "template",
+    [r"\1_\2", r"\g<low>x\2", r"\n\\\t", r"$1\.", r"\101\0", r"\3!", "plain", r"\g<0>\g<0>"],
+)
+def test_sub_gives_what_python_gives(play, template):
+    pattern, subject = r"(?P<low>[a-zé])([A-Z])(q)?", "éTotalOfAll"
+    script = (
+        "import re\nfrom re import sub as s\n"
+        f"p, t, x = {pattern!r}, {template!r}, {subject!r}\n"
+        "['é', re.sub(p, t, x), (re.compile(p)).sub(t, x, count=2), s(p, t, x, flags=re.I)]"
+    )
+    play(script)
+    assert play.calls[0]["result"]["value"][1:] == [
+        re.sub(pattern, template, subject),
+        re.sub(pattern, template, subject, count=2),
+        re.sub(pattern, template, subject, flags=re.I),
+    ]
+
+
+def test_sub_takes_a_function_and_refuses_a_wrong_template(play):
+    upper, group, escape, own = play(
+        "import re\nre.sub('a', lambda m: m.group(0).upper(), 'banana')",
+        "import re\nre.sub('(a)', r'\\2', 'banana')",
+        "import re\nre.sub('(a)', r'\\q', 'banana')",
+        "class A:\n    def sub(self, n):\n        return n - 1\nA().sub(3)",
+    )
+    assert (upper, own) == ("[value: bAnAnA]", "[value: 2]")
+    assert error(group).splitlines()[1:] == [r"  at line 2: re.sub('(a)', r'\2', 'banana')"]
+    assert "bad escape" in error(escape)
+
+
+def test_a_long_decimal_passes_through_a_script(play):
+    balance = tool(name="balance")(lambda: [Decimal("12345678901234567.89"), Decimal("90.24")])
+    given = tool(name="given", parameters={})(lambda amount: str(amount))
+    script = (
+        "large, small = await balance()\n[large + 1, small < 523.06, await given(amount=large)]"
+    )
+    assert play(script, tools=[balance, given]) == [
+        '[value: [12345678901234568.89, true, "12345678901234567.89"]]'
+    ]
+
+
+def test_what_is_small_in_a_script_and_vast_as_json_is_refused(play):
+    vast = "[[0] * 20_000] * 100_000"
+    argument, value = play(f"await records(count={vast})", vast)
+    assert "arguments may have" in error(argument)
+    assert "last value has over" in error(value)
+
+
+def test_gathered_results_have_a_limit_together_and_a_loop_has_none(play, monkeypatch):
+    monkeypatch.setattr(nested_calls, "MAX_GATHERED_BYTES", 50_000)
+    in_turn, gathered = play(
+        "sum([len(await records(count=100)) for _ in range(20)])",
+        "import asyncio\nawait asyncio.gather(*[records(count=100) for _ in range(20)])",
+    )
+    assert in_turn == "[value: 2000]"
+    assert "Gather fewer calls" in error(gathered)
+
+
+def test_a_script_gets_the_value_and_the_model_the_notes_and_the_user_the_files(play):
+    result = ToolResult([1, 2], "one, two", notes=["Mind the gap."], files=[File("x", "a.txt")])
+    (seen,) = play("sum(await pair())", tools=[tool(name="pair")(lambda: result)])
+    assert seen.startswith("[value: 3]") and "pair: Mind the gap." in seen
+    assert play.calls[0]["files"] == play.calls[1]["files"] != []
 
 
 def test_tools_can_be_looked_up_without_tool_search(play):
@@ -178,7 +245,7 @@ def test_gathered_calls_overlap_unless_they_change_things(play):
             most[name] = max(most.get(name, 0), running.count(name))
             running.remove(name)
 
-        return tool(name=name, mutates=mutates)(function)
+        return tool(name=name, mutates=mutates, confirm=False)(function)
 
     tools = [overlapping("read", False), overlapping("write", True)]
     play("import asyncio\nawait asyncio.gather(read(), read(), write(), write())", tools=tools)
@@ -281,7 +348,7 @@ def test_the_model_hears_that_a_script_read_only_part_of_a_file(play, tmp_path):
     script = "len((await read_file(path='log', line_count=500))['text'])"
     (seen,) = play(script, toolbox=["read_file"])
     assert "[value: 3000]" in seen
-    assert "A result of read_file said: There is more" in seen
+    assert "read_file: There is more" in seen
 
 
 def test_a_script_reads_a_20_mb_log_in_one_call(play, tmp_path):
@@ -308,9 +375,9 @@ def test_a_script_gets_every_name_count_and_match(play, tmp_path):
     "script", ["await read_file(path='log')", "await search_files(pattern='x', path='log')"]
 )
 def test_a_file_result_that_is_too_large_for_a_script_raises(play, tmp_path, script):
-    (tmp_path / "log").write_text(("x" * 9999 + "\n") * 4100)
+    (tmp_path / "log").write_text(("x" * 9999 + "\n") * 5100)
     (seen,) = play(script, toolbox=["read_file", "search_files"])
-    assert "40,000,000 characters" in error(seen)
+    assert "gave only a part" in error(seen)
 
 
 def test_output_that_was_cut_raises_and_says_that_the_command_ran(play):
@@ -319,7 +386,7 @@ def test_output_that_was_cut_raises_and_says_that_the_command_ran(play):
         return {"exit_code": 0, "stdout": "part", "stderr": "", "dropped_bytes": 7}
 
     (seen,) = play("await flood()", tools=[flood])
-    assert "flood ran and exited with 0, but 7 bytes" in error(seen)
+    assert "The call ran, but gave only a part" in error(seen)
 
 
 FILE_TOOLS = {"toolbox": ["read_file", "write_file"], "allow": ["write_file"]}
