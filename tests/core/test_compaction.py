@@ -1,6 +1,8 @@
 import json
 from functools import partial
 
+import pytest
+
 from agent_cli import tool
 from tests.support.replies import calls, failure, text
 
