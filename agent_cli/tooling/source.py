@@ -22,6 +22,8 @@ class SourceConfig:
     environment: Environment
     required: bool = False
     """Named by a flag, so that going on without it would be a surprise."""
+    file: Path | None = field(default=None, compare=False)
+    """The file of `--mcp` that it comes from, which a conversation saves in place of its keys."""
     fresh: bool = field(default=False, compare=False)
     """Reach the source now, even if what it offers is known from an earlier run."""
 
