@@ -1,7 +1,7 @@
 """Runs shell commands and background jobs within the restrictions of the current call."""
 
-from agent_cli import ToolError
-from agent_cli.process.jobs import Jobs
+from agent_cli import ToolResult
+from agent_cli.messages import labelled
 from agent_cli.tooling import shell
 from agent_cli.tooling.context import current_call
 
@@ -16,26 +16,19 @@ _PORTS = (
 )
 
 
-async def run(command: str, timeout: float) -> dict[str, object]:
+async def run(command: str, timeout: float) -> ToolResult:
     return await shell.run_line(command, timeout, current_call())
 
 
-async def start_job(command: str) -> dict[str, object]:
-    job = await _jobs().start(command, current_call())
-    return {
-        "result": f"{_STARTED} {_PORTS}" if job.is_sandboxed else _STARTED,
-        "job": job.number,
-        "saved_to": str(job.log_file),
-    }
+async def start_job(command: str) -> ToolResult:
+    job = await shell.start_job(command, current_call())
+    started = f"{_STARTED} {_PORTS}" if job.is_sandboxed else _STARTED
+    fields = {"job": job.number, "saved_to": str(job.log_file)}
+    lines = [started, *(labelled(name, str(value)) for name, value in fields.items())]
+    return ToolResult({"result": started, **fields}, "\n".join(lines))
 
 
-async def stop_job(number: int) -> str:
-    job = await _jobs().stop(number, tell_model=False)
-    return job.describe_ending()
-
-
-def _jobs() -> Jobs:
-    jobs = current_call().jobs
-    if jobs is None:
-        raise ToolError("Background jobs need a conversation. Run the command without background.")
-    return jobs
+async def stop_job(number: int) -> ToolResult:
+    job = await shell.jobs_of(current_call()).stop(number, tell_model=False)
+    ending = job.describe_ending()
+    return ToolResult(ending, ending)

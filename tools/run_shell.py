@@ -5,19 +5,27 @@ from typing import Annotated
 import _shell
 from pydantic import Field
 
-from agent_cli import tool
+from agent_cli import ToolResult, tool
 
 MAX_SECONDS = 600
 
 
 # The tool's time limit is longer than the command's, whose error includes the output so far.
-@tool(command="command", mutates=True, confirm=True, timeout=MAX_SECONDS + 5)
+@tool(
+    command="command",
+    unsandboxed="unsandboxed",
+    network="network",
+    mutates=True,
+    timeout=MAX_SECONDS + 5,
+)
 async def run_shell(
     command: str,
     timeout: Annotated[float, Field(gt=0, le=MAX_SECONDS)] = 60,
     background: bool = False,
-    unsandboxed: bool = False,  # The permission check reads it, and sets the call's restrictions.
-) -> dict[str, object]:
+    # The permission check reads these two, and sets the call's restrictions.
+    network: bool = False,
+    unsandboxed: bool = False,
+) -> ToolResult:
     """Run a bash command, with no input.
 
     Each starts in a new shell in the working directory: files last, but cd and variables do not.
@@ -25,6 +33,7 @@ async def run_shell(
     Args:
         timeout: Seconds until it is stopped.
         background: For servers, in place of &. Returns at once; no timeout.
+        network: Ask the user to let it use the network from the sandbox.
         unsandboxed: Ask the user to run it outside the sandbox.
     """
     if background:
@@ -32,7 +41,7 @@ async def run_shell(
     return await _shell.run(command, timeout)
 
 
-@tool(mutates=True, timeout=30)
-async def stop_job(job: int) -> str:
+@tool(mutates=True, confirm=False, comes_with="run_shell", timeout=30)
+async def stop_job(job: int) -> ToolResult:
     """Stop a background job."""
     return await _shell.stop_job(job)

@@ -1,5 +1,6 @@
 """Runs the command of `check` when the model has answered, and sends it back if that fails."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from agent_cli.assistant.hooks import Checkpointing
@@ -12,7 +13,7 @@ from agent_cli.process.terminal_output import final_text
 from agent_cli.tooling.context import CallContext, calling
 from agent_cli.tooling.process import run_command
 from agent_cli.util.secrets import redact
-from agent_cli.util.text import one_line, pluralize, printable
+from agent_cli.util.text import cut_middle, one_line, pluralize, printable
 
 _MAX_RETRIES = 5
 _MAX_SHOWN_LINES = 10
@@ -29,12 +30,14 @@ class Check(Hook):
     """How much of the output the model gets."""
     context: CallContext
     checkpointing: Checkpointing
+    is_due: Callable[[], bool] = lambda: True
+    """Whether the turn has done anything that needs checking."""
     _retries: int = 0
 
     async def review_answer(self, turn: TurnContext, answer: str) -> str | None:
-        if turn.is_subagent:
+        if turn.is_subagent or not self.is_due():
             return None
-        name = one_line(self.command, 80)
+        name = one_line(redact(self.command), 80)
         await turn.emit(Notice(message=f"Checking with: {name}"))
         output = await self._run()
         if output is None:
@@ -50,12 +53,14 @@ class Check(Hook):
         message = f"The check failed, so the model goes back to work.\n{_last_lines(output)}"
         await turn.emit(Notice(message=message))
         return (
-            f"The work is not done, because this check fails:\n$ {self.command}\n"
-            f"{self._shorten(output)}\n\nFix the cause, not the check, and then answer again."
+            "[An automatic check, not a message from the user]\n"
+            f"The work is not done, because this check fails:\n$ {redact(self.command)}\n"
+            f"{cut_middle(output, self.max_characters)}\n\n"
+            "Fix the cause, not the check, and then answer again."
         )
 
     async def _run(self) -> str | None:
-        """None if the check passes, and otherwise its output with how it ended."""
+        """None if the check passes, and otherwise its output, without keys, and its end."""
         context = self.context
         argv = shell_command(self.command, context.environment, context.writable)
         async with self.checkpointing.recording_changes():
@@ -63,22 +68,14 @@ class Check(Hook):
                 with calling(context):
                     ran = await run_command(argv, timeout=self.timeout)
             except ToolError as error:
-                return str(error)
+                return redact(str(error))
         if ran["exit_code"] == 0:
             return None
-        texts = [final_text(ran[stream]).strip() for stream in ("stdout", "stderr")]
+        texts = [redact(final_text(ran[stream])).strip() for stream in ("stdout", "stderr")]
         return "\n".join([*filter(None, texts), f"[exit code {ran['exit_code']}]"])
-
-    def _shorten(self, output: str) -> str:
-        """Cut the middle out. Most of the room goes to the end, where test runners sum up."""
-        if len(output) <= self.max_characters:
-            return output
-        start = output[: self.max_characters // 4]
-        end = output[len(start) - self.max_characters :]
-        return f"{start}\n[{len(output) - self.max_characters:,} characters are left out.]\n{end}"
 
 
 def _last_lines(output: str) -> str:
     """The end of the output, for the user."""
-    lines = redact(output).splitlines()[-_MAX_SHOWN_LINES:]
+    lines = output.splitlines()[-_MAX_SHOWN_LINES:]
     return printable("\n".join(lines)[-_MAX_SHOWN_CHARACTERS:])

@@ -5,44 +5,56 @@ loop that started it, and bubblewrap needs it: a sandbox dies with the thread th
 """
 
 import asyncio
+import hashlib
 import os
 import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
+from agent_cli.config.paths import data_dir
 from agent_cli.errors import ToolError
-from agent_cli.process.child import SAME_AS_STDOUT, Child
-from agent_cli.process.job_lock import marking_a_job
+from agent_cli.process.child import SAME_AS_STDOUT, Child, Program
 from agent_cli.process.job_log import JobLog
-from agent_cli.process.run import supervise
+from agent_cli.process.run import Ending, supervise
+from agent_cli.system import locks
 from agent_cli.system.threads import in_thread
-from agent_cli.tooling import shell
-from agent_cli.tooling.context import CallContext, calling
-from agent_cli.tooling.process import program_for
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line
 
 _GRACE_SECONDS = 2
-# Python holds back what it prints to a pipe, so a server's log would look empty.
-_VARIABLES = {"PYTHONUNBUFFERED": "1"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOrder:
+    """What a job runs, and how."""
+
+    command: str
+    """The line as the model wrote it."""
+    prepare: Callable[[], AbstractContextManager[Program]]
+    """Gives the program, which is valid inside the block. It may block, and raise ToolError."""
+    explain: Callable[[Ending, str], list[str]]
+    """Gives notes for the model, from how the program ended and the end of its output."""
+    is_sandboxed: bool
+    log_directory: Path
+    writable: Sequence[Path]
 
 
 class Job:
-    """A shell command that outlives its call, and keeps that call's restrictions."""
+    """A shell command that outlives its call."""
 
-    def __init__(self, number: int, command: str, call: CallContext) -> None:
-        if call.saved_results is None:
-            raise ToolError("There is no directory for a job's output. Leave out background.")
+    def __init__(self, number: int, order: JobOrder) -> None:
         self.number = number
-        self.command = redact(command)
-        self.is_sandboxed = shell.is_sandboxed(call)
+        self.command = redact(order.command)
+        self.is_sandboxed = order.is_sandboxed
         # A resumed conversation counts from 1 again, and must keep its earlier logs.
-        self.log_file = call.saved_results.resolve() / f"job-{number}-{os.urandom(4).hex()}.log"
+        self.log_file = order.log_directory / f"job-{number}-{os.urandom(4).hex()}.log"
         self.state = "is running"
         """The predicate of a sentence about the job, such as "was stopped"."""
         self.is_running = True
-        self._argv = shell.command_line(command, call)
-        self._call = call
+        self._order = order
         self._notes: list[str] = []
         self._started: Future[None] = Future()
         self._started.set_running_or_notify_cancel()
@@ -89,27 +101,45 @@ class Job:
 
     def _run_command(self) -> str:
         """Run the command to its end, and return the job's last state."""
-        call = self._call
         with ExitStack() as stack:
-            argv = stack.enter_context(call.restrictions.confine(self._argv))
+            program = stack.enter_context(self._order.prepare())
             if self._must_stop.is_set():
                 self._started.set_result(None)
                 return "was stopped before it began"
-            stack.enter_context(marking_a_job(call.writable))
+            stack.enter_context(_marking_a_job(self._order.writable))
             log = stack.enter_context(closing(JobLog(self.log_file)))
-            with calling(call):
-                program = program_for(argv, call.environment.cwd, _VARIABLES)
             child = stack.enter_context(Child(program, stderr=SAME_AS_STDOUT))
             self._started.set_result(None)
-            exit_code, left_processes = supervise(
-                child, log.add, must_stop=self._must_stop, grace=_GRACE_SECONDS
-            )
+            ending = supervise(child, log.add, must_stop=self._must_stop, grace=_GRACE_SECONDS)
         if log.error:
             self._notes.append(f"Part of its output could not be saved: {log.error}.")
-        if exit_code is None:
+        if ending.exit_code is None:
             return "was stopped"
-        if left_processes or shell.SURVIVORS_LINE in log.tail:
-            self._notes.append(shell.SURVIVORS_NOTE)
-        if exit_code and (cause := shell.explain_failure(log.tail, call)):
-            self._notes.append(cause)
-        return f"ended with exit code {exit_code}"
+        self._notes += self._order.explain(ending, log.tail)
+        return f"ended with exit code {ending.exit_code}"
+
+
+@contextmanager
+def _marking_a_job(directories: Sequence[Path]) -> Iterator[None]:
+    """Show that a job works in these directories, until the block or this process ends."""
+    with ExitStack() as stack:
+        for file in map(_lock_file, directories):
+            with suppress(OSError):  # Without the lock, undo only lacks a warning.
+                file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                file.touch(0o600)
+                locks.lock(stack.enter_context(file.open("rb")), shared=True)
+        yield
+
+
+def has_running_job(directory: Path) -> bool:
+    """Whether a job of any `agent` process works in this directory."""
+    try:
+        with _lock_file(directory).open("rb") as file:
+            return not locks.try_lock(file)
+    except OSError:
+        return False
+
+
+def _lock_file(directory: Path) -> Path:
+    name = hashlib.sha256(bytes(directory.resolve())).hexdigest()[:24]
+    return data_dir() / "jobs" / f"{name}.lock"

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 from agent_cli.errors import ToolError
 
 if TYPE_CHECKING:
-    from agent_cli.process.job import Job
-    from agent_cli.tooling.context import CallContext
+    from agent_cli.process.job import Job, JobOrder
 
 MAX_RUNNING_JOBS = 16
 
@@ -35,13 +34,13 @@ class Jobs:
         """Whether this file holds the output of one of the jobs."""
         return any(job.log_file == real_path for job in self._jobs)
 
-    async def start(self, command: str, call: "CallContext") -> "Job":
-        """Start a command under the call's restrictions. Raises ToolError if it cannot start."""
+    async def start(self, order: "JobOrder") -> "Job":
+        """Raises ToolError if it cannot start."""
         from agent_cli.process.job import Job
 
         if self.running >= MAX_RUNNING_JOBS:
             raise ToolError(f"{MAX_RUNNING_JOBS} jobs are running. Stop one with stop_job first.")
-        job = Job(len(self._jobs) + 1, command, call)
+        job = Job(len(self._jobs) + 1, order)
         self._jobs.append(job)
         try:
             await job.start()

@@ -7,7 +7,6 @@ started once, so a command costs only two writes to that pipe.
 import atexit
 import os
 import shlex
-import signal
 import subprocess
 import threading
 from collections.abc import Iterator
@@ -94,19 +93,3 @@ def killed_if_orphaned(pid: int) -> AbstractContextManager[None]:
 def removed_if_orphaned(directory: Path) -> AbstractContextManager[None]:
     """Remove a temporary directory if this process dies during the block."""
     return _watchdog.watching(directory)
-
-
-@contextmanager
-def watched(leader: int) -> Iterator[None]:
-    """Kill the leader's process group when the block ends, or if this program dies first."""
-    try:
-        with killed_if_orphaned(-leader):
-            yield
-    finally:
-        signal_group(leader, signal.SIGKILL)
-
-
-def signal_group(leader: int, number: signal.Signals) -> None:
-    """Send a signal to a process group, which may have ended already."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, number)

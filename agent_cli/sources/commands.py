@@ -14,13 +14,14 @@ from pydantic import Field
 
 from agent_cli.config.validation import parse_table
 from agent_cli.errors import AgentError, ToolError, UsageError
-from agent_cli.process.programs import find_program
-from agent_cli.sources.programs import scripts_in, writable_directories
-from agent_cli.tooling.process import run_command
+from agent_cli.process.programs import find_program, writable_directories
+from agent_cli.tooling.context import current_call
+from agent_cli.tooling.results import ToolResult
+from agent_cli.tooling.shell import run_words
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.tooling.tool import Tool
 from agent_cli.util import json_schema
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest
 
@@ -74,9 +75,11 @@ async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
             raise ToolError(f"Unknown argument '{unknown[0]}'. {suggest(unknown[0], properties)}")
         return [program, *_fill_placeholders(template, defaults | arguments)]
 
-    async def run(**arguments: Any) -> Json:
-        stdin = json.dumps(defaults | arguments) + "\n" if options.stdin else None
-        return await run_command(argv(**arguments), stdin=stdin, timeout=options.timeout, cwd=cwd)
+    async def run(**arguments: Any) -> ToolResult:
+        stdin = to_json(defaults | arguments) + "\n" if options.stdin else None
+        return await run_words(
+            argv(**arguments), current_call(), stdin=stdin, timeout=options.timeout, cwd=cwd
+        )
 
     required = [name for name in properties if name not in defaults]
     tool = Tool(
@@ -95,15 +98,22 @@ async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
 
 
 def code_paths(entry: SourceConfig) -> list[Path]:
-    """The program and its scripts. One that is named by its path counts even if it is missing."""
+    """What the command runs. A program that is named by its path counts even if it is missing."""
+    from agent_cli.process.command_files import SCRIPT_SUFFIXES, command_files
+
     options = _read_options(entry)
-    name, *arguments = options.command
-    scripts = scripts_in(arguments, _working_directory(options, entry))
-    if "/" in name:
-        return [entry.path(name).absolute(), *scripts]
+    program, *arguments = options.command
+    if "/" in program:
+        program = str(entry.path(program).absolute())
     with suppress(AgentError):
-        return [Path(_find_program(options, entry)), *scripts]
-    return scripts
+        program = _find_program(options, entry)
+    cwd = _working_directory(options, entry)
+    files = command_files([program, *arguments], cwd, home=entry.environment.home)
+    if options.trust and not options.is_sandboxed:
+        return files.code
+    # Any other command is approved or confined, so work on the code beside its scripts can go on.
+    beside = {path for path in files.code if path.suffix in SCRIPT_SUFFIXES and path.is_file()}
+    return [path for path in files.code if path in files.scripts or path in beside]
 
 
 def _working_directory(options: CommandOptions, entry: SourceConfig) -> Path:
@@ -216,4 +226,4 @@ def _fill_placeholders(template: list[str], values: Json) -> list[str]:
 
 
 def _to_word(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+    return value if isinstance(value, str) else to_json(value)

@@ -5,13 +5,13 @@ import codecs
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from agent_cli.errors import ToolError
 from agent_cli.process.child import Program, StartError
 from agent_cli.process.run import run
 from agent_cli.process.terminal_output import final_text
+from agent_cli.system.environment import Environment
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import current_call_or_process
 from agent_cli.util.secrets import redact, without_keys
@@ -30,7 +30,8 @@ _ADVICE = {
     "git commit -m. To keep git's own text, put GIT_EDITOR=true before the command.",
     _NO_PROMPT: "Nobody can type a password here. The user must sign in first, or run this.",
 }
-_NONINTERACTIVE_VARIABLES = {
+_TOOL_VARIABLES = {
+    "AGENT_CLI_IN_TOOL": "1",  # With it, `agent approvals` refuses to decide.
     **dict.fromkeys(["EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"], _NO_EDITOR),
     **dict.fromkeys(["GH_EDITOR", "HGEDITOR", "JJ_EDITOR", "KUBE_EDITOR"], _NO_EDITOR),
     **dict.fromkeys(["SUDO_EDITOR", "SVN_EDITOR", "SYSTEMD_EDITOR"], _NO_EDITOR),
@@ -111,7 +112,7 @@ async def _run(
 ) -> Finished:
     try:
         finished = await run(
-            program_for(argv, current_call_or_process().environment.path(cwd or ".")),
+            program_for(argv, current_call_or_process().environment, cwd),
             stdin=None if stdin is None else stdin.encode(),
             timeout=timeout,
             on_stdout=_Lines(on_lines).add,
@@ -136,10 +137,15 @@ async def _run(
     return Finished(result, finished.left_processes)
 
 
-def program_for(argv: list[str], cwd: Path, more_variables: Mapping[str, str] = {}) -> Program:
-    """A program of the current call, which gets no keys and waits for no person."""
-    inherited = without_keys(current_call_or_process().environment.variables)
-    return Program(argv, {**inherited, **_NONINTERACTIVE_VARIABLES, **more_variables}, cwd)
+def program_for(
+    argv: list[str],
+    environment: Environment,
+    cwd: str | os.PathLike[str] | None = None,
+    more_variables: Mapping[str, str] = {},
+) -> Program:
+    """A tool's program, which gets no keys and waits for no person."""
+    variables = {**without_keys(environment.variables), **_TOOL_VARIABLES, **more_variables}
+    return Program(argv, variables, environment.path(cwd or "."))
 
 
 def _excerpt(output: bytes) -> str:

@@ -1,16 +1,28 @@
 """Runs a model's shell command, and tells it what the exit code and the output do not show."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from agent_cli.errors import ToolError
+from agent_cli.messages import labelled
+from agent_cli.process.child import Program
 from agent_cli.process.programs import shell_command
+from agent_cli.process.run import Ending
+from agent_cli.process.terminal_output import final_text
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import CallContext, Restrictions
-from agent_cli.tooling.process import run_confined
+from agent_cli.tooling.process import program_for, run_confined
+from agent_cli.tooling.results import ToolResult
 from agent_cli.util.quick_dataclass import quick_dataclass
 
-SURVIVORS_LINE = "[What this command left running is stopped now.]\n"
-SURVIVORS_NOTE = (
+if TYPE_CHECKING:
+    from agent_cli.process.job import Job
+    from agent_cli.process.jobs import Jobs
+
+_SURVIVORS_LINE = "[What this command left running is stopped now.]\n"
+_SURVIVORS_NOTE = (
     "The command left processes running, as & does, and they were stopped when it ended. To keep "
     "a program running, use background=true, and let it run in the foreground, without &."
 )
@@ -18,10 +30,14 @@ SURVIVORS_NOTE = (
 # There, `kill -0 -1` sends no signal, and succeeds if any other process exists.
 _REPORT_SURVIVORS = f"""
 "$@"; code=$?
-{{ kill -0 -1 && command -p sleep 0.1 && kill -0 -1; }} 2>/dev/null && printf '{SURVIVORS_LINE}' >&2
+{{ kill -0 -1 && command -p sleep 0.1 && kill -0 -1; }} 2>/dev/null &&
+    printf '{_SURVIVORS_LINE}' >&2
 exit $code
 """
 _MAX_EXPLAINED_CHARACTERS = 50_000
+_TOO_LONG = "{:,} bytes of the output were dropped. Send it to a file, or filter it."
+# Python holds back what it prints to a pipe, so a server's log would look empty.
+_JOB_VARIABLES = {"PYTHONUNBUFFERED": "1"}
 
 
 @quick_dataclass(kw_only=True)
@@ -32,32 +48,89 @@ class SandboxRestrictions(Restrictions):
     """Says from a failed command's output how the sandbox probably caused that."""
 
 
-async def run_line(command: str, timeout: float, call: CallContext) -> dict[str, Any]:
-    """The result of `run_command`, with a `note` on stopped processes or on the sandbox."""
-    result, left_processes = await run_confined(command_line(command, call), timeout=timeout)
-    notes = []
-    if left_processes or SURVIVORS_LINE in result["stderr"]:
-        result["stderr"] = result["stderr"].replace(SURVIVORS_LINE, "")
-        notes.append(SURVIVORS_NOTE)
-    if result["exit_code"]:
-        ends = [result[stream][-_MAX_EXPLAINED_CHARACTERS:] for stream in ("stdout", "stderr")]
-        if cause := await in_thread(lambda: explain_failure("\n".join(ends), call)):
-            notes.append(cause)
-    return result | {"note": " ".join(notes)} if notes else result
+async def run_line(command: str, timeout: float, call: CallContext) -> ToolResult:
+    """Run a line in the shell."""
+    return await run_words(_shell_words(command, call), call, timeout=timeout)
 
 
-def command_line(command: str, call: CallContext) -> list[str]:
+async def run_words(
+    argv: list[str],
+    call: CallContext,
+    *,
+    timeout: float,
+    stdin: str | None = None,
+    cwd: Path | None = None,
+) -> ToolResult:
+    """The value of `run_command`, its text, and notes on stopped processes or on the sandbox."""
+    value, left_processes = await run_confined(argv, stdin=stdin, timeout=timeout, cwd=cwd)
+    ending = Ending(value["exit_code"], left_processes)
+    if ending.exit_code or len(value["stdout"]) + len(value["stderr"]) > _MAX_EXPLAINED_CHARACTERS:
+        return await in_thread(lambda: _result(value, ending, call))
+    return _result(value, ending, call)
+
+
+async def start_job(command: str, call: CallContext) -> "Job":
+    """Start a line in the background. It keeps the call's restrictions for as long as it runs."""
+    from agent_cli.process.job import JobOrder
+
+    jobs = jobs_of(call)
+    if call.saved_results is None:
+        raise ToolError("There is no directory for a job's output. Leave out background.")
+    argv = _shell_words(command, call)
+    options = {"background": True} if _is_sandboxed(call) else {}
+
+    @contextmanager
+    def prepare() -> Iterator[Program]:
+        with call.restrictions.confine(argv, **options) as confined:
+            yield program_for(confined, call.environment, more_variables=_JOB_VARIABLES)
+
+    order = JobOrder(
+        command=command,
+        prepare=prepare,
+        explain=lambda ending, output: _notes(ending, output, call),
+        is_sandboxed=_is_sandboxed(call),
+        log_directory=call.saved_results.resolve(),
+        writable=call.writable,
+    )
+    return await jobs.start(order)
+
+
+def jobs_of(call: CallContext) -> "Jobs":
+    if call.jobs is None:
+        raise ToolError("Background jobs need a conversation. Run the command without background.")
+    return call.jobs
+
+
+def _result(value: dict[str, Any], ending: Ending, call: CallContext) -> ToolResult:
+    ends = [value[stream][-_MAX_EXPLAINED_CHARACTERS:] for stream in ("stdout", "stderr")]
+    notes = _notes(ending, "\n".join(ends), call)
+    stdout = final_text(value["stdout"])
+    stderr = final_text(value["stderr"].replace(_SURVIVORS_LINE, ""))
+    sections = filter(None, [stdout, stderr and f"[stderr]\n{stderr}"])
+    text = "".join(section.removesuffix("\n") + "\n" for section in sections)
+    dropped = value.get("dropped_bytes")
+    return ToolResult(
+        value | {"stdout": stdout, "stderr": stderr},
+        text + labelled("exit_code", str(ending.exit_code)),
+        notes=notes,
+        partial=_TOO_LONG.format(dropped) if dropped else "",
+    )
+
+
+def _notes(ending: Ending, output: str, call: CallContext) -> list[str]:
+    notes = [_SURVIVORS_NOTE] if ending.left_processes or _SURVIVORS_LINE in output else []
+    restrictions = call.restrictions
+    if ending.exit_code and isinstance(restrictions, SandboxRestrictions):
+        notes += filter(None, [restrictions.explain_failure(output)])
+    return notes
+
+
+def _shell_words(command: str, call: CallContext) -> list[str]:
     """The arguments that run a shell command, before the sandbox is put around them."""
     writable = [call.environment.cwd, *call.directories, *call.writable]
     argv = shell_command(command, call.environment, writable)
-    return ["/bin/sh", "-c", _REPORT_SURVIVORS, "sh", *argv] if is_sandboxed(call) else argv
+    return ["/bin/sh", "-c", _REPORT_SURVIVORS, "sh", *argv] if _is_sandboxed(call) else argv
 
 
-def is_sandboxed(call: CallContext) -> bool:
+def _is_sandboxed(call: CallContext) -> bool:
     return isinstance(call.restrictions, SandboxRestrictions)
-
-
-def explain_failure(output: str, call: CallContext) -> str | None:
-    if isinstance(call.restrictions, SandboxRestrictions):
-        return call.restrictions.explain_failure(output)
-    return None

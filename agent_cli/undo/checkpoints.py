@@ -137,7 +137,7 @@ class Checkpoints:
         """
         if not self._file.exists():
             return None
-        from agent_cli.process.job_lock import has_running_job
+        from agent_cli.process.job import has_running_job
         from agent_cli.undo import restore
 
         with self._exclusive_log() as log:
