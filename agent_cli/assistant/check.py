@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agent_cli.assistant.hooks import Checkpointing
 from agent_cli.core.budget import StopError
 from agent_cli.core.hooks import Hook, TurnContext
 from agent_cli.errors import ToolError
@@ -12,6 +11,7 @@ from agent_cli.process.programs import shell_command
 from agent_cli.process.terminal_output import final_text
 from agent_cli.tooling.context import CallContext, calling
 from agent_cli.tooling.process import run_command
+from agent_cli.undo.hook import Checkpointing
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import cut_middle, one_line, pluralize, printable
 

@@ -24,6 +24,9 @@ def undo(*, yes: bool, redo: bool, environment: Environment) -> int:
     if plan is None:
         raise AgentError(_nothing_to_do(checkpoints, redo))
     tell(sys.stdout, describe(plan))
+    if plan.unrecorded:
+        checkpoints.apply(plan)
+        return 1
     if not yes and not _confirm():
         tell(sys.stderr, "Nothing was changed.")
         return 1
@@ -41,7 +44,7 @@ def describe(plan: UndoPlan) -> str:
     lines += [f"remove   {display_name(name)}" for name in plan.removed]
     for name, reason in plan.left_alone.items():
         lines.append(f"leave    {display_name(name)} ({reason})")
-    if not lines:
+    if not lines and not plan.unrecorded:
         lines.append("The files are already as they were.")
     if plan.resumes:
         lines.insert(0, "The last undo or redo was not finished, so this is for the same turn.")
@@ -71,7 +74,7 @@ def _nothing_to_do(checkpoints: Checkpoints, redo: bool) -> str:
     message = f"There is nothing to {'redo' if redo else 'undo'} in {checkpoints.root}."
     if redo or checkpoints.in_repository:
         return message
-    return f"{message} Outside a git repository, only what the file tools did can be undone."
+    return f"{message} Outside a git repository, undo covers the file tools and the sandbox."
 
 
 def _confirm() -> bool:

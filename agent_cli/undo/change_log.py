@@ -2,9 +2,12 @@
 
 | Table | Holds |
 |---|---|
-| `contents` | Compressed file contents, by digest |
-| `files` | The project as it was last scanned |
+| `contents` | File contents, by digest |
+| `files` | What git does not ignore, as it was last scanned |
+| `all_files` | What the sandbox can write, as it was last scanned |
 | `turns` | A row for each checkpoint. `called` is its start, and `undone` orders the undos |
+| `turn_details` | When it ended, the checkpoint that it continues, and the sandbox's directories |
+| `unrecorded` | When each turn began that ran tools and has no checkpoint |
 | `changes` | Each path's state before and after a turn |
 | `earlier_changes` | What a turn did to a file before the user edited it in mid-turn |
 | `unfinished` | The turns whose undo or redo has begun and not ended |
@@ -12,30 +15,36 @@
 | `notices`, `notified` | The same for its forks, and when each was last told |
 """
 
+import shutil
 import sqlite3
 import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from enum import IntEnum
-from os import fsdecode, stat_result
+from os import fsdecode
 from pathlib import Path
 from typing import NamedTuple
 
 from agent_cli.errors import AgentError
-from agent_cli.undo import worktree
+from agent_cli.undo.contents import Contents
 from agent_cli.undo.worktree import FileState
 
 MAX_TURNS = 100
 MAX_AGE_DAYS = 30
-MAX_STORE_BYTES = 1_000_000_000
+MAX_HISTORY_BYTES = 2_000_000_000
 LOCK_TIMEOUT_SECONDS = 120
 
+_COPIES_SUFFIX = ".copies"
+_SCANNED = "SELECT digest FROM files UNION SELECT digest FROM all_files"
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS contents (digest PRIMARY KEY, packed);
 CREATE TABLE IF NOT EXISTS files (path PRIMARY KEY, stamp, mode, digest) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS all_files (path PRIMARY KEY, stamp, mode, digest) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS turn_details (turn PRIMARY KEY, first_part, ended, directories);
+CREATE TABLE IF NOT EXISTS unrecorded (started);
 CREATE TABLE IF NOT EXISTS turns (id PRIMARY KEY, conversation, called, open, skipped, undone);
 CREATE TABLE IF NOT EXISTS changes (
     turn, path, old_mode, old_digest, new_mode, new_digest, named DEFAULT 0, doubtful DEFAULT 0,
@@ -59,6 +68,8 @@ class Origin(IntEnum):
     """The file was changed during the turn, while no tool was running."""
     MOVED_IN = 3
     """The file is older than the turn, and came with a directory from a place not covered."""
+    SHARED = 4
+    """A turn that ran at the same time has the same change. This one is never stored."""
 
 
 class FileChange(NamedTuple):
@@ -102,27 +113,7 @@ class ChangeLog:
         self.file = file
         self.execute = database.execute
         self.delete_after_commit: list[Path] = []
-
-    # Contents
-
-    def save(self, path: bytes, info: stat_result | None) -> FileState:
-        """Store a path's content, and return its state."""
-        state, content = worktree.read(path, info)
-        if content is not None and not self.can_restore(state):
-            compressed = zlib.compress(content, 1)
-            self.execute("INSERT INTO contents VALUES (?, ?)", (state.digest, compressed))
-        return state
-
-    def can_restore(self, state: FileState) -> bool:
-        if not state.exists:
-            return True
-        rows = self.execute("SELECT 1 FROM contents WHERE digest = ?", (state.digest,))
-        return rows.fetchone() is not None
-
-    def content(self, state: FileState) -> bytes:
-        rows = self.execute("SELECT packed FROM contents WHERE digest = ?", (state.digest,))
-        row = rows.fetchone()
-        return zlib.decompress(row[0]) if row else b""
+        self.contents = Contents(file.with_suffix(_COPIES_SUFFIX), database)
 
     # Turns
 
@@ -151,6 +142,45 @@ class ChangeLog:
             (undone,),
         )
         return [turn for (turn,) in rows]
+
+    def with_other_parts(self, turns: Sequence[str]) -> set[str]:
+        """These checkpoints, and those of the same turns: one that waited has several."""
+        first_parts = dict(self.execute("SELECT turn, first_part FROM turn_details"))
+        wanted = {first_parts.get(turn) for turn in turns}
+        return {*turns, *(turn for turn in first_parts if first_parts[turn] in wanted)}
+
+    def concurrent_changes(self, turn: str) -> list[tuple[str, bytes, FileState, bool]]:
+        """What the turns in effect that overlapped this one left, and whether a call named it."""
+        rows = self.execute(
+            "SELECT other.id, path, new_mode, new_digest, named "
+            "FROM turns own JOIN turn_details own_details ON own_details.turn = own.id, "
+            "turns other JOIN turn_details details ON details.turn = other.id "
+            "CROSS JOIN changes ON changes.turn = other.id "
+            "WHERE own.id = ?1 AND other.id != ?1 AND NOT other.undone "
+            "AND other.called < ifnull(own_details.ended, 1e999) "
+            "AND own.called < ifnull(details.ended, 1e999) AND new_mode AND NOT doubtful",
+            (turn,),
+        )
+        return [(other, path, FileState(*new), named) for other, path, *new, named in rows]
+
+    def shared_changes(self, turn: str, besides: Sequence[str]) -> set[bytes]:
+        """The paths that a concurrent turn claims too. The last to be undone restores them."""
+        others = {row[1:3] for row in self.concurrent_changes(turn) if row[0] not in besides}
+        query = "SELECT path, new_mode, new_digest FROM changes WHERE turn = ? AND NOT named"
+        rows = self.execute(query, (turn,)) if others else ()
+        return {path for path, *new in rows if (path, FileState(*new)) in others}
+
+    def add_unrecorded(self, started: float) -> None:
+        self.execute("INSERT INTO unrecorded VALUES (?)", (started,))
+
+    def latest_unrecorded(self, after: str) -> float | None:
+        """When the latest turn without a checkpoint began, if that was after this checkpoint."""
+        query = "SELECT max(started) FROM unrecorded WHERE started > ?"
+        started: float | None = self.execute(query, (self.start_time(after),)).fetchone()[0]
+        return started
+
+    def drop_unrecorded(self, started: float) -> None:
+        self.execute("DELETE FROM unrecorded WHERE started >= ?", (started,))
 
     def start_time(self, turn: str) -> float:
         """When the turn first ran a tool that may change files."""
@@ -212,37 +242,52 @@ class ChangeLog:
 
     # Limits
 
-    def prune(self) -> None:
-        """Drop the turns past the limits, and the stores of projects that are no longer used."""
+    def prune(self, since: float) -> None:
+        """Drop the turns past the limits, and the stores of projects that are no longer used.
+
+        `since` is when the turn began that has just ended.
+        """
         oldest_time = time.time() - MAX_AGE_DAYS * 24 * 60 * 60
         rows = self.execute("SELECT id, called FROM turns WHERE NOT open ORDER BY rowid").fetchall()
         kept = [turn for turn, started in rows[-MAX_TURNS:] if started >= oldest_time]
         expired = [turn for turn, _ in rows if turn not in kept]
-        if expired or self._size() > MAX_STORE_BYTES:
+        copies = self.contents.directory
+        has_new_copies = copies.exists() and copies.stat().st_mtime >= since
+        if expired or has_new_copies or self._database_bytes() > MAX_HISTORY_BYTES:
             self._drop(expired)
             self.execute("DELETE FROM notified WHERE time < ?", (oldest_time,))
-        while len(kept) > 1 and self._size() > MAX_STORE_BYTES:
-            self._drop([kept.pop(0)])
+            self.execute("DELETE FROM unrecorded WHERE started < ?", (oldest_time,))
+            while len(kept) > 1 and self._history_bytes() > MAX_HISTORY_BYTES:
+                self._drop([kept.pop(0)])
         for other in self.file.parent.iterdir():
             with suppress(OSError):
-                if other != self.file and other.stat().st_mtime < oldest_time:
+                if other != self.file and other.is_file() and other.stat().st_mtime < oldest_time:
+                    shutil.rmtree(other.with_suffix(_COPIES_SUFFIX), ignore_errors=True)
                     other.unlink()
 
     def _drop(self, turns: list[str]) -> None:
         """Delete these turns, and every content that is no longer needed."""
         for turn in turns:
             self.execute("DELETE FROM turns WHERE id = ?", (turn,))
-            for table in ("changes", "earlier_changes", "unfinished", "notices"):
+            for table in ("turn_details", "changes", "earlier_changes", "unfinished", "notices"):
                 self.execute(f"DELETE FROM {table} WHERE turn = ?", (turn,))
         self.execute(
             "DELETE FROM contents WHERE digest IN (SELECT digest FROM contents "
-            "EXCEPT SELECT digest FROM files "
+            f"EXCEPT SELECT digest FROM ({_SCANNED}) "
             "EXCEPT SELECT old_digest FROM changes EXCEPT SELECT new_digest FROM changes "
             "EXCEPT SELECT old_digest FROM earlier_changes "
             "EXCEPT SELECT new_digest FROM earlier_changes)"
         )
 
-    def _size(self) -> int:
+    def _history_bytes(self) -> int:
+        """The size of the contents that the project no longer has."""
+        (size,) = self.execute(
+            "SELECT total(CASE typeof(packed) WHEN 'integer' THEN packed ELSE length(packed) END) "
+            f"FROM contents WHERE digest NOT IN ({_SCANNED})"
+        ).fetchone()
+        return int(size)
+
+    def _database_bytes(self) -> int:
         used_pages = self._pragma("page_count") - self._pragma("freelist_count")
         return used_pages * self._pragma("page_size")
 

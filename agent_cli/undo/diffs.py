@@ -207,8 +207,8 @@ def _add(first: int | None, second: int | None) -> int | None:
 
 def _lines(log: ChangeLog, state: FileState) -> list[str] | None:
     """The lines of a stored file, or None if it is missing from the store, binary or too long."""
-    content = log.content(state)
-    if not log.can_restore(state) or b"\0" in content or content.count(b"\n") > MAX_DIFF_LINES:
+    content = log.contents.load(state)
+    if content is None or b"\0" in content or content.count(b"\n") > MAX_DIFF_LINES:
         return None
     *complete, rest = content.decode(errors="backslashreplace").split("\n")
     lines = [f"{line}\n" for line in complete]

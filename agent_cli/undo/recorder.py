@@ -1,77 +1,132 @@
 """Finds out what a turn changed, and writes it to the checkpoint store.
 
-The table `files` mirrors the project as it was last scanned. A scan that finds a file changed hands
-the old state to every open turn, so a turn costs only what it changed.
+A table mirrors the project as it was last scanned. A scan that finds a file changed hands the old
+state to every open turn, so a turn costs only what it changed.
 """
 
+import math
+import os
+import stat
+import threading
 import time
-from collections.abc import Collection
+from collections.abc import Sequence
 from contextlib import suppress
 from os import stat_result
 from pathlib import Path
+from typing import NamedTuple
 
 from agent_cli.errors import AgentError
 from agent_cli.undo import turn_lock, worktree
 from agent_cli.undo.change_log import ChangeLog, FileChange, Origin
+from agent_cli.undo.coverage import Coverage, Listing
 from agent_cli.undo.turn_lock import CLOCK_TOLERANCE_SECONDS, CallTimes
-from agent_cli.undo.worktree import FileState, ListIgnored
+from agent_cli.undo.worktree import FileState
 
 # If the process died mid-call, a change to the call's path within this time counts as the tool's.
 WRITE_GRACE_SECONDS = 2
+MAX_SANDBOX_BYTES = 10_000_000_000
+MAX_UNIGNORED_BYTES = 1_000_000_000
+
+
+class _Scope(NamedTuple):
+    """What a turn's scans cover."""
+
+    directories: list[bytes]
+    is_everything: bool
+    """Whether ignored files count."""
+    skipped: set[bytes]
+    """What the first scan left out."""
+
+    @property
+    def table(self) -> str:
+        return "all_files" if self.is_everything else "files"
+
+    def holds(self, path: bytes) -> bool:
+        ancestors = worktree.ancestors(path)
+        is_below = any(directory in ancestors for directory in self.directories)
+        return is_below and self.skipped.isdisjoint((path, *ancestors))
 
 
 class Recorder:
     """Opens and closes the turns of one project, within one transaction of its store."""
 
-    def __init__(
-        self, log: ChangeLog, root: bytes, excluded: Collection[bytes], list_ignored: ListIgnored
-    ) -> None:
+    def __init__(self, log: ChangeLog, root: Path, coverage: Coverage) -> None:
         self.log = log
+        self.listing_seconds = 0.0
+        """How long the latest scan took to list the files."""
+        self._coverage = coverage
         self._execute = log.execute
+        self._save = log.contents.save
+        self._has = log.contents.has
         self._root = root
-        self._excluded = excluded
-        self._list_ignored = list_ignored
 
     def lock_file(self, turn: str) -> Path:
         return self.log.file.with_name(f"{turn}.running")
 
-    def open_turn(self, turn: str, conversation: str | None, started: float) -> None:
+    def open_turn(
+        self, turn: str, conversation: str | None, started: float, continuing: str | None
+    ) -> None:
         self._execute(
             "INSERT INTO turns VALUES (?, ?, ?, 1, NULL, 0)", (turn, conversation, started)
         )
+        self._execute(
+            "INSERT INTO turn_details (turn, first_part) "
+            "VALUES (?1, ifnull((SELECT first_part FROM turn_details WHERE turn = ?2), ?1))",
+            (turn, continuing),
+        )
 
-    def scan_before(self, turn: str) -> None:
-        """Save the repository's files, so that the turn covers what any tool does to them."""
-        skipped = b"\0".join(self._scan())
+    def scan_before(self, turn: str, sandboxed: Sequence[Path], must_stop: threading.Event) -> None:
+        """Save the files, so that the turn covers what any tool does to them.
+
+        Those are all in the directories `sandboxed`, or else those that git does not ignore.
+        Raises AgentError if there are too many, or once `must_stop` is set.
+        """
+        scope = _Scope(list(map(bytes, sandboxed or [self._root])), bool(sandboxed), set())
+        listing = self._list(scope)
+        self._check_size(scope, listing)
+        self._update_mirror(scope, listing, must_stop)
+        skipped = b"\0".join(listing.skipped)
         self._execute("UPDATE turns SET skipped = ? WHERE id = ?", (skipped, turn))
+        if sandboxed:
+            query = "UPDATE turn_details SET directories = ? WHERE turn = ?"
+            self._execute(query, (b"\0".join(scope.directories), turn))
+
+    def scan_between(self, turn: str, times: CallTimes) -> None:
+        """Save what the user has changed since the last call, before the next can destroy it."""
+        if scope := self._scope(turn):
+            listing = self._list(scope)
+            for path in self._update_mirror(scope, listing):
+                info = listing.found[path]
+                is_users = times.changed_outside_calls(info) and not stat.S_ISDIR(info.st_mode)
+                if is_users and scope.holds(path):
+                    self._start_from_users_edit(turn, path, self._scanned_state(scope, path))
 
     def scan_after(self, turn: str) -> None:
         """Find the changed files. If that fails, as after `rm -r .git`, new files are missed."""
-        if self._skipped(turn) is None:
+        scope = self._scope(turn)
+        if scope is None:
             return
         try:
-            self._scan()
+            self._update_mirror(scope, self._list(scope))
         except AgentError:
-            self._execute(
-                "INSERT OR IGNORE INTO changes (turn, path, old_mode, old_digest) "
-                "SELECT ?, path, mode, digest FROM files",
-                (turn,),
-            )
+            for (path,) in self._execute(f"SELECT path FROM {scope.table}").fetchall():
+                if scope.holds(path):
+                    self._add_change(turn, path, self._scanned_state(scope, path))
             raise
 
     def before_write(self, turn: str, path: bytes, times: CallTimes) -> None:
         """Save the file that a call names, and note the directories that it may create."""
-        skipped = self._skipped(turn)
+        scope = self._scope(turn)
         missing = [each for each in worktree.ancestors(path) if worktree.lstat(each) is None]
         for each in (path, *missing):
-            if self._was_scanned(each, skipped):
+            if scope and scope.holds(each):
                 # An earlier call of this turn may have changed it. The scan saw it before that.
-                self._add_change(turn, each, self._scanned_state(each))
+                self._add_change(turn, each, self._scanned_state(scope, each))
             else:
-                self._add_change(turn, each, self.log.save(each, worktree.lstat(each)))
+                self._add_change(turn, each, self._save(each, worktree.lstat(each)))
         info = worktree.lstat(path)
         if info and times.changed_outside_calls(info):
-            self._start_from_users_edit(turn, path, self.log.save(path, info))
+            self._start_from_users_edit(turn, path, self._save(path, info))
         self._execute(
             "UPDATE changes SET named = 1, new_mode = NULL, new_digest = NULL "
             "WHERE turn = ? AND path = ?",
@@ -80,7 +135,7 @@ class Recorder:
 
     def after_write(self, turn: str, path: bytes) -> None:
         """Save the file as the call left it, in case the user edits it before the turn ends."""
-        self._set_new_state(turn, path, self.log.save(path, worktree.lstat(path)), Origin.TOOL)
+        self._set_new_state(turn, path, self._save(path, worktree.lstat(path)), Origin.TOOL)
 
     def close_turn(
         self, turn: str, times: CallTimes, *, interrupted: bool = False
@@ -92,10 +147,16 @@ class Recorder:
             (turn,),
         ).fetchall()
         old_digests = {row[2] for row in rows}
+        written_by_others = {
+            path: new for _, path, new, named in self.log.concurrent_changes(turn) if named
+        }
         for path, old_mode, old_digest, written_mode, written_digest, named in rows:
             old = FileState(old_mode, old_digest)
             info = worktree.lstat(path)
-            new = self.log.save(path, info)
+            new = self._save(path, info)
+            if not named and written_by_others.get(path) == new:
+                self._execute("DELETE FROM changes WHERE turn = ? AND path = ?", (turn, path))
+                continue
             may_be_half_way = interrupted and named and written_mode is None
             origin = _origin(old, new, info, times, WRITE_GRACE_SECONDS if may_be_half_way else 0)
             if origin == Origin.OUTSIDE_CALLS and written_mode is not None:
@@ -106,6 +167,8 @@ class Recorder:
             elif origin != Origin.TOOL and interrupted:
                 origin = Origin.AFTER_INTERRUPTION
             self._set_new_state(turn, path, new, origin)
+        ended = min(time.time(), times.periods[-1][1] if interrupted else math.inf)
+        self._execute("UPDATE turn_details SET ended = ? WHERE turn = ?", (ended, turn))
         return self._mark_closed(turn)
 
     def close_abandoned_turns(self) -> None:
@@ -130,11 +193,15 @@ class Recorder:
         )
         self.log.delete_after_commit.append(self.lock_file(turn))
         changes = self.log.changes(turn)
+        scope = self._scope(turn)
         if changes:
             self._execute("UPDATE turns SET open = 0, skipped = NULL WHERE id = ?", (turn,))
             self._execute("UPDATE unfinished SET is_latest = 0")
         else:
+            if not (scope and scope.is_everything):
+                self.log.add_unrecorded(self.log.start_time(turn))
             self._execute("DELETE FROM turns WHERE id = ?", (turn,))
+            self._execute("DELETE FROM turn_details WHERE turn = ?", (turn,))
             self._execute("DELETE FROM earlier_changes WHERE turn = ?", (turn,))
         return changes
 
@@ -152,28 +219,62 @@ class Recorder:
             (*edited, turn, path, *edited),
         )
 
-    def _scan(self) -> set[bytes]:
-        """Bring `files` up to date. Return the paths that were skipped."""
+    def _list(self, scope: _Scope) -> Listing:
+        """List the files. If they are too much to copy, the large ones are only noted."""
+        started = time.monotonic()
+        if scope.is_everything:
+            directories = [Path(os.fsdecode(directory)) for directory in scope.directories]
+            listing = self._coverage.everything(directories)
+        else:
+            listing = self._coverage.unignored(self._root)
+        self.listing_seconds = time.monotonic() - started
+        fits = _total_bytes(listing) <= _max_bytes(scope)
+        self.log.contents.max_file_bytes = math.inf if fits else worktree.MAX_LOADED_BYTES
+        return listing
+
+    def _check_size(self, scope: _Scope, listing: Listing) -> None:
+        largest = math.inf if scope.is_everything else self.log.contents.max_file_bytes
+        if _total_bytes(listing, largest) > _max_bytes(scope):
+            raise AgentError(f"the files take over {_max_bytes(scope) / 10**9:g} GB")
+
+    def _update_mirror(
+        self, scope: _Scope, listing: Listing, must_stop: threading.Event | None = None
+    ) -> list[bytes]:
+        """Bring the scope's table up to date, and return the paths that are new or changed.
+
+        A first scan gives `must_stop`. In the sandbox it fails unless every file has a copy.
+        """
         # File times are coarse, so a file that is newer may change again and keep its stamp.
         stable_before = time.time() - CLOCK_TOLERANCE_SECONDS
-        scan = worktree.scan(self._root, self._excluded, self._list_ignored)
-        known = dict(self._execute("SELECT path, stamp FROM files"))
-        changed = [path for path, stamp in scan.stamps.items() if known.get(path) != stamp]
-        deleted = known.keys() - scan.stamps.keys()
-        for (turn,) in self._execute("SELECT id FROM turns WHERE open").fetchall():
-            skipped = self._skipped(turn)
-            for path in (*changed, *deleted) if skipped else ():
-                # What was ignored when the turn began is not new, whatever .gitignore says now.
-                if self._was_scanned(path, skipped):
-                    self._add_change(turn, path, self._scanned_state(path))
+        found = listing.found
+        known = dict(self._execute(f"SELECT path, stamp FROM {scope.table}"))
+        changed = [path for path in found if known.get(path) != worktree.stamp(found[path])]
+        prefixes = tuple(directory.rstrip(b"/") + b"/" for directory in scope.directories)
+        deleted = [path for path in known.keys() - found.keys() if path.startswith(prefixes)]
+        needs_all = must_stop is not None and scope.is_everything
+        if needs_all and not self.log.contents.has_room(sum(found[p].st_size for p in changed)):
+            raise AgentError(f"the disk of {self.log.file.parent} has no room for copies")
+        self._tell_open_turns(scope.table, [*changed, *deleted])
         for path in deleted:
-            self._execute("DELETE FROM files WHERE path = ?", (path,))
+            self._execute(f"DELETE FROM {scope.table} WHERE path = ?", (path,))
         for path in changed:
-            info = worktree.lstat(path)
-            stamp = scan.stamps[path] if info and info.st_ctime < stable_before else 0
-            state = self.log.save(path, info)
-            self._execute("REPLACE INTO files VALUES (?, ?, ?, ?)", (path, stamp, *state))
-        return scan.skipped
+            if must_stop and must_stop.is_set():
+                raise AgentError("the checkpoint was interrupted")
+            info = found[path]
+            state = self._save(path, info)
+            lacks_copy = scope.is_everything and state.is_file_or_link and not self._has(state)
+            # With no stamp, the next scan tries again.
+            stamp = worktree.stamp(info) if info.st_ctime < stable_before and not lacks_copy else 0
+            self._execute(f"REPLACE INTO {scope.table} VALUES (?, ?, ?, ?)", (path, stamp, *state))
+        return changed
+
+    def _tell_open_turns(self, table: str, paths: list[bytes]) -> None:
+        for (turn,) in self._execute("SELECT id FROM turns WHERE open").fetchall():
+            scope = self._scope(turn)
+            if scope and scope.table == table:
+                # What was ignored when the turn began is not new, whatever .gitignore says now.
+                for path in filter(scope.holds, paths):
+                    self._add_change(turn, path, self._scanned_state(scope, path))
 
     def _add_change(self, turn: str, path: bytes, old: FileState) -> None:
         self._execute(
@@ -188,22 +289,32 @@ class Recorder:
             (*new, origin.value, turn, path),
         )
 
-    def _scanned_state(self, path: bytes) -> FileState:
-        row = self._execute("SELECT mode, digest FROM files WHERE path = ?", (path,)).fetchone()
-        return FileState(*row) if row else FileState()
+    def _scanned_state(self, scope: _Scope, path: bytes) -> FileState:
+        query = f"SELECT mode, digest FROM {scope.table} WHERE path = ?"
+        return FileState(*self._execute(query, (path,)).fetchone() or ())
 
-    def _skipped(self, turn: str) -> set[bytes] | None:
-        """The paths that the turn's first scan left out, or None if it had no scan."""
-        row = self._execute("SELECT skipped FROM turns WHERE id = ?", (turn,)).fetchone()
+    def _scope(self, turn: str) -> _Scope | None:
+        """None if the turn had no first scan."""
+        row = self._execute(
+            "SELECT skipped, directories FROM turns LEFT JOIN turn_details ON turn = id "
+            "WHERE id = ?",
+            (turn,),
+        ).fetchone()
         if row is None:
             raise AgentError(f"{self.log.file} was deleted during the turn.")
-        return set(row[0].split(b"\0")) if row[0] else None
-
-    def _was_scanned(self, path: bytes, skipped: set[bytes] | None) -> bool:
+        skipped, directories = row
         if skipped is None:
-            return False
-        ancestors = worktree.ancestors(path)
-        return self._root in ancestors and skipped.isdisjoint((path, *ancestors))
+            return None
+        tops = (directories or bytes(self._root)).split(b"\0")
+        return _Scope(tops, bool(directories), set(skipped.split(b"\0")))
+
+
+def _max_bytes(scope: _Scope) -> int:
+    return MAX_SANDBOX_BYTES if scope.is_everything else MAX_UNIGNORED_BYTES
+
+
+def _total_bytes(listing: Listing, largest: float = math.inf) -> int:
+    return sum(info.st_size for info in listing.found.values() if info.st_size <= largest)
 
 
 def _origin(

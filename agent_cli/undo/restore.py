@@ -18,11 +18,12 @@ from agent_cli.undo.change_log import ChangeLog, FileChange, Origin
 from agent_cli.undo.worktree import FileState
 
 CHANGED_SINCE = "it was changed since"
-NOT_STORED = f"over {worktree.MAX_FILE_BYTES // 10**6} MB or unreadable, so no copy was stored"
+NOT_STORED = "too large or unreadable, so no copy was stored"
 _ORIGIN_REASONS = {
     Origin.AFTER_INTERRUPTION: "the turn was cut off, and this change may be a later one",
     Origin.OUTSIDE_CALLS: "it was changed while no tool was running",
     Origin.MOVED_IN: "it is older than the turn, which moved it here",
+    Origin.SHARED: "a turn that ran at the same time may have made this change",
 }
 # A file is written under this name and then renamed. It is fixed, so that the next run finds it.
 _TEMPORARY_NAME = b".agent-undo.tmp"
@@ -45,9 +46,9 @@ def find_steps(log: ChangeLog, turns: Sequence[str], *, redo: bool) -> Steps:
     resuming = not set(turns).isdisjoint(log.unfinished_turns())
     steps = Steps()
     planned: dict[bytes, FileChange] = {}
-    for change in _combined_changes(log, turns):
+    for change in _combined_changes(log, turns, redo):
         wanted = change if redo else change._replace(old=change.new, new=change.old)
-        current = worktree.current_state(change.path)
+        current = worktree.current_state(change.path, change.old, change.new)
         if current == wanted.new:
             steps.already_done[change.path] = current
             continue
@@ -68,11 +69,14 @@ def find_steps(log: ChangeLog, turns: Sequence[str], *, redo: bool) -> Steps:
     return steps
 
 
-def _combined_changes(log: ChangeLog, turns: Sequence[str]) -> list[FileChange]:
+def _combined_changes(log: ChangeLog, turns: Sequence[str], redo: bool) -> list[FileChange]:
     """One change for each path. It reaches back no further than the user's last edit."""
     combined: dict[bytes, FileChange] = {}
     for turn in turns:
+        shared = set() if redo else log.shared_changes(turn, besides=turns)
         for change in log.changes(turn):
+            if change.path in shared:
+                change = change._replace(origin=Origin.SHARED)
             earlier = combined.get(change.path)
             if earlier and earlier.new == change.old and earlier.origin == Origin.TOOL:
                 change = change._replace(old=earlier.old)
@@ -96,13 +100,13 @@ def _reason_to_leave(
 ) -> str | None:
     if wanted.origin != Origin.TOOL:
         return _ORIGIN_REASONS[wanted.origin]
-    if not log.can_restore(wanted.new):
+    if not log.contents.has(wanted.new):
         return NOT_STORED
     if current != wanted.old:
         return CHANGED_SINCE
     # A file too large to store is only ever moved aside, to make way for the one it replaced.
     makes_way = not redo and wanted.new.exists and current.is_file_or_link
-    if not log.can_restore(current) and not makes_way:
+    if not log.contents.has(current) and not makes_way:
         return NOT_STORED
     parent = worktree.parent(wanted.path)
     parent_state = planned[parent].new if parent in planned else worktree.current_state(parent)
@@ -196,7 +200,7 @@ class Restorer:
         elif step.new.exists:
             temporary = _temporary_file(worktree.parent(step.path))
             try:
-                worktree.create(temporary, step.new.mode, self._log.content(step.new))
+                worktree.create(temporary, step.new.mode, self._log.contents.source(step.new))
                 self._move_aside(step)
                 os.replace(temporary, step.path)  # noqa: PTH105 - the paths are bytes.
             finally:
@@ -207,7 +211,7 @@ class Restorer:
             worktree.remove(step.path)
             return
         # The file is read again, because the user may have saved it since the steps were found.
-        state = worktree.current_state(step.path)
+        state = worktree.current_state(step.path, step.old)
         if not state.exists:
             return
         path = Path(os.fsdecode(step.path))

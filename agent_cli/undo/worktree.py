@@ -1,4 +1,4 @@
-"""Lists, reads and writes a project's files as they are on disk. No link is ever followed.
+"""Reads and writes a project's files as they are on disk. No link is ever followed.
 
 Git could not store the files for us: it knows one mode bit and no empty directory, and it converts
 what it stores.
@@ -9,21 +9,14 @@ what it stores.
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from agent_cli.errors import AgentError
-from agent_cli.system.placeholders import is_placeholder
-from agent_cli.util.quick_dataclass import quick_dataclass
+from agent_cli.system.copying import copy_content
 
-MAX_FILE_BYTES = 10_000_000
-MAX_PROJECT_FILES = 200_000
-MAX_PROJECT_BYTES = 500_000_000
-
-ListIgnored = Callable[[bytes], set[bytes]]
-"""A function that returns the ignored paths of the repository in a directory."""
+MAX_LOADED_BYTES = 10_000_000
+"""A larger file is never held in memory, and is hashed only if a copy of it is wanted."""
 
 
 class FileState(NamedTuple):
@@ -32,7 +25,7 @@ class FileState(NamedTuple):
     mode: int = 0
     """The file type and permissions, as in `st_mode`."""
     digest: bytes = b""
-    """The hash of the content, or the size and time of a file that could not be read."""
+    """The hash of the content, or the size and time of a file that was not read."""
 
     @property
     def exists(self) -> bool:
@@ -47,70 +40,9 @@ class FileState(NamedTuple):
         return stat.S_ISREG(self.mode) or stat.S_ISLNK(self.mode)
 
 
-@quick_dataclass
-class Scan:
-    """The paths that were found in a repository."""
-
-    stamps: dict[bytes, int]
-    """For each path, a number that changes when the file does."""
-    skipped: set[bytes]
-    """The files and whole directories that were not looked at."""
-
-
-def scan(root: bytes, excluded: Collection[bytes], list_ignored: ListIgnored) -> Scan:
-    """List everything below the root that git does not ignore, in nested repositories too."""
-    stamps: dict[bytes, int] = {}
-    skipped = {*excluded, *list_ignored(root)}
-    directories = [root]
-    total_bytes = 0
-    while directories:
-        directory = directories.pop()
-        try:
-            entries = _entries(directory, skipped, list_ignored)
-        except OSError:
-            skipped.add(directory)
-            continue
-        for path, info in entries:
-            if stat.S_ISDIR(info.st_mode):
-                directories.append(path)
-            elif info.st_size <= MAX_FILE_BYTES:
-                total_bytes += info.st_size
-            stamps[path] = hash(
-                (info.st_mode, info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns)
-            )
-        if len(stamps) > MAX_PROJECT_FILES or total_bytes > MAX_PROJECT_BYTES:
-            raise AgentError(
-                f"the project has over {MAX_PROJECT_FILES:,} files or "
-                f"{MAX_PROJECT_BYTES // 10**6} MB that git does not ignore"
-            )
-    return Scan(stamps, skipped)
-
-
-def _entries(
-    directory: bytes, skipped: set[bytes], list_ignored: ListIgnored
-) -> list[tuple[bytes, os.stat_result]]:
-    """List a directory. If it is a nested repository, add what that ignores to `skipped`."""
-    entries = []
-    prefix = os.path.join(directory, b"")
-    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        names = os.listdir(directory)
-        if b".git" in names and prefix + b".git" not in skipped:
-            skipped.add(prefix + b".git")
-            if not is_placeholder(Path(os.fsdecode(prefix + b".git"))):
-                with suppress(AgentError):  # To git too, a broken repository is a plain directory.
-                    skipped |= list_ignored(directory)
-        for name in names:
-            path = prefix + name
-            if path in skipped:
-                continue
-            try:
-                entries.append((path, os.lstat(name, dir_fd=descriptor)))
-            except FileNotFoundError:
-                continue
-    finally:
-        os.close(descriptor)
-    return entries
+def stamp(info: os.stat_result) -> int:
+    """A number that changes when the file does."""
+    return hash((info.st_mode, info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns))
 
 
 def parent(path: bytes) -> bytes:
@@ -144,19 +76,45 @@ def lstat(path: bytes) -> os.stat_result | None:
         return None
 
 
-def read(path: bytes, info: os.stat_result | None) -> tuple[FileState, bytes | None]:
+def unread_state(info: os.stat_result) -> FileState:
+    return FileState(info.st_mode, b"%d %d" % (info.st_size, info.st_mtime_ns))
+
+
+def read(path: bytes, info: os.stat_result) -> tuple[FileState, bytes | None]:
     """The path's state and content. A file that is too large or unreadable has no content."""
-    if info is None:
-        return FileState(), None
     content = _content(path, info)
     if content is None:
-        return FileState(info.st_mode, b"%d %d" % (info.st_size, info.st_mtime_ns)), None
+        return unread_state(info), None
     return FileState(info.st_mode, hashlib.sha256(content).digest()), content
 
 
-def current_state(path: bytes) -> FileState:
-    state, _ = read(path, lstat(path))
-    return state
+def hashed_state(path: bytes, info: os.stat_result) -> FileState:
+    """The state of a regular file of any size."""
+    try:
+        with open_file(path) as file:
+            return FileState(info.st_mode, digest_of(file))
+    except OSError:
+        return unread_state(info)
+
+
+def digest_of(file: BinaryIO) -> bytes:
+    return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+
+
+def current_state(path: bytes, *expected: FileState) -> FileState:
+    """What is at the path. A large file is not read if its size and time are as expected."""
+    info = lstat(path)
+    if info is None:
+        return FileState()
+    if stat.S_ISREG(info.st_mode):
+        is_known = unread_state(info) in expected
+        return unread_state(info) if is_known else hashed_state(path, info)
+    return read(path, info)[0]
+
+
+def open_file(path: bytes) -> BinaryIO:
+    """Open a regular file. This does not block, even if a pipe has taken its place."""
+    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
 
 def _content(path: bytes, info: os.stat_result) -> bytes | None:
@@ -165,8 +123,8 @@ def _content(path: bytes, info: os.stat_result) -> bytes | None:
     with suppress(OSError):
         if stat.S_ISLNK(info.st_mode):
             return os.readlink(path)
-        if stat.S_ISREG(info.st_mode) and info.st_size <= MAX_FILE_BYTES:
-            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        if stat.S_ISREG(info.st_mode) and info.st_size <= MAX_LOADED_BYTES:
+            with open_file(path) as file:
                 return file.read()
     return None
 
@@ -182,8 +140,11 @@ def remove(path: bytes) -> None:
         os.unlink(path)  # noqa: PTH108
 
 
-def create(path: bytes, mode: int, content: bytes) -> None:
-    """Create a file, a link or a directory. A directory is writable, whatever `mode` says."""
+def create(path: bytes, mode: int, content: bytes | Path) -> None:
+    """Create a file, a link or a directory. A directory is writable, whatever `mode` says.
+
+    `content` may be the file that holds it.
+    """
     parent_info = lstat(parent(path))
     if parent_info is None or not stat.S_ISDIR(parent_info.st_mode):
         raise NotADirectoryError(0, "its directory is gone")
@@ -193,7 +154,11 @@ def create(path: bytes, mode: int, content: bytes) -> None:
         os.symlink(content, path)
     else:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(content)
+            if isinstance(content, bytes):
+                file.write(content)
+            else:
+                with content.open("rb") as source:
+                    copy_content(source, file)
         set_mode(path, mode)
 
 

@@ -70,6 +70,7 @@ def test_the_group_ends_on_cancellation(tmp_path: Path, presses: int) -> None:
             task.cancel()
             await asyncio.sleep(0)
         await wait_until_ended(pid)
+        await asyncio.wait([task])
         return task.cancelled()
 
     assert asyncio.run(interrupt())

@@ -153,6 +153,6 @@ def test_the_program_and_its_scripts_are_code_paths_and_data_is_not(tmp_path):
     for name in ("report.py", "data.csv"):
         (tmp_path / name).touch()
     environment = Environment(cwd=tmp_path, variables={})
-    line = ".venv/printf report.py data.csv {name}"
+    line = ".venv/report report.py data.csv {name}"
     paths = commands.code_paths(SourceConfig("commands", "it", line, tmp_path, environment))
-    assert paths == [tmp_path / ".venv/printf", tmp_path / "report.py"]
+    assert paths == [tmp_path / ".venv/report", tmp_path / "report.py"]

@@ -2,7 +2,6 @@
 
 import asyncio
 import fcntl
-import json
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -37,6 +36,10 @@ HOLD_LOCK = (
 )
 
 
+def denials(*rules):
+    return [parse_rule(rule, "deny") for rule in rules]
+
+
 class Model(ExitStack):
     """Makes calls under --yes, each on an event loop of its own."""
 
@@ -56,7 +59,8 @@ class Model(ExitStack):
         check = PermissionCheck(self.policy, Approvals())
         context = {"jobs": self.jobs, "saved_results": self.results, "writable": (Path.cwd(),)}
         message = asyncio.run(run_checked(check, self._tools, name, arguments, **context))
-        return json.loads(message.content)
+        notes = " ".join(message.notes.values())
+        return message.value | {"note": notes} if notes else message.value
 
     def start(self, command):
         """The job's file of output."""
@@ -124,7 +128,7 @@ def test_the_number_of_running_jobs_is_limited(model, monkeypatch):
 
 
 def test_rules_bind_jobs_and_stop_job(model):
-    model.policy = replace(model.policy, deny=[*map(parse_rule, ["run_shell(rm *)", "stop_job"])])
+    model.policy = replace(model.policy, rules=denials("run_shell(rm *)", "stop_job"))
     assert "denies" in model("run_shell", command="rm a", background=True)["error"]
     assert "denies" in model("stop_job", job=1)["error"]
     assert ineffective_rules(model.policy, {}) == []
@@ -179,7 +183,7 @@ def test_a_failure_that_the_sandbox_caused_names_the_way_out(model):
     assert "note" not in model("run_shell", command="false")
     model.start("touch .git/a")
     assert "unsandboxed=true" in model.ending()
-    model.policy = replace(model.policy, deny=[parse_rule("run_shell_unsandboxed")])
+    model.policy = replace(model.policy, rules=denials("run_shell_unsandboxed"))
     assert "unsandboxed" not in model("run_shell", command="touch .git/a")["note"]
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from agent_cli.errors import AgentError
 from agent_cli.system.environment import Environment
-from agent_cli.undo import change_log, worktree
+from agent_cli.undo import change_log, recorder
 from agent_cli.undo.checkpoints import Checkpoints
 from tests.undo.undo_project import Project, tick
 
@@ -134,7 +134,8 @@ def test_a_file_is_restored_to_before_the_first_tool_that_changed_it(repository)
 
 def test_turns_are_undone_one_by_one_and_the_model_is_told_once(repository):
     ids = [repository.turn(f"echo {word} > a") for word in ("two", "three")]
-    assert repository.turn("touch a; echo x > x.log") is None
+    tick()
+    assert repository.turn("cat a") is None
     assert repository.checkpoints.diff(ids).endswith("+++ b/a\n@@ -1 +1 @@\n-one\n+three\n")
     for redo, word in ((False, "two"), (False, "one"), (True, "two")):
         repository.undo(redo=redo)
@@ -147,6 +148,10 @@ def test_turns_are_undone_one_by_one_and_the_model_is_told_once(repository):
     assert later.take_notice("talk") == ""
 
 
+def test_a_turn_that_changes_only_times_and_ignored_files_has_no_checkpoint(repository):
+    assert repository.turn("touch a; echo x > x.log") is None
+
+
 def test_a_turn_that_only_reads_stores_nothing(repository):
     assert repository.checkpoints.begin("talk").finish() is None
     assert (repository.checkpoints.plan(), repository.checkpoints.take_notice("talk")) == (None, "")
@@ -155,9 +160,9 @@ def test_a_turn_that_only_reads_stores_nothing(repository):
 
 def test_a_file_too_large_to_keep_is_named_and_never_removed(repository):
     with (repository.root / "big").open("wb") as file:
-        file.truncate(worktree.MAX_FILE_BYTES + 1)
+        file.truncate(recorder.MAX_UNIGNORED_BYTES + 1)
     repository.turn("mv big moved; mkfifo pipe")
-    assert "big, moved, pipe: over 10 MB" in repository.warnings[0]
+    assert "big, moved, pipe: too large" in repository.warnings[0]
     assert list(repository.undo().left_alone) == ["big", "moved", "pipe"]
 
 
@@ -217,7 +222,7 @@ def test_a_damaged_store_is_named_and_the_turn_goes_on(repository):
     assert f"cannot be undone. Cannot use {file}" in repository.warnings[0]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_TURNS", 2), ("MAX_STORE_BYTES", 400_000)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_TURNS", 2), ("MAX_HISTORY_BYTES", 400_000)])
 def test_the_oldest_turns_are_dropped_past_a_limit(plain, monkeypatch, limit, value):
     monkeypatch.setattr(change_log, limit, value)
     ids = [plain.turn("head -c 100000 /dev/urandom > a", "a") for _ in range(6)]

@@ -7,7 +7,7 @@ import pytest
 
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.terminal.undo import undo
-from agent_cli.undo import turn_lock, worktree
+from agent_cli.undo import turn_lock
 from agent_cli.undo.checkpoints import Checkpoints
 from tests.undo.undo_project import tick
 
@@ -80,7 +80,7 @@ def test_a_rename_leaves_no_copy(repository):
 
 
 def test_a_small_file_that_grew_past_the_limit_is_restored(repository):
-    size = worktree.MAX_FILE_BYTES + 1
+    size = recorder.MAX_UNIGNORED_BYTES + 1
     repository.turn(f"head -c {size} /dev/zero > a")
     plan = repository.undo()
     assert repository.read("a") == "one\n"
@@ -163,5 +163,5 @@ def test_the_command_lists_the_files_and_needs_a_yes(plain, capsys):
     assert plain.read("a") == "one\n"
     (copies,) = plain.store.with_name("undone").iterdir()
     assert str(copies) in capsys.readouterr().out
-    with pytest.raises(AgentError, match="only what the file tools did"):
+    with pytest.raises(AgentError, match="covers the file tools and the sandbox"):
         undo(yes=True, redo=False, environment=plain.environment)

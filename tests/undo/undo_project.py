@@ -35,8 +35,8 @@ class Project:
         self.sh(script)
         checkpoint.after_change()
 
-    def turn(self, script, path=None):
-        checkpoint = self.checkpoints.begin("talk")
+    def turn(self, script, path=None, **options):
+        checkpoint = self.checkpoints.begin("talk", **options)
         self.call(checkpoint, script, path)
         return checkpoint.finish()
 
