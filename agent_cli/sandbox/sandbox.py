@@ -111,7 +111,6 @@ class Sandbox:
         read_only: bool = False,
         saved_results: Path | None = None,
         background: bool = False,
-        denied: PathSet | None = None,
     ) -> Iterator[list[str]]:
         """Give the command line that runs `argv` in the sandbox. Run it once, inside the block.
 
@@ -134,7 +133,7 @@ class Sandbox:
             if not read_only:
                 reserved = protected | self._reserved_directories(unwritable)
                 stack.enter_context(placeholders(reserved, self._writable))
-            scan = Scan(unreadable or denied, unwritable, self._key_files)
+            scan = Scan(unreadable, unwritable, self._key_files)
             for directory in self._writable:
                 scan.add_writable(directory, protected)
             resources.visibility.scan_outside(scan)

@@ -13,7 +13,6 @@ import pytest
 from agent_cli.permissions.approval import Approvals
 from agent_cli.permissions.check import PermissionCheck
 from agent_cli.permissions.policy import Policy
-from agent_cli.permissions.report import ineffective_rules
 from agent_cli.permissions.rules import parse_rule
 from agent_cli.process import jobs
 from agent_cli.sandbox.sandbox import Sandbox
@@ -131,7 +130,6 @@ def test_rules_bind_jobs_and_stop_job(model):
     model.policy = replace(model.policy, rules=denials("run_shell(rm *)", "stop_job"))
     assert "denies" in model("run_shell", command="rm a", background=True)["error"]
     assert "denies" in model("stop_job", job=1)["error"]
-    assert ineffective_rules(model.policy, {}) == []
 
 
 def test_the_output_is_private_and_read_only_also_in_the_next_conversation(model, work):

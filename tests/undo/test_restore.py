@@ -7,7 +7,7 @@ import pytest
 
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.terminal.undo import undo
-from agent_cli.undo import turn_lock
+from agent_cli.undo import recorder, turn_lock
 from agent_cli.undo.checkpoints import Checkpoints
 from tests.undo.undo_project import tick
 
@@ -79,8 +79,9 @@ def test_a_rename_leaves_no_copy(repository):
     assert repository.undo().copies is None
 
 
-def test_a_small_file_that_grew_past_the_limit_is_restored(repository):
-    size = recorder.MAX_UNIGNORED_BYTES + 1
+def test_a_small_file_that_grew_past_the_limit_is_restored(repository, monkeypatch):
+    size = 11_000_000
+    monkeypatch.setattr(recorder, "MAX_UNIGNORED_BYTES", size - 1)
     repository.turn(f"head -c {size} /dev/zero > a")
     plan = repository.undo()
     assert repository.read("a") == "one\n"
