@@ -18,6 +18,7 @@ from agent_cli import events
 from agent_cli.config import file
 from agent_cli.config.resolve import Overrides, resolve
 from agent_cli.config.settings import OWNER_OF_KEY
+from agent_cli.config.validation import parse_settings
 from agent_cli.events import Event, Result
 from agent_cli.frontends.chat.commands import COMMANDS
 from agent_cli.frontends.evals.checks import Checks
@@ -98,7 +99,9 @@ def test_config_in_the_manual_loads(home, page):
             continue  # A pyproject.toml, or a suite, which its own tests read.
         config.write_text(block)
         if keys & OWNER_OF_KEY.keys():
-            assert file.load_project(config)[0]
+            table = file.read_toml(config)
+            file.parse_sources(table, config)
+            parse_settings(table, str(page))
         else:
             assert file.load() != file.Config()
 

@@ -1,4 +1,4 @@
-"""Reads the user's and the project's config.toml, and reads and writes config.auto.toml."""
+"""Reads the user's config.toml, and reads and writes config.auto.toml."""
 
 import tomllib
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from agent_cli.errors import UsageError
 from agent_cli.system.environment import Environment
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
+from agent_cli.util.text import suggest
 
-__all__ = ["SOURCE_KINDS"]
 _SAVED_HEADER = "# Written by agent. Comments here are not kept.\n\n"
 
 
@@ -32,21 +32,9 @@ class Config:
     profiles: dict[str, Json] = field(default_factory=dict)
     providers: dict[str, Json] = field(default_factory=dict)
     chat: Json = field(default_factory=dict)
-    commands: Json = field(default_factory=dict)
-    mcp: Json = field(default_factory=dict)
-    openapi: Json = field(default_factory=dict)
-    sqlite: Json = field(default_factory=dict)
-    postgres: Json = field(default_factory=dict)
-    docs: Json = field(default_factory=dict)
-    data: Json = field(default_factory=dict)
-    mysql: Json = field(default_factory=dict)
-    web_search: Json = field(default_factory=dict)
+    sources: SourceTables = field(default_factory=dict)
     saved_rules: dict[str, list[str]] = field(default_factory=dict)
     """The rules that the user saved when asked for approval, by the project's root."""
-
-    @property
-    def sources(self) -> SourceTables:
-        return take_sources(dict(vars(self)), "the config")
 
     @property
     def presets(self) -> dict[str, Json]:
@@ -76,16 +64,8 @@ def load(environment: Environment | None = None) -> Config:
         default_profile=from_variable or own.default_profile or saved.default_profile,
         profiles=saved.profiles | own.profiles,
         saved_rules=saved.saved_rules | own.saved_rules,
-        web_search=own.web_search or saved.web_search,
+        sources=saved.sources | own.sources,
     )
-
-
-def load_project(path: Path) -> tuple[Json, Config]:
-    """A project's keys of a profile, and its tables of sources."""
-    table = read_toml(path)
-    sources = {kind: table.pop(kind) for kind in SOURCE_KINDS if kind in table}
-    parse_settings(table, str(path))
-    return table, parse_config(sources, path)
 
 
 def parse_sources(table: Json, path: Path) -> SourceTables:
@@ -93,13 +73,6 @@ def parse_sources(table: Json, path: Path) -> SourceTables:
     sources = take_sources(table, str(path))
     refuse_stored_keys(sources, str(path))
     return sources
-
-
-def parse_config(table: Json, path: Path) -> Config:
-    """A file's tables. Only the Python API may give a source its key as a value."""
-    config = parse_table(Config, table, str(path))
-    refuse_stored_keys(config.sources, str(path))
-    return config
 
 
 def save_profile(name: str, table: Json, *, make_default: bool = False) -> Path:
@@ -121,7 +94,9 @@ def save_rules(root: Path, rules: Sequence[str]) -> Path:
 
 
 def save_web_search(table: Json) -> Path:
-    return _save(replace(_read(paths.saved_config_file()), web_search=table))
+    saved = _read(paths.saved_config_file())
+    saved.sources.update(take_sources({"web_search": table}, "the answers"))
+    return _save(saved)
 
 
 def _save(config: Config) -> Path:
@@ -129,6 +104,8 @@ def _save(config: Config) -> Path:
 
     path = paths.saved_config_file()
     table = {key: value for key, value in vars(config).items() if value}
+    for kind, entries in table.pop("sources", {}).items():
+        table[kind] = entries if SOURCE_KINDS[kind].has_names else entries[kind]
     try:
         paths.write_privately(path, _SAVED_HEADER + tomli_w.dumps(table))
     except OSError as error:
@@ -151,7 +128,12 @@ def read_toml(path: Path) -> Json:
 
 
 def _read(path: Path) -> Config:
-    config = parse_config(read_toml(path), path)
+    table = read_toml(path)
+    sources = parse_sources(table, path)
+    known = [*SOURCE_KINDS, *vars(Config()).keys() - {"sources"}]
+    if unknown := next((key for key in table if key not in known), None):
+        raise UsageError(f"Unknown key '{unknown}' in {path}. {suggest(unknown, known)}")
+    config = replace(parse_table(Config, table, str(path)), sources=sources)
     parse_table(ChatSettings, config.chat, f"[chat] of {path}")
     for name, profile in config.profiles.items():
         parse_settings(profile, f"[profiles.{name}] of {path}")

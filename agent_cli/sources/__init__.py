@@ -29,11 +29,9 @@ def module_of(kind: str) -> ModuleType:
 
 
 def sources_in(
-    tables: SourceTables | Config, base: Path, environment: Environment
+    tables: SourceTables, base: Path, environment: Environment
 ) -> list[SourceConfig]:
     """The entries of these tables. Their relative paths start from `base`."""
-    if isinstance(tables, Config):
-        tables = tables.sources
     return [
         SourceConfig(kind, name, value, base, environment)
         for kind, entries in tables.items()

@@ -17,23 +17,22 @@ ARTICLE = (
     '<meta charset="iso-8859-1"><style>p {}</style><script>run()</script>'
     '<h1>Café</h1><p>See <a href="/more">more</a>.</p>'
 )
-STRAY = "Köln ".encode() + b"\xa9"
+RUSSIAN = "Паром отходит в полдень, билеты продаются на причале."
 PAGES: dict[str, tuple[int, dict[str, str], bytes]] = {
     "/article": (200, HTML, ARTICLE.encode("latin-1")),
     "/unclosed": (200, HTML, b"<li>item" * 1500),
     "/list": (200, HTML, b"<ol>" + b"<li>item</li>" * 20_000),
     "/json": (200, {"Content-Type": "application/json"}, b'{"a": "<b>"}'),
     "/packed": (200, {"Content-Encoding": "gzip"}, gzip.compress(b"a" * 20_000_000)),
-    "/image": (200, {"Content-Type": "image/png"}, b"\x89PNG"),
     "/photo": (200, {}, PNG),
     "/bill": (200, {"Content-Type": "application/octet-stream"}, pdf("Total: 42")),
     "/scan": (200, {"Content-Type": "application/pdf"}, pdf("")),
     "/archive": (200, {}, b"PK\3\4\0\0"),
-    "/header": (200, {"Content-Type": "text/html; charset=UTF-8"}, STRAY),
-    "/meta": (200, HTML, b'<meta charset="utf-8">' + STRAY),
-    "/undeclared": (200, HTML, STRAY),
-    "/unknown": (200, {"Content-Type": "text/plain; charset=hex"}, STRAY),
-    "/marked": (200, {"Content-Type": "text/plain; charset=latin-1"}, b"\xef\xbb\xbf" + STRAY),
+    "/header": (200, {"Content-Type": "text/plain; charset=koi8-r"}, RUSSIAN.encode("koi8-r")),
+    "/meta": (200, HTML, b'<meta charset="windows-1251">' + RUSSIAN.encode("cp1251")),
+    "/undeclared": (200, HTML, RUSSIAN.encode("cp1251")),
+    "/unknown": (200, {"Content-Type": "text/plain; charset=hex"}, RUSSIAN.encode()),
+    "/marked": (200, {"Content-Type": "text/plain; charset=latin-1"}, RUSSIAN.encode("utf-16")),
     "/script": (200, {"Content-Type": "application/x-sh"}, b"echo heron"),
     "/table": (200, {"Content-Type": "application/vnd.ms-excel"}, b"bird,town\nheron,K\xf6ln"),
     "/log": (200, {"Content-Type": "application/octet-stream"}, b"\x1b[1mheron\x1b[0m"),
@@ -76,24 +75,28 @@ def site(monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
 
 
 def test_html_becomes_markdown(call: Caller, site: str) -> None:
-    assert call("fetch_page", url=f"{site}/article")["text"] == "# Café\n\nSee [more](/more)."
+    assert call("fetch_page", url=f"{site}/article")["text"] == "# Café\n\nSee [more](/more).\n"
     assert call.questions[0].preview == f"GET {site}/article"
 
 
 @pytest.mark.parametrize("path", ["/unclosed", "/list"])
-def test_huge_or_deeply_nested_html_becomes_plain_text(call: Caller, site: str, path: str) -> None:
-    assert call("fetch_page", url=site + path)["text"].startswith("item\nitem\n")
+def test_huge_or_deeply_nested_html_is_read(call: Caller, site: str, path: str) -> None:
+    assert call("fetch_page", url=site + path)["text"].count("item\n") > 1000
 
 
 @pytest.mark.parametrize("path", ["/header", "/meta", "/undeclared", "/unknown", "/marked"])
-def test_only_an_invalid_byte_is_replaced(call, site, path):
-    page = call("fetch_page", url=site + path)
-    assert page["text"] == "Köln \ufffd" and "not UTF-8" in page["note"]
+def test_a_page_reads_the_same_in_any_encoding(call, site, path):
+    assert call("fetch_page", url=site + path)["text"].strip() == RUSSIAN
+
+
+def test_a_scan_is_marked(call, site):
+    assert "no text" in call("fetch_page", url=f"{site}/scan")["text"]
 
 
 def test_pdfs_and_images_are_known_by_their_bytes(call, site):
     assert call("fetch_page", url=f"{site}/bill")["text"] == "[Page 1 of 1]\nTotal: 42\n"
-    assert call.tools["fetch_page"](f"{site}/photo") == Image(PNG, f"{site}/photo")
+    with call.directly() as tools:
+        assert tools["fetch_page"](f"{site}/photo") == Image(PNG, f"{site}/photo")
 
 
 def test_a_redirect_within_the_site_is_followed(call: Caller, site: str) -> None:
@@ -108,9 +111,7 @@ def test_a_redirect_within_the_site_is_followed(call: Caller, site: str) -> None
     [
         ("/away", "To follow, fetch http://localhost:"),
         ("/circle", "more than 5 times"),
-        ("/image", "image/png"),
-        ("/scan", "may be a scan"),
-        ("/archive", "is binary"),
+        ("/archive", "ZIP archive"),
         ("/gone", "404"),
     ],
 )
@@ -120,9 +121,10 @@ def test_failures_are_named(call: Caller, site: str, path: str, cause: str) -> N
 
 @pytest.mark.parametrize("path", ["/endless", "/packed"])
 def test_a_huge_page_comes_in_parts_and_ends(call: Caller, site: str, path: str) -> None:
-    assert "start=20000" in call("fetch_page", url=site + path)["note"]
-    last = call("fetch_page", url=site + path, start=1_999_998)
-    assert last["text"] == "aa" and "was cut" in last["note"]
+    with call.directly(result_bytes=80_000) as tools:
+        assert "start=20000" in tools["fetch_page"](site + path).partial
+        last = tools["fetch_page"](site + path, start=9_999_998)
+    assert last.value["text"] == "aa" and "was cut" in last.partial
 
 
 def test_a_silent_server_times_out(

@@ -475,4 +475,4 @@ def _choice_kind(tool_choice: str) -> str:
 
 def encode(value: Json) -> bytes:
     """All that goes to a model passes here, so this is where keys are masked."""
-    return secrets.redact(to_json(value)).encode(errors="replace")
+    return secrets.redact(to_json(value, compact=True)).encode(errors="replace")

@@ -140,6 +140,7 @@ class _Documents:
         return self._result(findings, notes, lists_all=not query.strip())
 
     def read(self, file: str, start_line: int = 1, **_: object) -> object:
+        from agent_cli.files.documents import is_html
         from agent_cli.tooling.file_reading import read_lines
 
         given = Path(os.path.normpath(self._root / file.replace("\0", "")))
@@ -155,7 +156,7 @@ class _Documents:
                 raise DeniedError(f"A rule of the user's forbids reading {file}.")
         if not os.path.isfile(real):  # noqa: PTH113 - Path's raises for a name that is too long.
             raise missing
-        return read_lines(real, file, start_line, render_html=True)
+        return read_lines(real, file, start_line, render_html=is_html(real.name))
 
     def _result(self, findings: "Findings", notes: list[str], *, lists_all: bool) -> Json:
         passages = [

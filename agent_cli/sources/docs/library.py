@@ -19,7 +19,7 @@ from agent_cli.config import paths
 from agent_cli.errors import ToolError
 from agent_cli.files.atomic import open_real
 from agent_cli.files.decoding import language_of
-from agent_cli.files.documents import MAX_DOCUMENT_BYTES, DocumentError, read_document
+from agent_cli.files.documents import MAX_DOCUMENT_BYTES, DocumentError, is_html, read_document
 from agent_cli.files.secret_files import holds_private_key
 from agent_cli.sources.docs.directory import Listing, fingerprint_to_store, list_files
 from agent_cli.sources.docs.index import Content, Index, IndexVersionError, Match, needs_rebuild
@@ -226,8 +226,10 @@ def _content(data: bytes, name: str) -> Content:
         raise DocumentError(f"{name} has over {MAX_DOCUMENT_BYTES:,} bytes. Split it first.")
     if holds_private_key(data):
         raise DocumentError(f"{name} holds a private key, so it is not searched.")
-    document = read_document(data, name, render_html=True)
-    # The notes of a text file only name its encoding. Those of a PDF say which pages are scans.
+    document = read_document(data, name, render_html=is_html(name))
+    if document.is_scan:
+        raise DocumentError(f"{name} has no text, so it may be a scan. Run OCR on it first.")
+    # The notes of a text file only name its encoding. Those of pages say which have no text.
     problem = " ".join(document.notes) if document.page_starts else ""
     return Content(passages_of(document, name), language_of(document.text) or "en", problem)
 
