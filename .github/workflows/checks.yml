@@ -23,6 +23,7 @@ jobs:
         python: ["3.11", "3.x"]
     env:
       AGENT_TEST_POSTGRES: required
+      AGENT_TEST_MYSQL: required
     steps:
       - uses: actions/checkout@v6
         with:
@@ -36,7 +37,7 @@ jobs:
       - name: Install the programs that the tests need
         run: |
           sudo apt-get update
-          sudo apt-get install --yes bubblewrap jq postgresql
+          sudo apt-get install --yes bubblewrap jq mariadb-server postgresql
       # On Ubuntu 24.04, AppArmor denies bubblewrap the user namespaces that the sandbox needs.
       - name: Allow user namespaces
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
