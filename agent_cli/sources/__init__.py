@@ -28,9 +28,7 @@ def module_of(kind: str) -> ModuleType:
     return import_module(f"{__name__}.{SOURCE_KINDS[kind].module}")
 
 
-def sources_in(
-    tables: SourceTables, base: Path, environment: Environment
-) -> list[SourceConfig]:
+def sources_in(tables: SourceTables, base: Path, environment: Environment) -> list[SourceConfig]:
     """The entries of these tables. Their relative paths start from `base`."""
     return [
         SourceConfig(kind, name, value, base, environment)

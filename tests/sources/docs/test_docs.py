@@ -250,7 +250,7 @@ def test_encodings_and_line_endings_give_the_same_result(handbook, encoding, new
 
 def test_a_page_is_read_in_the_encoding_that_it_declares(handbook):
     handbook.write({"a.htm": '<meta charset="windows-1251"><td>Отпуск<td>28'.encode("cp1251")})
-    assert handbook.search("отпуск")["passages"][0]["text"] .startswith("Отпуск | 28")
+    assert handbook.search("отпуск")["passages"][0]["text"].startswith("Отпуск | 28")
 
 
 @pytest.mark.parametrize(
