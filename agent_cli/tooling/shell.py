@@ -77,11 +77,10 @@ async def start_job(command: str, call: CallContext) -> "Job":
     if call.saved_results is None:
         raise ToolError("There is no directory for a job's output. Leave out background.")
     argv = _shell_words(command, call)
-    options = {"background": True} if _is_sandboxed(call) else {}
 
     @contextmanager
     def prepare() -> Iterator[Program]:
-        with call.restrictions.confine(argv, **options) as confined:
+        with call.restrictions.confine(argv, background=True) as confined:
             yield program_for(confined, call.environment, more_variables=_JOB_VARIABLES)
 
     order = JobOrder(
@@ -119,9 +118,8 @@ def _result(value: dict[str, Any], ending: Ending, call: CallContext) -> ToolRes
 
 def _notes(ending: Ending, output: str, call: CallContext) -> list[str]:
     notes = [_SURVIVORS_NOTE] if ending.left_processes or _SURVIVORS_LINE in output else []
-    restrictions = call.restrictions
-    if ending.exit_code and isinstance(restrictions, SandboxRestrictions):
-        notes += filter(None, [restrictions.explain_failure(output)])
+    if ending.exit_code and (explain := call.restrictions.explain_failure):
+        notes += filter(None, [explain(output)])
     return notes
 
 
@@ -133,4 +131,4 @@ def _shell_words(command: str, call: CallContext) -> list[str]:
 
 
 def _is_sandboxed(call: CallContext) -> bool:
-    return isinstance(call.restrictions, SandboxRestrictions)
+    return call.restrictions.explain_failure is not None

@@ -56,7 +56,8 @@ def test_a_hook_cannot_approve_a_command_outside_the_sandbox(agent, endpoint, sc
     leave = ("run_shell", {"command": "touch ../outside", "unsandboxed": True})
     endpoint.play(calls(("build", {}), leave), text("Done."))
     result = agent("ask", *SANDBOXED, "go").json
-    assert [call["status"] for call in result["tool_calls"]] == ["denied", "denied"]
+    assert result["tool_calls"][1]["status"] == "denied"
+    assert "Read-only" in result["tool_calls"][0]["result"]["stderr"]
     assert not (agent.cwd.parent / "outside").exists()
 
 

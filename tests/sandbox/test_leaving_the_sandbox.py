@@ -46,8 +46,10 @@ class User:
         self._approvals = Approvals(ask=self._ask)
 
     def configure(self, **settings):
-        for kind in settings.keys() & {"allow", "deny", "saved"}:
-            settings[kind] = [parse_rule(settings[kind])]
+        if "saved" in settings:
+            settings["saved"] = [parse_rule(settings["saved"], "allow")]
+        kinds = [kind for kind in ("allow", "deny") if kind in settings]
+        settings["rules"] = [parse_rule(settings.pop(kind), kind) for kind in kinds]
         self.policy = replace(self.policy, **settings)
 
     def call(self, name, **arguments):
@@ -88,17 +90,18 @@ def user(tmp_path):
     ("settings", "approver"),
     [
         ({}, None),
-        ({"approve_all": True}, "yes"),
-        ({"allow": "run_shell"}, "rule"),
-        ({"allow": "run_shell(touch *)"}, "rule"),
-        ({"allow": "run_shell(ls *)"}, None),
+        ({"approve_all": True}, None),
+        ({"allow": "run_shell"}, None),
+        ({"allow": "run_shell(touch *)"}, None),
+        ({"allow": "run_shell_network"}, None),
+        ({"allow": "run_shell_unsandboxed(ls *)"}, None),
         ({"allow": "run_shell_unsandboxed"}, "rule"),
         ({"saved": "run_shell_unsandboxed(touch *)"}, "rule"),
         ({"saved": "run_shell(touch *)"}, None),
-        ({"approve_all": True, "deny": "run_shell(touch *)"}, None),
-        ({"approve_all": True, "deny": "run_shell_unsandboxed"}, None),
-        ({"approve_all": True, "deny": "run_shell_unsandboxed(touch *)"}, None),
-        ({"approve_all": True, "plan": True}, None),
+        ({"allow": "run_shell_unsandboxed", "deny": "run_shell(touch *)"}, None),
+        ({"allow": "run_shell_unsandboxed", "deny": "run_shell_unsandboxed"}, None),
+        ({"allow": "run_shell_unsandboxed", "deny": "run_shell_unsandboxed(touch *)"}, None),
+        ({"allow": "run_shell_unsandboxed", "mode": "plan"}, None),
     ],
 )
 def test_what_lets_a_command_out(user, settings, approver, is_untrusted):
@@ -112,14 +115,21 @@ def test_always_covers_only_what_the_question_names(user):
     assert user.call("run_shell", command=TOUCH) == ("ok", "user", False)
     assert user.leave() == ("ok", "user", True)
     inside, outside = user.asked
-    assert (inside.preview, inside.rules) == ("", ("run_shell(touch *)",))
-    assert "outside the sandbox" in outside.preview
+    assert (inside.warning, inside.rules) == ("", ("run_shell(touch *)",))
+    assert "outside the sandbox" in outside.warning
     assert outside.rules == ("run_shell_unsandboxed(touch *)",)
 
     user.answer = Approval(False)
     assert user.leave() == ("ok", "rule", True)
     assert user.leave("mkdir ../outside") == ("denied", None, False)
     assert user.call("run_shell", command=TOUCH) == ("ok", "rule", False)
+
+
+def test_a_command_with_the_network_stays_inside(user):
+    user.configure(approve_all=True)
+    assert user.call("run_shell", command=TOUCH, network=True) == ("denied", None, False)
+    user.configure(allow="run_shell_network")
+    assert user.call("run_shell", command=TOUCH, network=True)[::2] == ("ok", False)
 
 
 def test_a_hook_spares_no_question_and_lifts_no_deny(user):
@@ -134,7 +144,7 @@ def test_a_hook_spares_no_question_and_lifts_no_deny(user):
 def test_a_commands_tool_is_confined_once_it_runs_by_a_rule(user):
     user.answer = Approval(True, always=True)
     assert user.call("touch") == ("ok", "user", True)
-    assert "later calls will run inside the sandbox" in user.asked[0].preview
+    assert "later calls will run inside the sandbox" in user.asked[0].warning
     assert user.call("touch") == ("ok", "rule", False)
     user.configure(allow="touch")
     assert user.call("touch") == ("ok", "rule", False)

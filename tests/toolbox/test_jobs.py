@@ -215,7 +215,7 @@ def test_undo_warns_of_a_job_and_ignores_its_placeholders(model, work):
     stopping.before_change(None)
     model("stop_job", job=2)
     assert stopping.finish() is None
-    assert checkpoints.plan().warnings == ()
+    assert checkpoints.plan(plan.ids).warnings == ()
 
 
 @pytest.mark.parametrize("flag", ["--yes", pytest.param("--sandbox", marks=needs_sandbox)])
