@@ -6,7 +6,6 @@ Each search is the first call of the tool in a new process. The documents are ge
 
 import argparse
 import asyncio
-import io
 import json
 import os
 import random
@@ -16,7 +15,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import zipfile
 from collections.abc import Callable
 from functools import cache
 from itertools import accumulate
@@ -27,7 +25,7 @@ from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
 from agent_cli.tooling.source import SourceConfig
 from benchmarks.measuring import Cost, alternating, report, scratch_home
-from tests.toolbox.samples import pdf
+from tests.toolbox.samples import pdf, word_document
 
 MAX_SHARE_OF_INDEXING = 1 / 20
 GROWTH = 10
@@ -47,34 +45,12 @@ def vocabulary() -> list[str]:
     return ["".join(generator.choices(string.ascii_lowercase, k=length)) for length in lengths]
 
 
-@cache
-def empty_docx() -> dict[str, bytes]:
-    """The parts of a Word document with one placeholder paragraph."""
-    import docx
-
-    document = docx.Document()
-    document.add_paragraph("PLACEHOLDER")
-    saved = io.BytesIO()
-    document.save(saved)
-    with zipfile.ZipFile(saved) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def as_docx(paragraphs: list[str]) -> bytes:
-    body = "</w:t></w:r></w:p><w:p><w:r><w:t>".join(paragraphs).encode()
-    saved = io.BytesIO()
-    with zipfile.ZipFile(saved, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, part in empty_docx().items():
-            archive.writestr(name, part.replace(b"PLACEHOLDER", body))
-    return saved.getvalue()
-
-
 FORMATS: dict[str, Callable[[list[str]], bytes]] = {
     "txt": lambda paragraphs: "\n\n".join(paragraphs).encode(),
     "md": lambda paragraphs: ("# Notes\n\n" + "\n\n".join(paragraphs)).encode(),
     "html": lambda paragraphs: "\n".join(f"<p>{each}</p>" for each in paragraphs).encode(),
     "pdf": lambda paragraphs: pdf("\n".join(paragraphs[:5]), "\n".join(paragraphs[5:])),
-    "docx": as_docx,
+    "docx": lambda paragraphs: word_document(*paragraphs),
 }
 
 
@@ -104,7 +80,7 @@ async def search_here(directory: str, query: str) -> Cost:
         started = time.perf_counter()
         cpu_started = time.process_time()
         with calling(CallContext(environment=environment, restrictions=UNRESTRICTED)):
-            result = await source.tools[0](query=query)
+            result = (await source.tools[0](query=query)).value
         seconds = time.perf_counter() - started
         cpu_seconds = time.process_time() - cpu_started
     if FACT not in result["passages"][0]["text"] or "unreadable" in result:

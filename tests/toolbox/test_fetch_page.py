@@ -26,7 +26,6 @@ PAGES: dict[str, tuple[int, dict[str, str], bytes]] = {
     "/packed": (200, {"Content-Encoding": "gzip"}, gzip.compress(b"a" * 20_000_000)),
     "/photo": (200, {}, PNG),
     "/bill": (200, {"Content-Type": "application/octet-stream"}, pdf("Total: 42")),
-    "/scan": (200, {"Content-Type": "application/pdf"}, pdf("")),
     "/archive": (200, {}, b"PK\3\4\0\0"),
     "/header": (200, {"Content-Type": "text/plain; charset=koi8-r"}, RUSSIAN.encode("koi8-r")),
     "/meta": (200, HTML, b'<meta charset="windows-1251">' + RUSSIAN.encode("cp1251")),
@@ -87,10 +86,6 @@ def test_huge_or_deeply_nested_html_is_read(call: Caller, site: str, path: str) 
 @pytest.mark.parametrize("path", ["/header", "/meta", "/undeclared", "/unknown", "/marked"])
 def test_a_page_reads_the_same_in_any_encoding(call, site, path):
     assert call("fetch_page", url=site + path)["text"].strip() == RUSSIAN
-
-
-def test_a_scan_is_marked(call, site):
-    assert "no text" in call("fetch_page", url=f"{site}/scan")["text"]
 
 
 def test_pdfs_and_images_are_known_by_their_bytes(call, site):

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 from agent_cli.config.validation import parse_table
 from agent_cli.errors import AgentError, DeniedError, ToolError, UsageError
+from agent_cli.events import Display
 from agent_cli.files.secret_files import is_secret, looks_secret
 from agent_cli.sources.docs.directory import is_skipped
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import current_call
+from agent_cli.tooling.results import ToolResult
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.tooling.tool import Tool
 from agent_cli.util.json_values import Json
@@ -74,6 +76,7 @@ async def open_source(config: SourceConfig) -> AsyncIterator[Source]:
         function=documents.search,
         timeout=MAX_SECONDS,
         mutates=False,
+        display=Display(brief=True),
         source=config.label,
     )
     read = Tool(
@@ -82,6 +85,7 @@ async def open_source(config: SourceConfig) -> AsyncIterator[Source]:
         parameters=_READ_PARAMETERS,
         function=documents.read,
         mutates=False,
+        display=Display(brief=True),
         source=config.label,
     )
     source.tools += [search, read]
@@ -121,7 +125,7 @@ class _Documents:
         if self._meaning:
             await self._meaning.aclose()
 
-    async def search(self, query: str, **_: object) -> Json:
+    async def search(self, query: str, **_: object) -> ToolResult:
         from agent_cli.sources.docs.library import Library  # A run may never search.
 
         call = current_call()
@@ -137,9 +141,11 @@ class _Documents:
             scores, shortfall = await self._meaning.rank(query, library, call.embedder, call)
             notes += [shortfall] if shortfall else []
         findings = await library.run(lambda: library.search(query, scores))
-        return self._result(findings, notes, lists_all=not query.strip())
+        files = dict.fromkeys(fix_surrogates(match.file) for match in findings.matches)
+        value = self._value(findings, notes, lists_all=not query.strip())
+        return ToolResult(value, summary=", ".join(files) or "nothing found")
 
-    def read(self, file: str, start_line: int = 1, **_: object) -> object:
+    def read(self, file: str, start_line: int = 1, **_: object) -> ToolResult:
         from agent_cli.files.documents import is_html
         from agent_cli.tooling.file_reading import read_lines
 
@@ -158,7 +164,7 @@ class _Documents:
             raise missing
         return read_lines(real, file, start_line, render_html=is_html(real.name))
 
-    def _result(self, findings: "Findings", notes: list[str], *, lists_all: bool) -> Json:
+    def _value(self, findings: "Findings", notes: list[str], *, lists_all: bool) -> Json:
         passages = [
             {"file": fix_surrogates(match.file), **match.location, "text": match.text}
             for match in findings.matches

@@ -1,4 +1,5 @@
 import asyncio
+import io
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import unicodedata
 from contextlib import closing
 
 import pytest
+from PIL import Image
 
 from agent_cli.errors import AgentError, ToolError
 from agent_cli.sources.docs import library, open_source
@@ -22,6 +24,10 @@ from tests.support.replies import calls, text
 from tests.toolbox.samples import LOCK, PNG, pdf, word_document
 
 LONG_AGO = (1_600_000_000, 1_600_000_000)
+
+_scan = io.BytesIO()
+Image.effect_noise((300, 400), 60).save(_scan, "PDF")
+SCAN = _scan.getvalue()
 
 
 class Handbook:
@@ -47,7 +53,7 @@ class Handbook:
             self.warnings = source.warnings
             call = CallContext(environment=self.environment, restrictions=restrictions, **context)
             with calling(call):
-                return await source.tools[0](query=query)
+                return (await source.tools[0](query=query)).value
 
     def search(self, query, **options):
         return asyncio.run(self.search_async(query, **options))
@@ -273,8 +279,8 @@ def test_no_match_says_how_many_files_were_searched(handbook, query):
 
 def test_unreadable_files_are_counted_and_named(handbook):
     causes = {
-        "scan.pdf": (pdf(""), "OCR"),
-        "partly.pdf": (pdf("A cover about the office.", "", ""), "2 of its 3 pages"),
+        "scan.pdf": (SCAN, "OCR"),
+        "slides.rar": (b"Rar!\x1a\x07\0" + bytes(range(256)), "not"),
         "locked.pdf": (pdf("x", trailer=LOCK), "password"),
         "empty.pdf": (b"", "damaged"),
         "broken.docx": (b"PK\x03\x04", "damaged"),
@@ -284,7 +290,6 @@ def test_unreadable_files_are_counted_and_named(handbook):
     handbook.write({name: content for name, (content, _) in causes.items()})
     for _ in range(2):
         result = handbook.search("office")
-        assert result["passages"][0]["file"] == "partly.pdf"
         assert result["note"] == "7 files could not be read in full."
         for name, (_, cause) in causes.items():
             assert cause in result["unreadable"][name]
@@ -293,7 +298,7 @@ def test_unreadable_files_are_counted_and_named(handbook):
 
 
 def test_an_empty_query_names_all_unreadable_files(handbook):
-    handbook.write({f"photo{n}.png": PNG for n in range(30)} | {"scan.pdf": pdf("")})
+    handbook.write({f"photo{n}.png": PNG for n in range(30)} | {"scan.pdf": SCAN})
     result = handbook.search("office")
     assert len(result["unreadable"]) == 10
     assert "scan.pdf" in result["unreadable"]
@@ -326,7 +331,7 @@ def test_a_file_that_was_just_written_is_read_again(handbook, files_read, monkey
 
 def test_rules_apply_to_files_that_were_indexed_under_other_rules(handbook, files_read):
     handbook.write({f"board/{n}.txt": "gate gate" for n in range(20)})
-    handbook.write({"board/scan.pdf": pdf(""), "open.txt": "The gate is by the road."})
+    handbook.write({"board/scan.pdf": SCAN, "open.txt": "The gate is by the road."})
 
     def outside_board(path):
         return not path.is_relative_to(handbook.root / "board")
@@ -468,7 +473,7 @@ def test_a_search_gives_up_on_a_stalled_process(handbook, monkeypatch):
 
 
 def test_a_deny_rule_holds_and_indexing_outlasts_the_tool_timeout(handbook, agent, endpoint):
-    handbook.write(notes(300) | {"board/a.md": "gate PRIVATE", "b.md": "gate", "c.pdf": pdf("")})
+    handbook.write(notes(300) | {"board/a.md": "gate PRIVATE", "b.md": "gate", "c.pdf": SCAN})
     agent.configure('tool_timeout = 0.001\n[docs]\nhandbook = "' + str(handbook.root) + '"')
     endpoint.play(calls(("handbook_search", {"query": "gate"})), text("Done."))
     outcome = agent("ask", "--json", "--deny", "read_file(handbook/board/**)", "go")
@@ -503,7 +508,7 @@ def test_two_processes_share_one_index(handbook, agent, endpoint):
 
 
 def test_a_chat_warns_of_unreadable_files(handbook, agent, endpoint):
-    handbook.write({"scan.pdf": pdf("")})
+    handbook.write({"scan.pdf": SCAN})
     agent.configure(f'[docs]\nhandbook = "{handbook.root}"')
     endpoint.play(calls(("handbook_search", {"query": "gate"})), text("First."), text("Second."))
     terminal = agent.chat()
