@@ -50,7 +50,6 @@ from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolset import ActiveTools
 from agent_cli.util.json_values import Json
 from agent_cli.util.option_names import advice, option
-from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import pluralize
 
 _MAX_CORRECTIONS = 2
@@ -71,24 +70,6 @@ class AnswerFormat(Protocol):
 
     def read(self, answer: str) -> tuple[Any, list[str]]:
         """The answer's value, and the ways in which it misses the form."""
-
-
-@quick_dataclass(kw_only=True)
-class RunConfig:
-    """Everything that a turn works with."""
-
-    settings: LoopSettings
-    budget: Budget
-    """Several turns can share one."""
-    client: Client
-    system: str
-    active_tools: ActiveTools
-    hooks: Sequence[Hook]
-    call_context: CallContext
-    call_limits: Limits
-    answer_format: AnswerFormat | None = None
-    cache_key: str = ""
-    is_subagent: bool = False
 
 
 @dataclass(kw_only=True, eq=False)
@@ -461,18 +442,6 @@ class Turn:
     async def _ask_again(self, request: str, reason: str, choice: str = "auto") -> None:
         self.conversation.add(UserMessage((TextPart(request),), choice, "loop"))
         await self._emit(Notice(message=f"{reason} Asking again."))
-
-
-_new_init = Turn.__init__
-
-
-def _old_init(self: Turn, *old: Any, **fields: Any) -> None:
-    if old:
-        fields = vars(old[0]) | {"conversation": old[1], "emit": old[2]}
-    _new_init(self, **fields)
-
-
-Turn.__init__ = _old_init  # type: ignore[method-assign]
 
 
 def _usable_message(reply: Reply, answer: str) -> AssistantMessage:

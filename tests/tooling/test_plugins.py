@@ -12,7 +12,7 @@ from textwrap import dedent
 import pytest
 
 from agent_cli.tooling import plugins
-from agent_cli.tooling.plugin_imports import Namespace
+from agent_cli.tooling.plugins import Namespace
 from tests.support.replies import calls, text
 from tests.support.running import run_tool
 

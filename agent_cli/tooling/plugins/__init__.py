@@ -1,5 +1,6 @@
 """Finds the tools in plugin files and installed packages. A broken plugin costs only itself."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,6 +8,7 @@ from pathlib import Path
 from traceback import extract_tb
 from types import ModuleType
 
+from agent_cli.config.paths import tools_dir
 from agent_cli.errors import UsageError, Warn
 from agent_cli.tooling.plugins.imports import Namespace as Namespace
 from agent_cli.tooling.plugins.imports import written_name
@@ -95,9 +97,19 @@ def is_sql(file: Path) -> bool:
 
 def _activate_packages(file: Path) -> None:
     if _HEADER_START in (source := file.read_bytes()):
-        from agent_cli.tooling.plugins.packages import read_header
+        from agent_cli.tooling.plugins.packages import NotInstalledError, read_header
 
-        read_header(source).activate()
+        try:
+            read_header(source).activate()
+        except NotInstalledError as error:
+            raise UsageError(f"{error} Run `{_install_command(file)}`.") from None
+
+
+def _install_command(file: Path) -> str:
+    is_found_unasked = file.parent == tools_dir().resolve() or file.parent.match(".agent/tools")
+    return "agent tools install" + (
+        "" if is_found_unasked else f" --tools {shlex.quote(str(file))}"
+    )
 
 
 def _tools_in(found: object) -> list[AnyTool]:
@@ -131,5 +143,5 @@ def _cause(error: BaseException, file: Path | None) -> str:
         return f"{type(error).__name__}: {one_line(str(error), 300)}{where}"
     cure = "Install that beside it."
     if file:
-        cure = "List its package in the `# /// script` header, and run `agent tools install`."
+        cure = f"List its package in a `# /// script` header, and run `{_install_command(file)}`."
     return f"it needs {written_name(error.name)}{where}. {cure}"

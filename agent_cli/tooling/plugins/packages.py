@@ -32,7 +32,7 @@ class PackageError(UsageError):
 
 
 class NotInstalledError(PackageError):
-    """`agent tools install` is the cure."""
+    """Installing its packages is the cure."""
 
 
 class ConflictError(PackageError):
@@ -65,7 +65,7 @@ class Packages:
             return own
         if self.missing([own, *path]):
             names = ", ".join(each.name for each in missing)
-            raise NotInstalledError(f"it needs {names}. Run `agent tools install`.")
+            raise NotInstalledError(f"it needs {names}.")
         wanted = next(_unmet(self._pinned(missing[0]), [*path, own], set()))
         found = _find(wanted.name, path)
         version = found.version if found else ""

@@ -1,0 +1,1 @@
+"""The commands of `agent tools`, which need no model."""
