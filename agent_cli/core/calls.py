@@ -22,8 +22,6 @@ from agent_cli.tooling.tool import AnyTool
 from agent_cli.util.json_values import to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
 
-__all__ = ["CallRunner", "call_event", "result_event"]
-
 _MAX_CONCURRENT_CALLS = 128
 
 

@@ -1,6 +1,7 @@
 """`agent tools install` and `agent tools add`. Neither runs any code before the user's answer."""
 
 import asyncio
+import os
 import re
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -14,7 +15,7 @@ from agent_cli.assistant.workspace import Workspace
 from agent_cli.config import paths
 from agent_cli.errors import UsageError
 from agent_cli.system import signals
-from agent_cli.terminal.setup_reporter import SetupReporter
+from agent_cli.system.terminal import discard_typed
 from agent_cli.terminal.streams import Streams, emit, tell
 from agent_cli.tooling.plugins import is_sql, plugin_files
 from agent_cli.tooling.plugins.installing import InstallError, install
@@ -124,9 +125,11 @@ class Installer:
     def _agrees(self, question: str) -> bool:
         if self._options.approve_all:
             return True
-        if self._streams.keyboard is None:
+        if (keyboard := self._streams.keyboard) is None:
             raise UsageError("There is no terminal to ask on. To agree to all this, add --yes.")
-        if not (agrees := SetupReporter(self._streams, yes=False).confirm(question)):
+        discard_typed(keyboard)
+        emit(self._streams.err, f"{question} y or n: ")
+        if not (agrees := os.read(keyboard, 4096).strip().lower() in (b"y", b"yes")):
             self._say("Nothing was changed.")
         return agrees
 

@@ -12,7 +12,7 @@ from agent_cli.assistant.tool_loader import LoadedTools, ToolLoader
 from agent_cli.assistant.workspace import Workspace
 from agent_cli.config.resolve import resolve
 from agent_cli.core.budget import Budget
-from agent_cli.core.calls import result_event
+from agent_cli.core.call_events import result_event
 from agent_cli.core.conversation import Conversation
 from agent_cli.core.hooks import Hook, PendingCall, TurnContext
 from agent_cli.core.masks import MaskGuard
@@ -135,11 +135,11 @@ class ToolCommands:
         context = replace(workspace.call_context(self._settings), sources=tools.toolset.sources)
         if not self._settings.embedding_model:
             return context
-        from agent_cli.assistant.connector import Connector
+        from agent_cli.assistant.connector import Connector, ResolvedModel
 
         connector = Connector(workspace.config, workspace.environment, inform, None, None)
         cleanup.callback(connector.close)
-        if embedder := connector.embedder(connector.resolve(workspace.overrides)):
+        if embedder := connector.embedder(ResolvedModel(workspace.overrides, self._settings)):
             cleanup.push_async_callback(embedder.aclose)
         budget = Budget(self._settings.loop, UsageLog(inform, workspace.environment.cwd).record)
         return replace(context, embedder=embedder, spend=budget.spend, check_budget=budget.check)
