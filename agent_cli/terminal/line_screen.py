@@ -23,11 +23,13 @@ class LineScreen(Screen):
         self._live: Live | None = None
         self._is_reading = False
 
-    async def ask(self, label: str) -> str:
+    async def ask(self, label: str, start: str = "") -> str:
         assert self._keyboard is not None
         discard_typed(self._keyboard)
         answer = await self.read(label)
-        return "no" if answer is None else answer
+        if answer is None:  # The end of input refuses, and edits nothing.
+            return "" if start else "no"
+        return answer
 
     async def read(self, label: str) -> str | None:
         """Read a line, or all the lines of a paste. Return None at the end of input."""

@@ -43,7 +43,7 @@ class Screen(ABC):
     @asynccontextmanager
     async def showing(self) -> AsyncIterator[None]:
         """Keep the screen up to date during the block, and show what tools print on it."""
-        with self.streams.capturing(lambda line: self._notes.append(_Note(line, "dim"))):
+        with self.streams.capturing(self.note):
             async with self._drawing():
                 frames = asyncio.create_task(self._draw_frames())
                 try:
@@ -52,9 +52,12 @@ class Screen(ABC):
                     frames.cancel()
                     self.show_notes()
 
+    def note(self, text: str, style: str = "dim") -> None:
+        """Show a line with the next frame. It is safe on any thread."""
+        self._notes.append(_Note(text, style))
+
     def warn(self, message: str) -> None:
-        """Show a warning with the next frame. It is safe on any thread."""
-        self._notes.append(_Note(message, "yellow"))
+        self.note(message, "yellow")
 
     def show_notes(self) -> None:
         """Add the waiting warnings, and what tools have printed, to the transcript."""
@@ -63,27 +66,33 @@ class Screen(ABC):
             self.transcript.say(note.text, note.style)
 
     @abstractmethod
-    async def ask(self, label: str) -> str:
-        """Read a line. Nothing that was typed before the label appeared is part of it."""
+    async def ask(self, label: str, start: str = "") -> str:
+        """Read a line. Nothing that was typed before the label appeared is part of it.
+
+        A screen that can edit a line begins it with `start`.
+        """
 
     async def ask_question(self, question: str, choices: Sequence[str] = ()) -> str:
         """Put a question. A number picks one of the choices, and other text is a free answer."""
-        from agent_cli.terminal.render.questions import question_block
-
-        self.transcript.add(question_block(question, choices))
+        self.transcript.question(question, choices)
         answer = await self.ask("A number, or your own answer: " if choices else "? ")
-        by_number = {str(number): choice for number, choice in enumerate(choices, 1)}
-        return by_number.get(answer.strip().removesuffix("."), answer)
+        meanings = {str(number): choice for number, choice in enumerate(choices, 1)}
+        for choice in choices:
+            if choice.lower() in ("yes", "no"):
+                meanings |= {choice.lower(): choice, choice[0].lower(): choice}
+        return meanings.get(answer.strip().removesuffix(".").lower(), answer)
 
     async def approve(self, request: ApprovalRequest) -> Approval:
         """Show the call, and ask until the user gives one of the possible answers."""
         self.transcript.approval(request)
         rules = ", ".join(request.rules)
-        answers = "y or n [reason]"
         if rules:
             hint = f"a allows {rules} in this conversation, and s saves that for this project."
             self.transcript.say(hint, "dim")
-            answers = "y, n [reason], a (always) or s (save)"
+        offers = ["y", "n [reason]"]
+        offers += ["e (edit)"] if request.editable else []
+        offers += ["a (always)", "s (save)"] if rules else []
+        answers = f"{', '.join(offers[:-1])} or {offers[-1]}"
         while True:
             typed = await self.ask(f"Allow? {answers}: ")
             word, _, reason = typed.strip().partition(" ")
@@ -95,7 +104,17 @@ class Screen(ABC):
             if word in ("a", "always", "s", "save") and rules and not reason:
                 self.transcript.say(f"{rules} now runs without asking.", "dim")
                 return Approval(allowed=True, always=True, save=word in ("s", "save"))
-            self.transcript.say(f"Answer {answers}, and press Enter.", "dim")
+            if word not in ("e", "edit") or not request.editable or reason:
+                self.transcript.say(f"Answer {answers}, and press Enter.", "dim")
+            elif edited := await self._edited(request):
+                return edited
+
+    async def _edited(self, request: ApprovalRequest) -> Approval | None:
+        """Let the user change the command. None if they leave it empty."""
+        command = await self.ask("Run: ", str(request.arguments.get(request.editable, "")))
+        if not command.strip():
+            return None
+        return Approval(allowed=True, arguments=request.arguments | {request.editable: command})
 
     @abstractmethod
     def _drawing(self) -> AbstractAsyncContextManager[None]:

@@ -21,13 +21,13 @@ def model_table(models: "list[ModelInfo]") -> str:
     return columns(rows)
 
 
-def conversation_table(found: "list[Listing]", *, numbered: bool = False) -> str:
+def conversation_table(found: "list[Listing]") -> str:
     """A row for each conversation, and under it the text that a search matched."""
     rows = []
-    for number, listing in enumerate(found, 1):
+    for listing in found:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(listing.updated))
         about = f"[{listing.name}] {listing.title}" if listing.name else listing.title
-        rows.append([f"{number:2}  {listing.id}" if numbered else listing.id, when, about])
+        rows.append([listing.id, when, about])
         if listing.match and listing.match != listing.title:
             rows.append(["", "", f"└ {listing.match}"])
     return columns(rows)

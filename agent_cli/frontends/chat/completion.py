@@ -11,8 +11,8 @@ from prompt_toolkit.document import Document
 from agent_cli.files.secret_files import looks_secret
 from agent_cli.frontends.chat.commands import COMMANDS, all_commands
 from agent_cli.frontends.chat.file_finder import FileFinder
-from agent_cli.frontends.chat.programs import writable_directories
-from agent_cli.frontends.chat.state import TRAILING_PUNCTUATION, Chat
+from agent_cli.frontends.chat.state import Chat
+from agent_cli.frontends.chat.typed import quoted
 from agent_cli.system.threads import in_thread
 
 _COMMAND_NAME = re.compile(r"/[\w-]*")
@@ -61,10 +61,10 @@ class ChatCompleter(Completer):
         if query.startswith(("/", "~", "../")):
             paths = await in_thread(partial(self._paths_elsewhere, query))
         else:
-            writable = writable_directories(self._chat.assistant)
+            writable = self._chat.programs.finder.writable
             paths = await self._finder.find(query.removeprefix("./"), writable)
         for path in paths:
-            yield Completion(_quoted(path), -len(typed), display=path)
+            yield Completion(quoted(path), -len(typed), display=path)
 
     def _path_completions(self, start: str) -> Iterator[Completion]:
         cwd = str(self._chat.assistant.environment.cwd)
@@ -78,10 +78,3 @@ class ChatCompleter(Completer):
             slash = "/" if completion.display_text.endswith("/") else ""
             paths.append(start + completion.text + slash)
         return [path for path in paths if path.isprintable() and not looks_secret(Path(path))]
-
-
-def _quoted(path: str) -> str:
-    """The path as a mention must spell it."""
-    if " " in path or path[-1] in TRAILING_PUNCTUATION:
-        return f'"{path}"'
-    return path

@@ -2,14 +2,21 @@
 
 import asyncio
 import signal
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
 
+from agent_cli.frontends.chat import typed
+from agent_cli.frontends.chat.chat_screen import ChatScreen, Choices
 from agent_cli.frontends.chat.inbox import Inbox
 from agent_cli.terminal.line_screen import LineScreen
 from agent_cli.terminal.streams import Streams
 
+T = TypeVar("T")
 
-class DumbScreen(LineScreen):
-    """Reads the user's messages as plain lines, between turns."""
+
+class DumbScreen(LineScreen, ChatScreen):
+    """Reads plain lines, between turns. It cannot tell a paste, so every message counts as one."""
 
     def __init__(self, streams: Streams, inbox: Inbox) -> None:
         super().__init__(streams, streams.out, streams.stdin)
@@ -17,9 +24,30 @@ class DumbScreen(LineScreen):
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, inbox.interrupt)
 
     async def next_line(self) -> str | None:
-        """Read the next line that is not blank. Return None once the user has left."""
         while not self._inbox.closed:
+            if self._inbox.lines:
+                return self._inbox.lines.popleft()
             line = await self.read("\n> ")
-            if line is None or line.strip():
-                return line
+            if line is None:
+                break
+            if line.strip():
+                return typed.as_pasted(line)
         return None
+
+    async def ask_for_message(self, label: str) -> str:
+        return typed.as_pasted(await self.ask(label))
+
+    async def pick(self, choices: Choices) -> int | str:
+        choices = replace(choices, numbered=True)
+        lines = [choices.line(index) for index in (None, *range(len(choices.rows)))]
+        self.transcript.say("\n".join(filter(str.strip, lines)))
+        answer = await self.ask_for_message(choices.label)
+        found = choices.matching(answer) if answer.strip() else []
+        return found[0] if len(found) == 1 else answer
+
+    def offer_draft(self, text: str) -> None:
+        self.transcript.say(typed.plain(text))
+
+    async def lend_terminal(self, work: Callable[[], T]) -> T:
+        self.flush()
+        return work()

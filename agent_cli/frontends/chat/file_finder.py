@@ -5,17 +5,17 @@ import heapq
 import os
 import re
 import time
-from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
-from agent_cli.errors import AgentError
-from agent_cli.files.secret_files import looks_secret, secrets_among
+from agent_cli.files import tree
+from agent_cli.files.secret_files import is_secret, secret_paths
 from agent_cli.process.git import find_root
 from agent_cli.system.environment import Environment
 from agent_cli.system.threads import in_thread
-from agent_cli.undo.git_ignore import ignored_paths
 
 MAX_MATCHES = 50
 
@@ -23,7 +23,6 @@ _MAX_PATHS = 300_000
 _MAX_SCAN_SECONDS = 5
 _FRESH_SECONDS = 2
 _WAIT_FOR_A_RESCAN_SECONDS = 0.3
-_SKIPPED_WITHOUT_GIT = frozenset({"node_modules", "venv", "__pycache__"})
 
 
 class FileFinder:
@@ -52,29 +51,28 @@ class FileFinder:
 
 def list_paths(environment: Environment, writable: Sequence[Path]) -> list[str]:
     """The relative paths that are neither ignored nor secret. A directory's ends in a slash."""
-    top = str(environment.cwd).rstrip("/") + "/"
     deadline = time.monotonic() + _MAX_SCAN_SECONDS
-    paths: list[str] = []
-    root = find_root(environment.cwd)
-    # Breadth first, so that a limit costs only the deepest files.
-    pending = deque([(top, _ignored_in(str(root), environment, writable))])
-    while pending and len(paths) < _MAX_PATHS:
-        directory, ignored = pending.popleft()
-        entries = _entries(directory)
-        if directory != top and any(entry.name == ".git" for entry in entries):
-            ignored = _ignored_in(directory, environment, writable)
-        for entry in entries:
-            if _is_left_out(entry, ignored):
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                pending.append((f"{entry.path}/", ignored))
-                paths.append(f"{entry.path.removeprefix(top)}/")
-            else:
-                paths.append(entry.path.removeprefix(top))
-        if time.monotonic() > deadline:
-            break
-    secrets = secrets_among(paths)
-    return [path for path in paths if path not in secrets]
+    in_repository = os.path.lexists(find_root(environment.cwd) / ".git")
+
+    def is_left_out(entry: tree.Entry) -> bool:
+        if not entry.name.isprintable() or '"' in entry.name:  # A mention could not name it.
+            return True
+        if entry.is_symlink():
+            return is_secret(Path(entry), environment)
+        return not in_repository and entry.name.startswith(".") and entry.is_dir()
+
+    entries = tree.walk(
+        environment.cwd, ignore=tree.GitIgnore(environment, writable), skip=is_left_out
+    )
+    slashes = {}
+    with suppress(OSError):
+        for entry in islice(entries, _MAX_PATHS):  # Breadth first: a limit costs only deep files.
+            slashes[entry.path] = "/" if entry.is_dir(follow_symlinks=False) else ""
+            if time.monotonic() > deadline:
+                break
+    secrets = secret_paths(slashes, environment)
+    top = str(environment.cwd).rstrip("/") + "/"
+    return [path.removeprefix(top) + end for path, end in slashes.items() if path not in secrets]
 
 
 def best_matches(query: str, paths: Sequence[str]) -> list[str]:
@@ -99,36 +97,3 @@ def _rank(query: str, path: str) -> tuple[int, int, str]:
     else:
         place = 2
     return place, lowered.count("/"), lowered
-
-
-def _ignored_in(
-    repository: str, environment: Environment, writable: Sequence[Path]
-) -> set[str] | None:
-    """The absolute paths that git ignores. None if this is no repository, or if git fails."""
-    if not os.path.lexists(Path(repository, ".git")):
-        return None
-    try:
-        ignored = ignored_paths(os.fsencode(repository), environment, writable)
-    except AgentError:
-        return None
-    return {os.fsdecode(path) for path in ignored}
-
-
-def _entries(directory: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(directory) as entries:
-            return list(entries)
-    except OSError:
-        return []
-
-
-def _is_left_out(entry: os.DirEntry[str], ignored: set[str] | None) -> bool:
-    name = entry.name
-    if not name.isprintable() or '"' in name:  # A mention could not name it.
-        return True
-    if entry.is_symlink() and looks_secret(Path(os.path.realpath(entry))):
-        return True
-    if ignored is not None:
-        return entry.path in ignored
-    is_directory = entry.is_dir(follow_symlinks=False)
-    return is_directory and (name.startswith(".") or name in _SKIPPED_WITHOUT_GIT)

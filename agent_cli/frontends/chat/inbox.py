@@ -4,6 +4,9 @@ import asyncio
 import re
 from collections import deque
 
+NEXT_MODE = "/mode next"
+"""What Shift-Tab sends."""
+
 _COMMAND = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)
 
 
@@ -47,6 +50,10 @@ class Inbox:
         self.lines.append(line)
         self._changed.set()
 
+    def put_first(self, line: str) -> None:
+        self.lines.appendleft(line)
+        self._changed.set()
+
     def interrupt(self) -> bool:
         """Stop the running turn or command, and return whether there was one."""
         return self.work is not None and self.work.cancel()
@@ -65,6 +72,12 @@ class Inbox:
             self._changed.clear()
             await self._changed.wait()
         return None if self.closed else self.lines.popleft()
+
+    def take_back(self) -> list[str]:
+        """Remove and return the lines that wait. A change of mode still takes place."""
+        taken = [line for line in self.lines if line != NEXT_MODE]
+        self.lines = deque(line for line in self.lines if line == NEXT_MODE)
+        return taken
 
     def take_messages(self) -> list[str]:
         """Remove and return the messages before the first command, which waits for its turn."""

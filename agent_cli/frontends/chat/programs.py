@@ -1,68 +1,66 @@
-"""Finds the user's editor and shell, where no sandboxed command could have put them."""
+"""The user's own programs: editor, shell and clipboard. None comes from where tools can write."""
 
-import shlex
-import subprocess
 import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import count
 from pathlib import Path
 
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.errors import AgentError
 from agent_cli.process.git import find_root
-from agent_cli.process.programs import find_program, trusted_path
+from agent_cli.terminal import clipboard, editor
 from agent_cli.terminal.streams import Streams
 
 
-def writable_directories(assistant: Assistant) -> list[Path]:
-    """The project and the added directories, in which tools can write."""
-    environment = assistant.environment
-    added = assistant.settings.permissions.add_dir
-    return [find_root(environment.cwd), *map(environment.real_path, added)]
+class UserPrograms(ExitStack):
+    """Its methods block, and may raise AgentError. Closing it removes the pasted pictures."""
 
+    def __init__(self, assistant: Callable[[], Assistant], streams: Streams) -> None:
+        super().__init__()
+        self._assistant = assistant
+        self._streams = streams
+        self._picture_numbers = count(1)
 
-def find_shell(assistant: Assistant) -> str:
-    """The shell for `!COMMAND`."""
-    name = assistant.environment.variables.get("SHELL")
-    shell = _find(name, assistant) if name else None
-    return shell or "/bin/sh"
+    @property
+    def finder(self) -> editor.ProgramFinder:
+        assistant = self._assistant()
+        environment = assistant.environment
+        added = map(environment.real_path, assistant.settings.permissions.add_dir)
+        writable = [find_root(environment.cwd), *added]
+        return editor.ProgramFinder(environment, writable, is_sandboxed=assistant.is_sandboxed)
 
+    def shell(self) -> str:
+        finder = self.finder
+        name = finder.environment.variables.get("SHELL")
+        return (name and finder.find(name)) or "/bin/sh"
 
-def edit_text(text: str, assistant: Assistant, streams: Streams) -> str:
-    """Let the user change the text in their editor. This blocks, and may raise AgentError."""
-    environment = assistant.environment
-    variables = dict(environment.variables)
-    variables["PATH"] = trusted_path(environment, writable_directories(assistant))
-    try:
-        name, *arguments = shlex.split(variables.get("VISUAL") or variables.get("EDITOR") or "vi")
-        editor = _find(name, assistant)
-        if editor is None:
-            raise AgentError(
-                f"The editor {name} was not found outside the directories that tools can write. "
-                "Set $EDITOR to another."
-            )
+    def edit_file(self, path: Path) -> None:
+        editor.run_editor(path, self.finder, self._streams)
+
+    def edit_text(self, text: str) -> str:
         with tempfile.TemporaryDirectory() as directory:
             path = Path(directory, "message.md")
             path.write_text(text, "utf-8", "replace")
-            subprocess.run(
-                [editor, *arguments, path],
-                stdin=streams.stdin,
-                stdout=streams.out,
-                stderr=streams.out,
-                cwd=directory,  # Some editors run the settings that they find in their directory.
-                env=variables,
-                check=True,
-            )
+            self.edit_file(path)
             return path.read_text("utf-8-sig", "replace").rstrip("\n")
-    except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        raise AgentError(
-            f"The editor failed, and the draft is unchanged: {error}. Check $EDITOR."
-        ) from None
 
+    def copy(self, text: str) -> bool:
+        """Return whether a clipboard program took the text."""
+        return clipboard.copy(text, self.finder)
 
-def _find(name: str, assistant: Assistant) -> str | None:
-    """A name is looked up on the trusted PATH. A path is used unless the sandbox can write it."""
-    environment = assistant.environment
-    if "/" in name:
-        name = str(environment.path(name))
-        if not assistant.is_sandboxed:
-            return name
-    return find_program(name, environment, writable_directories(assistant))
+    def save_clipboard_picture(self) -> Path:
+        """Write the clipboard's picture to a file that lasts as long as the chat."""
+        picture = clipboard.picture(self.finder)
+        if not picture:
+            raise AgentError(
+                "No picture was found in the clipboard. On Linux, this needs wl-paste or xclip."
+            )
+        path = self._pictures / f"pasted-{next(self._picture_numbers)}.png"
+        path.write_bytes(picture)
+        return path
+
+    @cached_property
+    def _pictures(self) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="agent-")))

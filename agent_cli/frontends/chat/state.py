@@ -1,93 +1,117 @@
 """One open chat: turns what the user types into messages, and shows what comes of them."""
 
 import asyncio
+import os
 import re
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.attachments import Attachment, check_visible, read_mention
-from agent_cli.assistant.frontend import Draft
+from agent_cli.assistant.frontend import Draft, Frontend
+from agent_cli.assistant.session import Session
 from agent_cli.config import cache
-from agent_cli.config.settings import ChatSettings
-from agent_cli.core.compaction import context_tokens, counted_tokens
+from agent_cli.config.settings import ChatSettings, Mode
 from agent_cli.core.conversation import begins_a_turn
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.events import Event, Result
-from agent_cli.frontends.chat.inbox import Inbox
+from agent_cli.frontends.chat import typed
+from agent_cli.frontends.chat.chat_screen import ChatScreen, Choices
+from agent_cli.frontends.chat.inbox import Inbox, as_command
+from agent_cli.frontends.chat.programs import UserPrograms
 from agent_cli.system.threads import in_thread
-from agent_cli.terminal.screen import Screen
-from agent_cli.util.text import one_line, pluralize
+from agent_cli.util.text import pluralize
 
-TRAILING_PUNCTUATION = ".,;:!?)"
-"""After an unquoted mention, these belong to the sentence rather than to the file's name."""
-
-_MENTION = re.compile(r'(?:^|(?<=\s))@(?:"([^"\n]+)"|(\S+))')
 _REPLAYED_TURNS = 10
+_START_THE_WORK = "The plan is approved. Carry it out."
+
+
+@dataclass(frozen=True)
+class Edit:
+    """An earlier message that the next one replaces."""
+
+    number: int
+    index: int
+    """Its place among all the messages."""
+    attachments: Sequence[Attachment]
 
 
 class Chat:
-    """Joins an assistant to a screen. Every slash command gets it."""
+    """Joins a session to a screen. Every slash command gets it."""
 
     def __init__(
-        self, assistant: Assistant, screen: Screen, inbox: Inbox, attachments: list[Attachment]
+        self,
+        session: Session,
+        frontend: Frontend,
+        screen: ChatScreen,
+        inbox: Inbox,
+        attachments: list[Attachment],
     ) -> None:
-        self.assistant = assistant
+        self.session = session
         self.screen = screen
         self.inbox = inbox
         self.attachments = attachments
         """The files and command output that go with the next message."""
+        self.editing: Edit | None = None
+        self.mode_before_plan: Mode = "ask"
+        self.typed_urls: set[str] = set()
+        """Those of all messages so far, which still count as typed when one is edited."""
+        self.programs = UserPrograms(lambda: self.assistant, screen.streams)
         self.say = screen.transcript.say
-        screen.transcript.calls = []
+        self._frontend = frontend
+        self._settings = ChatSettings(**self.assistant.config.chat)
         self._models: list[str] = []
         self._models_url = ""
         self._models_fetch: asyncio.Task[None] | None = None
-        self._fixed_tokens = 0
-        self._fixed_tokens_key: object = None
+        screen.transcript.calls = []
+        screen.transcript.shows_reasoning = self._settings.show_reasoning
 
-    def greet(self) -> None:
-        """Name the model and what was loaded, and show a resumed conversation."""
-        assistant = self.assistant
-        model = assistant.settings.llm.endpoint.model
-        tools = pluralize(len(assistant.offered_tools()), "tool")
-        self.say(f"{model} with {tools}. /help lists the commands.", "dim")
-        if loaded := assistant.describe_loaded():
-            self.say(f"Loaded {', '.join(loaded)}.", "dim")
-        if assistant.is_sandboxed:
-            self.say("Shell commands run in the sandbox.", "dim")
+    @property
+    def assistant(self) -> Assistant:
+        """The model, tools and policy of this moment. A change of settings replaces it."""
+        return self.session.assistant
+
+    async def change_conversation(self, **which: Any) -> None:
+        """Go on in another conversation. The arguments are those of `Session.open`."""
+        self.session = await Session.open(
+            self.assistant, self._frontend, replacing=self.session, **which
+        )
+        self.editing = None
+
+    async def set_mode(self, mode: Mode) -> None:
+        before = self.session.mode
+        await self.session.set_mode(mode)
+        if before != "plan":
+            self.mode_before_plan = before
+
+    def turn_starts(self) -> list[int]:
+        """The indexes of the messages that began a turn."""
+        messages = self.session.conversation.messages
+        return [index for index, message in enumerate(messages) if begins_a_turn(message)]
+
+    def replay(self, turns: int = _REPLAYED_TURNS) -> None:
+        """Show the last turns of the conversation."""
+        if starts := self.turn_starts()[-turns:]:
+            messages = self.session.conversation.messages[starts[0] :]
+            self.screen.transcript.replay(messages, self.assistant.tools)
+
+    async def catch_up(self) -> None:
+        """Show a conversation that was just opened, and ask about its calls that wait."""
+        earlier = len(self.turn_starts()) - _REPLAYED_TURNS
+        if earlier > 0:
+            self.say(f"… {pluralize(earlier, 'earlier turn')}; /export writes them all.", "dim")
         self.replay()
 
-    def replay(self) -> None:
-        """Show the last turns of the conversation."""
-        messages = self.assistant.conversation.messages
-        starts = [index for index, message in enumerate(messages) if begins_a_turn(message)]
-        if not starts:
-            return
-        earlier = max(len(starts) - _REPLAYED_TURNS, 0)
-        if earlier:
-            self.say(f"… {pluralize(earlier, 'earlier turn')}; /export writes them all.", "dim")
-        self.screen.transcript.replay(messages[starts[earlier] :], self.assistant.tools)
-
-    def context_size(self) -> int:
-        """The tokens of the next request, with the system prompt and the tools."""
-        assistant = self.assistant
-        counted = counted_tokens(assistant.conversation)
-        if counted is not None:
-            return counted
-        # The status line asks for each frame, which is too often to measure the tools.
-        key = (assistant.settings, assistant.system_prompt, assistant.enabled_tools)
-        if key != self._fixed_tokens_key:
-            parts = assistant.context_breakdown()
-            self._fixed_tokens = parts["system prompt"] + parts["tools"]
-            self._fixed_tokens_key = key
-        return self._fixed_tokens + context_tokens(assistant.conversation)
-
-    def name_running_jobs(self) -> None:
-        """Tell the user which jobs end with the chat."""
-        for job in self.assistant.jobs:
-            if job.is_running:
-                self.say(f"Leaving stops job {job.number}: {one_line(job.command, 200)}", "dim")
+    def stop_editing(self) -> bool:
+        """Give up an edit, and return whether there was one."""
+        if not self.editing:
+            return False
+        self.say(f"Message {self.editing.number} stays as it was.", "dim")
+        self.editing = None
+        return True
 
     async def show(self, event: Event) -> None:
         """Show an event. The end of a turn is preceded by the files that the turn changed."""
@@ -96,25 +120,68 @@ class Chat:
             await self._show_changed_files()
         self.screen.transcript.show(event)
 
-    async def send(self, text: str, *, typed: bool = True) -> None:
-        """Run a turn. An @ attaches a file only in what the user has `typed`."""
-        draft = self._draft(text, self._mentioned(text) if typed else [])
-        await self.follow(self.assistant.send(draft.text, draft.attachments))
+    async def send(self, line: str) -> None:
+        """Run a turn for a line whose pasted parts are marked."""
+        await self.send_draft(await self.draft(line))
+
+    async def send_draft(self, draft: Draft) -> None:
+        self.attachments = []
+        await self.follow(self.session.send(draft.text, draft.attachments, typed=draft.typed))
+
+    async def draft(self, line: str, kept: Sequence[Attachment] = ()) -> Draft:
+        """The line with what is attached, mentioned and `kept`. Raises UsageError."""
+        try:
+            return await in_thread(lambda: self._read_draft(line, kept))
+        finally:
+            self.screen.show_notes()
+
+    def _read_draft(self, line: str, kept: Sequence[Attachment] = ()) -> Draft:
+        mentioned = self._mentioned(line, [each.name for each in kept])
+        attachments = [*kept, *self.attachments, *mentioned]
+        check_visible(attachments, self.assistant.model_in_use)
+        if mentioned:
+            self.screen.note(f"Attached {', '.join(file.name for file in mentioned)}.")
+        urls = typed.urls(line)
+        self.typed_urls.update(urls)
+        return Draft(typed.plain(line).strip(), attachments, typed=" ".join(urls))
+
+    def take_steering(self) -> Draft | None:
+        """Remove and return the messages that were sent during the running turn."""
+        line = "\n\n".join(self.inbox.take_messages())
+        if not line:
+            return None
+        self.screen.transcript.prompt(typed.plain(line))
+        try:
+            draft = self._read_draft(line)
+        except UsageError as error:
+            self.say(f"{error} That message was not sent.", "red")
+            return None
+        self.attachments = []
+        return draft
 
     async def follow(self, turn: Awaitable[Result]) -> None:
-        """Wait for a turn, and offer to continue past a limit."""
+        """Wait for a turn. Offer to continue past a limit, or to carry out a plan."""
+        self.editing = None
         result = await self._result_of(turn)
         while result.status in ("step_limit", "budget_limit") and await self.agrees("Continue?"):
-            result = await self._result_of(self.assistant.go_on())
+            result = await self._result_of(self.session.go_on())
         if result.status == "error":
             self.say("/retry sends it again, and /undo takes it back.", "dim")
-        elif result.status == "done" and self.assistant.settings.permissions.plan:
-            self.say("To go ahead, type /plan off and then tell the model to start.", "dim")
+        elif result.status == "done" and self.session.mode == "plan":
+            await self._offer_to_start()
 
     async def agrees(self, question: str) -> bool:
         """Ask yes or no. Any answer but yes counts as no."""
         answer = await self.screen.ask(f"{question} y or n: ")
         return answer.strip().lower() in ("y", "yes")
+
+    async def pick(self, choices: Choices) -> int | str:
+        """A row's index, or what was typed and matches none. A command is run next instead."""
+        answer = await self.screen.pick(choices)
+        if isinstance(answer, str) and as_command(answer):
+            self.inbox.put_first(answer)
+            return ""
+        return answer if isinstance(answer, int) else typed.plain(answer).strip()
 
     def known_models(self) -> list[str]:
         """The endpoint's models as last listed. The first call starts to fetch a fresh list."""
@@ -127,21 +194,20 @@ class Chat:
             self._models_fetch = asyncio.create_task(self._fetch_models())
         return self._models
 
-    def take_steering(self) -> Draft | None:
-        """Remove and return the messages that were sent during the running turn."""
-        text = "\n\n".join(self.inbox.take_messages())
-        if not text:
-            return None
-        self.screen.transcript.prompt(text)
-        try:
-            return self._draft(text, self._mentioned(text))
-        except UsageError as error:
-            self.say(f"{error} That message was not sent.", "red")
-            return None
-
     async def _fetch_models(self) -> None:
         with suppress(AgentError):
             self._models = [info.id for info in await self.assistant.list_models()]
+
+    async def _offer_to_start(self) -> None:
+        mode = self.mode_before_plan
+        self.screen.transcript.question(f"Start the work, in {mode} mode?", ())
+        answer = await self.screen.ask_for_message("y, n, or what to change: ")
+        word = answer.strip().lower().rstrip(".!")
+        if word in ("y", "yes"):
+            await self.set_mode(mode)
+            await self.send(_START_THE_WORK)
+        elif word not in ("", "n", "no"):
+            self.inbox.put_first(answer)
 
     async def _result_of(self, turn: Awaitable[Result]) -> Result:
         """Wait for a turn, and tell the user if it was stopped, failed or took long."""
@@ -150,11 +216,11 @@ class Chat:
             result = await turn
         except asyncio.CancelledError:
             try:
-                await self.show(self.assistant.unfinished_result("interrupted"))
+                await self.show(self.session.unfinished_result("interrupted"))
             finally:
                 self.say("Stopped.", "yellow")
             raise
-        bell_after = ChatSettings(**self.assistant.config.chat).bell_after
+        bell_after = self._settings.bell_after
         if bell_after and time.monotonic() - started >= bell_after:
             self.screen.terminal.write("\a")
             self.screen.terminal.flush()
@@ -163,7 +229,7 @@ class Chat:
         return result
 
     async def _show_changed_files(self) -> None:
-        ids = self.assistant.checkpoint_ids(last_turn_only=True)
+        ids = self.session.checkpoint_ids(last_turn_only=True)
         if not ids:
             return
         try:
@@ -173,22 +239,18 @@ class Chat:
         else:
             self.screen.transcript.changed_files(files)
 
-    def _mentioned(self, text: str) -> list[Attachment]:
-        """Read the files that the text names after an @."""
-        mentions = _MENTION.findall(text)
-        names = [quoted or bare.rstrip(TRAILING_PUNCTUATION) for quoted, bare in mentions]
+    def _mentioned(self, line: str, attached: Sequence[str]) -> list[Attachment]:
+        """Read the files whose names were typed after an @."""
+        environment = self.assistant.environment
+        names = [name for name in typed.mentions(line) if name not in attached]
         mentioned = []
-        for name in dict.fromkeys(names):
-            if found := read_mention(name, self.assistant.environment, self.screen.warn):
+        for name in names:
+            if found := read_mention(name, environment, self.screen.warn):
                 mentioned.append(found)
-            elif re.search(r"[./]", name) and "\n" not in text:  # Pasted code has decorators.
-                self.say(f"There is no file {name}, so @{name} is sent as text.", "yellow")
+            elif re.search(r"[./]", name):
+                self.screen.warn(f"There is no file {name}, so @{name} is sent as text.")
+        for name in typed.mentions(typed.plain(line)):
+            is_file = os.path.isfile(environment.path(name))  # noqa: PTH113
+            if is_file and name not in (*names, *attached):
+                self.screen.note(f"@{name} was not typed here, so the file is not attached.")
         return mentioned
-
-    def _draft(self, text: str, mentioned: list[Attachment]) -> Draft:
-        attachments = [*self.attachments, *mentioned]
-        check_visible(attachments, self.assistant.model_in_use)
-        if mentioned:
-            self.say(f"Attached {', '.join(file.name for file in mentioned)}.", "dim")
-        self.attachments = []
-        return Draft(text.strip(), attachments)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from rich.cells import cell_len
 
+from agent_cli.assistant.session import Session
+from agent_cli.core.compaction import context_tokens, counted_tokens
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.process.git import find_root
 from agent_cli.project.files import read_start
@@ -25,6 +27,8 @@ class StatusLine:
         self._chat = chat
         self._branch: str | None = None
         self._branch_read_at = float("-inf")
+        self._fixed_tokens = 0
+        self._fixed_tokens_key: object = None
 
     def text(self, width: int) -> str:
         """A line for the place and one for the model. A line that is too long is continued."""
@@ -32,35 +36,62 @@ class StatusLine:
         return "\n".join(lines)
 
     def _place(self) -> list[str]:
-        assistant = self._chat.assistant
+        chat = self._chat
+        environment = chat.assistant.environment
         if time.monotonic() - self._branch_read_at > _BRANCH_REFRESH_SECONDS:
-            self._branch = current_branch(assistant.environment.cwd)
+            self._branch = current_branch(environment.cwd)
             self._branch_read_at = time.monotonic()
-        parts = [_short_directory(assistant.environment)]
+        parts = [_short_directory(environment)]
         if self._branch:
             parts.append(self._branch)
-        parts.append("sandbox on" if assistant.is_sandboxed else "sandbox off")
-        if assistant.settings.permissions.plan:
-            parts.append("plan mode")
-        if jobs := assistant.running_jobs:
+        parts.append("sandbox on" if chat.assistant.is_sandboxed else "sandbox off")
+        mode = chat.session.mode
+        skips_questions = chat.assistant.policy.approve_all and mode != "plan"
+        parts.append(f"{mode} mode with --yes" if skips_questions else f"{mode} mode")
+        if jobs := chat.session.jobs.running:
             parts.append(f"{pluralize(jobs, 'job')} running")
         return parts
 
     def _model(self) -> list[str]:
-        assistant = self._chat.assistant
+        chat = self._chat
+        assistant = chat.assistant
         llm = assistant.model_in_use
         names = [assistant.overrides.profile_name(assistant.config) or llm.endpoint.provider]
         parts = [name for name in (*names, llm.endpoint.model) if name]
-        used = self._chat.context_size()
+        used = self._context_size()
         window = llm.facts.context_window
         parts.append(f"context {used / window:.0%}" if window else f"context {used:,}")
         if assistant.settings.loop.tool_choice != "auto":
             parts.append(f"tools {assistant.settings.loop.tool_choice}")
         if llm.request.reasoning:
             parts.append(f"reasoning {llm.request.reasoning}")
-        if self._chat.attachments:
-            parts.append(f"{len(self._chat.attachments)} attached")
+        if chat.attachments:
+            parts.append(f"{len(chat.attachments)} attached")
+        if chat.editing:
+            parts.append(f"editing message {chat.editing.number}")
         return parts
+
+    def _context_size(self) -> int:
+        """Each frame is too often to measure the tools, so it is done only after a change."""
+        session = self._chat.session
+        if counted := counted_tokens(session.conversation):
+            return counted
+        key = (session.assistant, session.system_prompt, session.enabled_tools)
+        if key != self._fixed_tokens_key:
+            self._fixed_tokens = _fixed_tokens(session)
+            self._fixed_tokens_key = key
+        return self._fixed_tokens + context_tokens(session.conversation)
+
+
+def context_size(session: Session) -> int:
+    """The tokens of the next request, with the system prompt and the tools."""
+    conversation = session.conversation
+    return counted_tokens(conversation) or _fixed_tokens(session) + context_tokens(conversation)
+
+
+def _fixed_tokens(session: Session) -> int:
+    parts = session.context_breakdown()
+    return parts["system prompt"] + parts["tools"]
 
 
 def current_branch(directory: Path) -> str | None:

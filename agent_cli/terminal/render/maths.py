@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from pylatexenc import latex2text, latexwalker, macrospec
+from pylatexenc import latex2text, latexwalker, macrospec  # type: ignore[import-untyped]
 
 _RAISED = dict(
     zip(

@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from agent_cli import events
+from agent_cli.assistant.attachments import take_apart
 from agent_cli.core.call_events import call_event, result_event
 from agent_cli.events import Event
 from agent_cli.messages import AssistantMessage, Message, UserMessage
@@ -16,6 +17,7 @@ from agent_cli.terminal.render.calls import RESULT_LINES, CallView, progress_row
 from agent_cli.terminal.render.diffs import DiffView, changed_files_block
 from agent_cli.terminal.render.flow import Flow, MarkdownFlow, ReasoningFlow
 from agent_cli.terminal.render.painter import Painter, displayable, hanging, linked, without_links
+from agent_cli.terminal.render.questions import approval_block, question_block
 from agent_cli.util.text import one_line, pluralize
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ class Transcript:
         self.painter = Painter(terminal)
         self.calls: list[CallView] | None = None
         """The finished calls, in the order of their numbers. None where there is no `/result`."""
+        self.shows_reasoning = True
         self._finished: list[str] = []
         self._last_kind = ""
         self._flow: Flow | None = None
@@ -46,7 +49,7 @@ class Transcript:
         match event:
             case events.Text():
                 self._flow_of(MarkdownFlow).feed(event.text)
-            case events.Reasoning():
+            case events.Reasoning() if self.shows_reasoning:
                 self._flow_of(ReasoningFlow).feed(event.text)
             case events.Step():
                 self.start_waiting()
@@ -85,13 +88,19 @@ class Transcript:
 
     def approval(self, request: "ApprovalRequest") -> None:
         """Add a call that needs approval, after the script that makes it, if there is one."""
-        from agent_cli.terminal.render.questions import approval_block
-
         for view in self._running.values():
             self.add(view.take_script(request.call_id))
         found = filter(None, (view.find(request.call_id) for view in self._running.values()))
         display = next((view.call.display for view in found), events.Display())
         self.add(approval_block(request, display))
+
+    def question(self, question: str, choices: Sequence[str]) -> None:
+        self.add(question_block(question, choices))
+
+    def answered(self, label: str, answer: str) -> str:
+        """The lines of a question's last row, to print ahead of what has ended meanwhile."""
+        row = Text.assemble((label, "yellow"), displayable(answer))
+        return "".join(f"{line}\n" for line in self.painter.lines(row))
 
     def diff(self, text: str) -> None:
         """Add a unified diff, with colour and line numbers."""
@@ -119,7 +128,10 @@ class Transcript:
             if isinstance(message, UserMessage) and message.origin == "loop":
                 self.say(f"The model was told: {one_line(message.own_text, 160)}", "dim")
             elif isinstance(message, UserMessage):
-                self.prompt(message.own_text)
+                text, attachments = take_apart(message)
+                self.prompt(text)
+                if attachments:
+                    self.say(f"Attached {', '.join(each.name for each in attachments)}.", "dim")
             elif isinstance(message, AssistantMessage):
                 self.show(events.Text(text=message.text))
                 self._end_flow()

@@ -7,7 +7,7 @@ from tests.support.replies import calls, failure, text
 
 def test_a_misspelt_command_and_wrong_values_send_nothing(agent, endpoint):
     chat = agent.chat()
-    chat.send("/modle x", until="Did you mean /model")
+    chat.send("/modell x", until="Did you mean /model")
     chat.send("/reasoning hihg", until="Did you mean high")
     chat.send("/tool_choice doubel", until="Did you mean double")
     chat.send("/profile nope", until="No profile named")

@@ -1,18 +1,13 @@
-"""Reviewing a turn's work in the chat: diffs, changed files, undo, and the look of the screen.
+"""Reviewing a turn's work in the chat: diffs, changed files, undo, and the look of the screen."""
 
-After a deliberate change to the look, run this with UPDATE_SNAPSHOTS=1 and read the new files.
-"""
-
-import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
+from tests.frontends.chat.screens import assert_snapshot
 from tests.support.replies import calls, text
 
-SNAPSHOTS = Path(__file__).with_name("snapshots")
 CART = '''\
 """A shopping cart."""
 
@@ -39,15 +34,6 @@ def project(agent):
     subprocess.run(["git", "init", "-q", "-b", "main"], cwd=agent.cwd, check=True)
 
 
-def assert_snapshot(name, screen):
-    screen = re.sub(r"\d+ ms|\d+\.\d s", "0 ms", screen)
-    screen = re.sub(r"[\d,.]+ tok/s", "0 tok/s", screen) + "\n"
-    file = SNAPSHOTS / f"{name}.txt"
-    if os.getenv("UPDATE_SNAPSHOTS"):
-        file.write_text(screen, "utf-8")
-    assert screen == file.read_text("utf-8")
-
-
 def chat_after_a_fix(agent, endpoint):
     endpoint.play(calls(("edit_file", FIX)), text("Fixed."))
     chat = agent.chat("--toolbox", "work", "--yes")
@@ -64,7 +50,7 @@ def test_the_look_of_a_turn_and_its_diff(agent, endpoint, columns):
         calls(("run_shell", {"command": "mv notes.txt plan.txt; seq 9; exit 3"})),
         text("The total is now **price × count**, with tax. The notes are in `plan.txt`."),
     )
-    allowed = ["--allow", "edit_file", "--allow", "run_shell"]
+    allowed = ["--allow", "edit_file(cart.py)", "--allow", "run_shell"]
     chat = agent.chat("--toolbox", "work", *allowed, columns=columns, rows=40)
     chat.send("Fix the total", until="Allow?")
     chat.send("y", until="tok/s")
@@ -133,6 +119,33 @@ def test_declining_an_undo_loses_nothing(agent, endpoint, keys, shown):
     chat.send("/undo", until="Change these files?")
     chat.send("y", until="Took back: fix it")
     assert (agent.cwd / "cart.py").read_text() == CART
+
+
+def test_redo_brings_back_the_turn_and_its_files(agent, endpoint):
+    chat = chat_after_a_fix(agent, endpoint)
+    fixed, sent = (agent.cwd / "cart.py").read_text(), endpoint.messages
+    chat.send("/redo", until="no turn to bring back")
+    chat.send("/undo", until="Change these files?")
+    chat.send("y", until="Took back: fix it")
+    chat.send("/redo", until="Change these files?")
+    chat.send("y", until="Restored 1 file")
+    chat.send("next", until="tok/s")
+    assert (agent.cwd / "cart.py").read_text() == fixed
+    assert endpoint.messages[: len(sent)] == sent
+
+
+@pytest.mark.parametrize("answer", ["y", "n"])
+def test_editing_a_message_changes_files_only_on_a_yes(agent, endpoint, answer):
+    chat = chat_after_a_fix(agent, endpoint)
+    endpoint.play(calls(("write_file", {"path": "new.txt", "content": "x"})), text("Made."))
+    chat.send("make one", until="tok/s")
+    chat.send("/edit 1", until="editing message 1")
+    chat.send(" better", until="Put these files back")
+    endpoint.play(text("Again."))
+    chat.send(answer, until="Again.")
+    assert ((agent.cwd / "cart.py").read_text() == CART) == (answer == "y")
+    assert (agent.cwd / "new.txt").exists() == (answer == "n")
+    assert endpoint.contents("user")[-1].endswith("fix it better")
 
 
 def test_undo_can_keep_the_files(agent, endpoint):

@@ -81,7 +81,7 @@ def f():
 1,050 in (640 cached, 60%) · 25 out · N · $0.0011
 
 >
-~ · sandbox off
+~ · sandbox off · ask mode
 test · m · context 10%"""
     )
     assert chat.cell_at("bold").bold

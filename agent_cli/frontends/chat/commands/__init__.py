@@ -3,9 +3,11 @@
 import pkgutil
 from importlib import import_module
 
+from agent_cli.assistant.frontend import Draft
 from agent_cli.errors import UsageError
+from agent_cli.frontends.chat import typed
 from agent_cli.frontends.chat.commands.registry import COMMANDS, Command, command
-from agent_cli.frontends.chat.shell_escape import run_in_shell
+from agent_cli.frontends.chat.commands.shell import run_in_shell
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.terminal.formatting import columns
 from agent_cli.tooling.source import Prompt
@@ -25,7 +27,10 @@ _KEYS = [
     ["Ctrl-G", "Write in $EDITOR"],
     ["Up, Ctrl-R", "History, and search in it"],
     ["Tab", "Complete a command, or find an @file"],
+    ["Shift-Tab", "Switch the mode: ask, edits, plan"],
+    ["Ctrl-V", "Attach the clipboard's picture"],
     ["Esc", "Stop the turn"],
+    ["Esc Esc", "Go back to an earlier message"],
     ["Ctrl-C", "Stop the turn, or clear the draft"],
     ["Ctrl-D", "Leave"],
 ]
@@ -42,15 +47,17 @@ def all_commands(chat: Chat) -> dict[str, Command]:
 
 def _prompt_command(name: str, prompt: Prompt) -> Command:
     async def run(chat: Chat, argument: str) -> None:
-        await chat.send(await chat.assistant.fill_prompt(name, argument), typed=False)
+        text = await chat.session.fill_prompt(name, typed.plain(argument))
+        urls = " ".join(typed.urls(argument))
+        await chat.send_draft(Draft(text.strip(), chat.attachments, typed=urls))
 
-    return Command(run, prompt.usage, one_line(prompt.description, 50))
+    return Command(run, prompt.usage, one_line(prompt.description, 50), takes_message=True)
 
 
 async def dispatch(chat: Chat, name: str, argument: str) -> None:
     """Run a command. Raises UsageError if there is none of this name."""
     if name == "!":
-        await run_in_shell(chat, argument)
+        await run_in_shell(chat, typed.plain(argument))
         return
     commands = all_commands(chat)
     found = commands.get(_ALIASES.get(name, name))
@@ -59,7 +66,7 @@ async def dispatch(chat: Chat, name: str, argument: str) -> None:
         raise UsageError(f"There is no /{name}. {advice} To send it as text, start with a space.")
     if argument and not found.argument:
         raise UsageError(f"/{name} takes no argument.")
-    await found.run(chat, argument)
+    await found.run(chat, argument if found.takes_message else typed.plain(argument))
 
 
 @command("help")

@@ -5,6 +5,7 @@ from rich.text import Text
 from agent_cli.core.compaction import context_tokens
 from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
+from agent_cli.frontends.chat.status import context_size
 from agent_cli.terminal import formatting
 
 _MAX_BAR_WIDTH = 40
@@ -14,8 +15,8 @@ _MIN_BAR_WIDTH = 4
 @command("context")
 async def context(chat: Chat, _: str) -> None:
     """Show what fills the context window."""
-    counted = context_tokens(chat.assistant.conversation)
-    parts = _scaled_up(chat.assistant.context_breakdown(), counted)
+    counted = context_tokens(chat.session.conversation)
+    parts = _scaled_up(chat.session.context_breakdown(), counted)
     used = sum(parts.values())
     window = chat.assistant.model_in_use.facts.context_window
     if window:
@@ -31,20 +32,20 @@ async def context(chat: Chat, _: str) -> None:
 async def compact(chat: Chat, focus: str) -> None:
     """Summarise the older messages to make room."""
     chat.screen.transcript.start_waiting()
-    await chat.assistant.compact(focus)
-    size = context_tokens(chat.assistant.conversation)
+    await chat.session.compact(focus)
+    size = context_tokens(chat.session.conversation)
     chat.say(f"The messages now take about {size:,} tokens.", "dim")
 
 
 @command("usage")
 async def usage(chat: Chat, _: str) -> None:
     """Show this conversation's tokens and cost."""
-    conversation = chat.assistant.conversation
+    conversation = chat.session.conversation
     window = chat.assistant.model_in_use.facts.context_window
     of_window = f" of {window:,}" if window else ""
     chat.say(
         f"In all: {formatting.usage_text(conversation.spent)}\n"
-        f"Context: about {chat.context_size():,}{of_window} tokens"
+        f"Context: about {context_size(chat.session):,}{of_window} tokens"
     )
 
 

@@ -8,29 +8,28 @@ from functools import partial
 from agent_cli.assistant.answer_format import code_blocks
 from agent_cli.assistant.attachments import check_visible, read_attachment
 from agent_cli.errors import AgentError, UsageError
+from agent_cli.frontends.chat.chat_screen import Choices
 from agent_cli.frontends.chat.commands.registry import command, unquoted
-from agent_cli.frontends.chat.programs import writable_directories
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.messages import AssistantMessage
 from agent_cli.storage import catalog, export
-from agent_cli.system.clipboard import copy_to_clipboard
 from agent_cli.system.threads import in_thread
-from agent_cli.terminal.tables import conversation_table
 
-_MAX_LISTED = 15
+_MAX_LISTED = 100
+_MAX_COMPLETED = 15
 
 
 @command("new")
 async def new(chat: Chat, _: str) -> None:
     """Start another conversation."""
-    earlier = chat.assistant.conversation_id
-    chat.assistant.start_new()
+    earlier = chat.session.id
+    await chat.change_conversation()
     way_back = f" /resume {earlier} returns to the last." if earlier else ""
     chat.say(f"A new conversation.{way_back}", "dim")
 
 
 def _recent_conversations(chat: Chat) -> list[str]:
-    return [listing.name or listing.id for listing in catalog.listings(_MAX_LISTED)]
+    return [listing.name or listing.id for listing in catalog.listings(_MAX_COMPLETED)]
 
 
 @command("resume", "[ID|NAME]", _recent_conversations)
@@ -39,56 +38,62 @@ async def resume(chat: Chat, wanted: str) -> None:
     found = catalog.find(wanted) if wanted else await _pick(chat)
     if not found:
         return
-    if found == chat.assistant.conversation_id:
+    if found == chat.session.id:
         chat.say("That is this conversation.", "dim")
         return
-    await chat.assistant.resume(found)
-    chat.replay()
+    await chat.change_conversation(resume=found)
     chat.say(f"Resumed, with {chat.assistant.settings.llm.endpoint.model}.", "dim")
+    await chat.catch_up()
 
 
 async def _pick(chat: Chat) -> str | None:
-    """Let the user pick a conversation by its number, after a search if they like."""
-    shown = catalog.listings(_MAX_LISTED)
+    """Typing narrows the list by title. Words that no title has are looked for in the messages."""
+    listed = await in_thread(partial(catalog.listings, _MAX_LISTED))
+    shown = [each for each in listed if each.id != chat.session.id]
     if not shown:
-        raise UsageError("No conversation is saved yet.")
-    chat.say(conversation_table(shown, numbered=True))
-    question = "A number, words to search for, or Enter to stay: "
-    while typed := (await chat.screen.ask(question)).strip():
-        if typed.isdecimal() and 0 < int(typed) <= len(shown):
-            return shown[int(typed) - 1].id
-        if found := await in_thread(partial(catalog.search, typed.split())):
+        raise UsageError("No other conversation is saved yet.")
+    while True:
+        answer = await chat.pick(Choices("Resume: ", [_row(each) for each in shown]))
+        if isinstance(answer, int):
+            return shown[answer].id
+        if not answer:
+            return None
+        if found := await in_thread(partial(catalog.search, answer.split())):
             shown = found[:_MAX_LISTED]
-            chat.say(conversation_table(shown, numbered=True))
         else:
             chat.say("No conversation contains those words.", "dim")
-    return None
+
+
+def _row(listing: catalog.Listing) -> str:
+    when = time.strftime("%b %d %H:%M", time.localtime(listing.updated))
+    name = f"[{listing.name}] " if listing.name else ""
+    match = f" … {listing.match}" if listing.match not in (None, listing.title) else ""
+    return f"{when}  {name}{listing.title}{match}"
 
 
 @command("fork", "[NAME]")
 async def fork(chat: Chat, name: str) -> None:
     """Continue in a copy of this conversation."""
-    assistant = chat.assistant
-    original = assistant.conversation_id
+    original = chat.session.id
+    if not (original and chat.session.conversation.messages):
+        raise UsageError("Nothing is saved yet, so there is nothing to copy.")
     if name:
         catalog.check_name(name, None)
-    assistant.fork()
-    if name:
-        assistant.rename(name)
-    chat.say(f"This is the copy {assistant.conversation_id}. /resume {original} goes back.", "dim")
+    await chat.change_conversation(fork=True, name=name or None)
+    chat.say(f"This is the copy {chat.session.id}. /resume {original} goes back.", "dim")
 
 
 @command("name", "NAME")
 async def rename(chat: Chat, name: str) -> None:
     """Name this conversation, to find it again."""
-    chat.assistant.rename(name)
+    chat.session.rename(name)
     chat.say(f"Named. /resume {name} returns to it.", "dim")
 
 
 @command("retry")
 async def retry(chat: Chat, _: str) -> None:
     """Ask again, or continue an interrupted turn."""
-    await chat.follow(chat.assistant.retry())
+    await chat.follow(chat.session.retry())
 
 
 @command("attach", "[FILE]", takes_path=True)
@@ -98,7 +103,10 @@ async def attach(chat: Chat, name: str) -> None:
         chat.attachments = []
         chat.say("Nothing is attached now.", "dim")
         return
-    attachment = read_attachment(unquoted(name), chat.assistant.environment, chat.screen.warn)
+    environment = chat.assistant.environment
+    attachment = await in_thread(
+        partial(read_attachment, unquoted(name), environment, chat.screen.warn)
+    )
     check_visible([attachment], chat.assistant.model_in_use)
     chat.attachments.append(attachment)
     chat.say(f"{attachment.name} goes with your next message.", "dim")
@@ -107,15 +115,15 @@ async def attach(chat: Chat, name: str) -> None:
 @command("export", "[FILE]", takes_path=True)
 async def export_conversation(chat: Chat, name: str) -> None:
     """Write the conversation as .md or .json."""
-    if not chat.assistant.conversation.messages:
+    if not chat.session.conversation.messages:
         raise UsageError("Nothing has been said yet.")
     name = unquoted(name) or f"conversation-{time.strftime('%Y%m%d-%H%M%S')}.md"
     path = chat.assistant.environment.path(name)
     if path.suffix.lower() == ".json":
-        document = export.as_json(chat.assistant.conversation_id, chat.assistant.conversation)
+        document = export.as_json(chat.session.id, chat.session.conversation)
         text = json.dumps(document, ensure_ascii=False, indent=2) + "\n"
     else:
-        text = export.as_markdown(chat.assistant.conversation)
+        text = export.as_markdown(chat.session.conversation)
     try:
         with path.open("x", encoding="utf-8", errors="replace") as file:
             file.write(text)
@@ -135,8 +143,7 @@ async def copy(chat: Chat, what: str) -> None:
         text = blocks[-1] if blocks else ""
     if not text:
         raise UsageError(f"There is no {what or 'answer'} to copy.")
-    writable = writable_directories(chat.assistant)
-    if await in_thread(partial(copy_to_clipboard, text, chat.assistant.environment, writable)):
+    if await in_thread(partial(chat.programs.copy, text)):
         chat.say("Copied.", "dim")
         return
     encoded = base64.b64encode(text.encode(errors="replace")).decode()
@@ -145,7 +152,7 @@ async def copy(chat: Chat, what: str) -> None:
 
 
 def _last_answer(chat: Chat) -> str:
-    for message in reversed(chat.assistant.conversation.messages):
+    for message in reversed(chat.session.conversation.messages):
         if isinstance(message, AssistantMessage) and message.text:
             return message.text.strip()
     return ""

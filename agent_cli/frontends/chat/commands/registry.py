@@ -20,18 +20,26 @@ class Command:
     values: Values = lambda _: ()
     """Gives the completions for its argument."""
     takes_path: bool = False
+    takes_message: bool = False
+    """Whether its argument keeps the marks of what was pasted, to be sent."""
 
 
 COMMANDS: dict[str, Command] = {}
 
 
 def command(
-    name: str, argument: str = "", values: Values = lambda _: (), *, takes_path: bool = False
+    name: str,
+    argument: str = "",
+    values: Values = lambda _: (),
+    *,
+    takes_path: bool = False,
+    takes_message: bool = False,
 ) -> Callable[[Action], Action]:
     """Register a function as a slash command. Its docstring is the command's line in /help."""
 
     def register(run: Action) -> Action:
-        COMMANDS[name] = Command(run, argument, (run.__doc__ or "").rstrip("."), values, takes_path)
+        summary = (run.__doc__ or "").rstrip(".")
+        COMMANDS[name] = Command(run, argument, summary, values, takes_path, takes_message)
         return run
 
     return register

@@ -1,5 +1,6 @@
 """Commands about tools and their results."""
 
+from agent_cli.config import paths
 from agent_cli.errors import UsageError
 from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
@@ -15,23 +16,22 @@ def _tools_arguments(chat: Chat) -> list[str]:
 @command("tools", "[on|off NAME…]", _tools_arguments)
 async def tools(chat: Chat, argument: str) -> None:
     """List the tools, or switch some; `on work` adds the shell and editing."""
-    assistant = chat.assistant
     if argument:
         switch, *words = argument.split()
         if switch not in ("on", "off"):
             raise UsageError(
                 "Write /tools on NAME or /tools off NAME. With no name, it switches all."
             )
-        await assistant.switch_tools(words, on=switch == "on")
-    enabled = set(assistant.enabled_tools)
+        await chat.session.switch_tools(words, on=switch == "on")
+    enabled = set(chat.session.enabled_tools)
     rows = [
         ["on" if name in enabled else "off", name, one_line(tool.description, 60)]
-        for name, tool in assistant.tools.items()
+        for name, tool in chat.assistant.tools.items()
     ]
     chat.say(formatting.columns(rows) or "There are no tools. `agent tools new NAME` starts one.")
-    if added := [name for name in assistant.offered_tools() if name not in assistant.tools]:
+    if added := [name for name in chat.session.offered_tools() if name not in chat.assistant.tools]:
         chat.say(f"The model also gets: {', '.join(added)}.", "dim")
-    unloaded = [name for name in toolbox_names() if name not in assistant.tools]
+    unloaded = [name for name in toolbox_names() if name not in chat.assistant.tools]
     if unloaded:
         chat.say(f"/tools on NAME adds any of: {', '.join(unloaded)}.", "dim")
 
@@ -39,14 +39,21 @@ async def tools(chat: Chat, argument: str) -> None:
 @command("permissions")
 async def permissions(chat: Chat, _: str) -> None:
     """Show the rules for what runs without asking."""
-    chat.say(chat.assistant.describe_permissions())
+    chat.say(chat.session.describe_permissions())
+
+
+@command("hooks")
+async def hooks(chat: Chat, _: str) -> None:
+    """List the hooks that run at each event."""
+    advice = f"There are no hooks. Add some in {paths.config_dir() / 'hooks.json'}, then /reload."
+    chat.say(chat.assistant.describe_hooks() or advice)
 
 
 @command("reload")
 async def reload(chat: Chat, _: str) -> None:
     """Read the plugins again."""
     before = set(chat.assistant.tools)
-    await chat.assistant.switch(chat.assistant.overrides, reload=True)
+    await chat.session.switch(chat.assistant.overrides, reload=True)
     after = chat.assistant.tools
     changes = [f"+{name}" for name in after if name not in before]
     changes += [f"-{name}" for name in sorted(before - set(after))]
