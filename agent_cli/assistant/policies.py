@@ -15,6 +15,7 @@ from agent_cli.config.resolve import Overrides
 from agent_cli.config.settings import PermissionSettings, Settings
 from agent_cli.errors import UsageError
 from agent_cli.permissions.policy import Policy
+from agent_cli.permissions.report import check_rules
 from agent_cli.permissions.rules import Rule, rules_in
 from agent_cli.project.layout import enclosing_roots
 from agent_cli.util.json_values import Json
@@ -62,7 +63,7 @@ class PolicyBuilder:
         return Policy(
             environment=self._environment,
             root=workspace.root,
-            rules=[*rules_in(vars(wanted)), *rules],
+            rules=[*_own_rules(vars(wanted), tools), *rules],
             saved=rules_in(saved, str(paths.saved_config_file())),
             mode="plan" if wanted.plan else wanted.mode,
             deny_others=wanted.deny_others,
@@ -77,11 +78,21 @@ class PolicyBuilder:
     def for_subagent(self, parent: "Assistant", settings: Settings, tools: LoadedTools) -> Policy:
         """The parent's policy, with only the restrictions of a subagent's settings added."""
         wanted = settings.permissions
+        added = _own_rules({"deny": wanted.deny, "ask": wanted.ask}, tools)
         policy = replace(
             parent.policy,
-            rules=[*parent.policy.rules, *rules_in({"deny": wanted.deny, "ask": wanted.ask})],
+            rules=[*parent.policy.rules, *added],
             mode="plan" if wanted.plan or wanted.mode == "plan" else parent.policy.mode,
             deny_others=parent.policy.deny_others or wanted.deny_others,
+        )
+        notices = self._workspace.notices
+        check_rules(
+            replace(policy, rules=[rule for rule in added if rule not in parent.policy.rules]),
+            tools.toolset.all,
+            parent.loaded.toolset.all,
+            all_are_loaded=False,
+            warn=notices.warn,
+            inform=notices.inform_once,
         )
         if not (policy.sandbox or wanted.sandbox):
             return policy
@@ -118,6 +129,11 @@ class PolicyBuilder:
         config = workspace.project_config
         rules = list(config.claude.permissions) if config and config.claude else []
         confines = bool(config and config.confines)
+        if config and config.claude and config.claude.forbids_yes and workspace.options.approve_all:
+            raise UsageError(
+                "This project's settings for Claude Code forbid approving every call "
+                "(disableBypassPermissionsMode). Leave out --yes, and allow what is needed."
+            )
         for root in enclosing_roots(workspace.root) if workspace.options.use_project else ():
             from agent_cli.project.config import enclosing_restrictions
             from agent_cli.project.trust import Project
@@ -169,3 +185,18 @@ class PolicyBuilder:
             yield self._environment.path(plugin, base)
         if command := table.get("api_key_command"):
             yield from key_command_files(command, self._environment)
+
+
+def _own_rules(table: Json, tools: LoadedTools) -> list[Rule]:
+    """Raises UsageError for a rule that would guard nothing, since it is Claude Code's."""
+    rules = rules_in(table)
+    for rule in rules:
+        if rule.effect != "allow" and rule.tool[0].isupper() and rule.tool not in tools.toolset.all:
+            from agent_cli.claude_code.tools import OUR_NAMES
+
+            if ours := OUR_NAMES.get(rule.tool):
+                raise UsageError(
+                    f"The {rule.effect} rule {rule} names no tool, and so guards nothing. "
+                    f"That tool is called {ours} here."
+                )
+    return rules

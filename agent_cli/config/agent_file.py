@@ -14,6 +14,7 @@ from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line, suggest
 
 _TOOL_KEYS = ("tools", "toolbox", "only_tools", "sources")
+_BOOLEAN_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 _LIST_KEYS = {*_TOOL_KEYS, "allow", "ask", "deny", "add_dir", "sandbox_env"}
 
 
@@ -67,6 +68,9 @@ def parse_agent(text: str, path: Path, reference: str) -> AgentFile:
     values = {key: value for key, value in table.items() if key in OWNER_OF_KEY}
     for key in _LIST_KEYS & values.keys():
         values[key] = _as_list(values[key])
+    for key, value in values.items():
+        if OWNER_OF_KEY[key].__annotations__[key] in (bool, bool | None):
+            values[key] = _BOOLEAN_WORDS.get(str(value).lower(), value)
     if isinstance(values.get("reasoning"), bool):
         values["reasoning"] = "on" if values["reasoning"] else "off"
     if body:

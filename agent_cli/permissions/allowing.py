@@ -147,21 +147,20 @@ class Allowing:
 
         if not command.line.is_plain:
             return Decision("ask_if_needed")
+        secrets_are_hidden = (
+            self._policy.confines(self._tool) and self._way_out != UNSANDBOXED_SHELL
+        )
         needed = []
         for words in command.line.commands:
-            secrets = {word for word in words[1:] if self._names_a_secret(command, word)}
-            fitting = [pattern for pattern in patterns if allows(pattern, words)]
-            if any(secrets <= set(shlex.split(pattern)) for pattern in fitting):
+            secrets = (
+                set() if secrets_are_hidden else command.secret_words(words, self._use.is_secret)
+            )
+            fitting = [shlex.split(pattern) for pattern in patterns if allows(pattern, words)]
+            if any(each == words or secrets <= _operands(each) for each in fitting):
                 continue
             exact = None if "*" in "".join(words) else shlex.join(words)
             needed.append(exact if secrets else suggested_pattern(words))
         return self._suggest(needed) if needed else _BY_RULE
-
-    def _names_a_secret(self, command: "Command", word: str) -> bool:
-        if self._policy.confines(self._tool) and self._way_out != UNSANDBOXED_SHELL:
-            return False  # The sandbox hides it.
-        paths = filter(os.path.lexists, set(command.paths_in(word)))
-        return any(map(self._use.is_secret, paths))
 
     def _decide_on_hosts(self, patterns: list[str]) -> Decision:
         from agent_cli.permissions.hosts import covers_host
@@ -185,3 +184,8 @@ class Allowing:
         can_be_read = all(map(is_valid_rule, rules))
         suggested = tuple(dict.fromkeys(rules)) if can_be_read else ()
         return Decision("ask_if_needed", suggested_rules=suggested)
+
+
+def _operands(words: list[str]) -> set[str]:
+    """The words that can name a file, as `.env` and `--env-file=.env` do, and `-r` does not."""
+    return {word for word in words if not word.startswith("-") or "=" in word}

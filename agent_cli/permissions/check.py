@@ -71,10 +71,10 @@ class PermissionCheck(Hook):
     async def _decide(self, pending: PendingCall, use: ToolUse) -> Decision:
         """Raises DeniedError if that is the decision."""
         standing = self._standing(pending)
-        decision = self.policy.decide(use, standing)
+        decision = await _decision_of(self.policy, use, standing)
         may_lose_files = decision.approved_by == "sandbox" and not self.policy.plan
         if may_lose_files and self.why_no_undo and (reason := await self.why_no_undo()):
-            decision = replace(self.policy, asks_in_sandbox=True).decide(use, standing)
+            decision = await _decision_of(replace(self.policy, asks_in_sandbox=True), use, standing)
             if decision.action != "deny":
                 decision = replace(decision, reason=reason)
         if decision.action == "deny":
@@ -150,6 +150,12 @@ def use_of(pending: PendingCall) -> ToolUse:
         context.environment,
         context.saved_results,
     )
+
+
+async def _decision_of(policy: Policy, use: ToolUse, standing: Standing) -> Decision:
+    if use.tool.command:  # Checking a line can take a look at many files.
+        return await threads.in_thread(lambda: policy.decide(use, standing))
+    return policy.decide(use, standing)
 
 
 def _is_direct(pending: PendingCall) -> bool:

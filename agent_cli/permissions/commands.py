@@ -4,11 +4,13 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from agent_cli.files.secret_files import secret_paths
+from agent_cli.files.tree import GENERATED_DIRECTORIES, walk
 from agent_cli.permissions.arguments import wildcard_match
 from agent_cli.permissions.paths import ANY_NAME
 from agent_cli.permissions.rules import spans_commands
@@ -24,7 +26,15 @@ _READERS = re.compile(
 )
 _WRITERS = re.compile("chmod|chown|mkdir|mv|rm|rmdir|shred|tee|touch|truncate|unlink")
 _WRITE_THE_LAST = re.compile("cp|install|ln|rsync")
-_MAX_MATCHES = 10_000
+_SHOW_NO_CONTENT = re.compile("basename|cd|dirname|du|echo|ls|mkdir|realpath|stat|test|touch|wc")
+# The options with which a search goes through the hidden files of a whole tree.
+_SEARCH_EVERY_FILE = {
+    **dict.fromkeys(
+        ("grep", "egrep", "fgrep"), r"-[a-zA-Z]*[rR].*|--(dereference-)?rec.*|.*recurse"
+    ),
+    "rg": r"-[a-zA-Z]*(uu|\.).*|-u|--hidden|--unrestricted|-g|--i?glob.*",
+}
+_MAX_MATCHES = 50_000
 _MAX_DIRECTORIES = 16
 
 
@@ -48,6 +58,34 @@ class Command:
             _fits(_with_lowercase_program(words), wanted, " ")
             for words in self.line.possible_commands
         )
+
+    def runs_only(self, pattern: str) -> bool:
+        """Whether the line does nothing but run commands that an allow rule's pattern covers."""
+        return self.line.is_plain and all(allows(pattern, words) for words in self.line.commands)
+
+    def secret_words(self, words: Words, is_secret: Callable[[Path], bool]) -> set[str]:
+        """The arguments through which one simple command may show a secret file."""
+        program, *arguments = words
+        if _SHOW_NO_CONTENT.fullmatch(program):
+            return set()
+        named = {word: set(filter(os.path.lexists, self.paths_in(word))) for word in arguments}
+        found = {word for word, paths in named.items() if any(map(is_secret, paths))}
+        option = _SEARCH_EVERY_FILE.get(program.rpartition("/")[2], "(?!)")
+        if recursive := next((word for word in arguments if re.fullmatch(option, word)), None):
+            tops = {path for paths in named.values() for path in paths} or self._directories
+            if any(self._holds_a_secret(top) for top in tops if top.is_dir()):
+                found.add(recursive)
+        return found
+
+    def _holds_a_secret(self, directory: Path) -> bool:
+        """In a tree that is too large to look through, it may."""
+        skipped = {".git", *GENERATED_DIRECTORIES}
+        try:
+            entries = walk(directory, skip=lambda entry: entry.name in skipped)
+            paths = [entry.path for entry in islice(entries, _MAX_MATCHES + 1)]
+        except OSError:
+            return False
+        return len(paths) > _MAX_MATCHES or bool(secret_paths(paths, self._environment))
 
     @cached_property
     def files_read(self) -> set[Path]:

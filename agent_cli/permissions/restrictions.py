@@ -41,8 +41,6 @@ def restrictions_under(
     )
     if not (policy.sandbox and is_confined):
         return restrictions
-    from agent_cli.tooling.shell import SandboxRestrictions
-
     confine = partial(
         policy.sandbox.confine,
         unreadable=unreadable if unreadable.parts else None,
@@ -52,12 +50,7 @@ def restrictions_under(
         saved_results=saved_results,
     )
     explain_failure = partial(_explain_failure, policy, policy.sandbox, has_network)
-    return SandboxRestrictions(
-        may_read=restrictions.may_read,
-        may_write=restrictions.may_write,
-        confine=confine,
-        explain_failure=explain_failure,
-    )
+    return replace(restrictions, confine=confine, explain_failure=explain_failure)
 
 
 def _test(

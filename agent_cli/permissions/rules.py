@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from agent_cli.errors import UsageError
 from agent_cli.permissions.arguments import Condition, parse_conditions
-from agent_cli.permissions.paths import Globs as Globs
 from agent_cli.permissions.paths import validate_glob
 from agent_cli.util.text import tool_name
 
@@ -29,6 +28,7 @@ ABILITIES = (READING, *WRITING, SHELL, UNSANDBOXED_SHELL, NETWORK_SHELL, FETCHIN
 
 # Every run imports this module, so its expressions are compiled on first use, by `re` itself.
 _RULE = r"([^()]+?)\s*(?:\((.*)\))?"
+_PATH_WITH_A_SIGN = r"(?!path\s*=)[^,]*/[^,]*$"  # As in year=2020/**.
 _QUOTED = r"""\\.|'[^']*'|"(\\.|[^"\\])*\""""
 
 
@@ -54,7 +54,7 @@ class Rule:
     @cached_property
     def conditions(self) -> list[Condition]:
         """The tests of arguments. Empty if the pattern is that of a path, a command or a host."""
-        is_a_path = self.tool in (READING, *WRITING) and "/" in self.pattern  # As year=2020/**.
+        is_a_path = self.tool in (READING, *WRITING) and re.match(_PATH_WITH_A_SIGN, self.pattern)
         return [] if is_a_path else parse_conditions(self.pattern)
 
 
@@ -117,16 +117,13 @@ def _split(text: str) -> tuple[str, str]:
     tool, pattern = match.groups()
     if re.fullmatch(r"mcp__[\w-]+__\*", tool) and pattern is None:
         return tool, ""
-    if re.search(r"[*,\s]", tool):
+    if "*" in tool or "," in tool or (" " in tool and tool.split()[0] in ABILITIES):
         raise ValueError("name one tool, in full, and put a pattern in brackets")
     if pattern is not None and not pattern.strip():
         raise ValueError("put a pattern in the brackets, or leave them out")
     pattern = (pattern or "").strip()
-    # Tested as mere text, a path or a command would get past its rule in another spelling.
-    if tool in (READING, *WRITING):
-        pattern = re.sub(r"^path\s*=\s*", "", pattern)
-    elif tool.startswith(SHELL):
-        pattern = re.sub(r"^command\s*=\s*", "", pattern)
+    if tool in ABILITIES:  # In its short form, such a rule binds searches and the sandbox too.
+        pattern = re.sub(r"^(?:path|command)\s*=\s*([^,]+)$", r"\1", pattern)
     return tool_name(tool), pattern
 
 

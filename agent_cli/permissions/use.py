@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from agent_cli.errors import ToolError
 from agent_cli.files.secret_files import is_secret
+from agent_cli.permissions.arguments import Condition
 from agent_cli.permissions.rules import FETCHING, READING, SHELL, WRITING, Rule
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.tool import AnyTool
@@ -128,16 +129,35 @@ class ToolUse:
         """An argument that is missing, or of another type, restricts and does not allow."""
         restricts = rule.effect != "allow"
         properties = _properties(self.tool)
-        defaults = {name: self._value(name) for name in properties}
+        arguments = {name: self._value(name) for name in properties} | self.arguments
         for condition in rule.conditions:
-            given = condition.argument(defaults | self.arguments)
-            is_text = _is_text(properties.get(condition.name))
-            holds = condition.test(given, is_text=is_text, restricts=restricts)
+            given = condition.argument(arguments)
+            if isinstance(given, str) and condition.comparison == "=":
+                holds = self._test_text(condition, given, restricts)
+            else:
+                is_text = _is_text(properties.get(condition.name))
+                holds = condition.test(given, is_text=is_text, restricts=restricts)
             if holds is None:
                 holds = restricts and not (given is None and rule.only_if_given)
             if not holds:
                 return False
         return True
+
+    def _test_text(self, condition: Condition, given: str, restricts: bool) -> bool | None:
+        """A path or a command must not get past the test in another spelling."""
+        if condition.name == _command_argument(self.tool) and self.command:
+            test = self.command.may_run if restricts else self.command.runs_only
+            return test(condition.value) or (
+                restricts and bool(self.command.line.unchecked_because)
+            )
+        spellings = [given]
+        if condition.name in (self.tool.reads, self.tool.writes):
+            real = self.real_paths.get(given) or self.environment.real_path(given)
+            spellings = [str(real), os.path.relpath(real, self.environment.cwd)]
+            spellings += [given] if restricts else []
+        is_text = _is_text(_properties(self.tool).get(condition.name))
+        results = [condition.test(each, is_text=is_text, restricts=restricts) for each in spellings]
+        return None if None in results else any(results)
 
     def _value(self, argument: str) -> object:
         schema = _properties(self.tool).get(argument)

@@ -16,6 +16,7 @@ from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line
 
 _KNOWN_KEYS = ("name", "description", "tools", "disallowedTools", "maxTurns", "color")
+_BLOCKING_EVENTS = ("PreToolUse", "UserPromptSubmit", "Stop", "SubagentStop")
 _LIMITS = ("tools", "disallowedTools", "maxTurns", "permissionMode")
 _SUPPORTED_VALUES = (
     ("model", "inherit"),
@@ -39,12 +40,7 @@ def parse_claude_agent(text: str, path: Path, root: Path) -> ClaudeAgent:
         fields, body = front_matter.split(text)
     except ValueError as error:
         raise UsageError(f"Cannot read the agent {path}: {error}.") from None
-    if isinstance(fields.get("hooks"), dict) and "PreToolUse" in fields["hooks"]:
-        raise UsageError(
-            f"{path} has a PreToolUse hook of its own, which cannot be applied. "
-            "Move the hook to .claude/settings.json."
-        )
-    _refuse_misspelt_limits(fields, path)
+    _refuse_lost_guards(fields, path)
     ignored = [
         f"the key {key} of an agent"
         for key, value in fields.items()
@@ -99,7 +95,19 @@ def _as_setting(rule: Rule) -> str:
     return str(rule) if is_valid_rule(str(rule)) else rule.tool
 
 
-def _refuse_misspelt_limits(fields: Json, path: Path) -> None:
+def _refuse_lost_guards(fields: Json, path: Path) -> None:
+    """An agent is not used without the limits that its author gave it."""
+    for event in _BLOCKING_EVENTS:
+        if isinstance(fields.get("hooks"), dict) and event in fields["hooks"]:
+            raise UsageError(
+                f"{path} has a {event} hook of its own, which cannot be applied. "
+                "Move the hook to .claude/settings.json."
+            )
+    if fields.get("isolation"):
+        raise UsageError(
+            f"{path} asks for isolation, which cannot be applied. "
+            "Remove that key, and start agent in a worktree."
+        )
     for key in fields.keys() - set(_KNOWN_KEYS):
         meant = next((name for name in _LIMITS if narrowly_misses(str(key), name)), None)
         if str(key).lower().replace("-", "").replace("_", "") == "allowedtools":

@@ -26,9 +26,10 @@ _KNOWN_KEYS = {
             "disableAllHooks",
             "disabledMcpjsonServers",
         ),
+        "ignorePatterns",
         *("enabledMcpjsonServers", "enableAllProjectMcpServers"),  # Trust enables the servers.
     ),
-    "permissions": EFFECTS,
+    "permissions": (*EFFECTS, "disableBypassPermissionsMode"),
     "sandbox": ("enabled", "allowUnsandboxedCommands", "filesystem"),
     "sandbox.filesystem": ("denyRead", "denyWrite"),
 }
@@ -45,6 +46,7 @@ class ClaudeSettings:
     values: Json = field(default_factory=dict)
     """The keys of ours that stand for its default mode."""
     sandbox: bool = False
+    forbids_yes: bool = False
     hook_files: "list[HookFile]" = field(default_factory=list)
     disabled_servers: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
@@ -86,7 +88,7 @@ def _read_document(path: Path, root: Path, *, trusted: bool) -> Json:
     try:
         return parse_object(text)
     except ValueError as error:
-        if any(word in text for word in ("deny", "ask", "sandbox", "defaultMode")):
+        if any(word in text for word in ("deny", "ask", "sandbox", "Mode", "ignorePatterns")):
             raise unreadable(path, str(error)) from None
         if trusted:
             raise UsageError(f"Cannot read {path}: {error}. Fix the file.") from None
@@ -101,17 +103,22 @@ def _add_rules(
     _refuse_misplaced_rules(document, permissions, path)
     for effect in effects:
         texts = _strings(permissions, effect, path)
+        if effect == "deny":  # This is how older settings hide files.
+            texts += [f"Read({glob})" for glob in _strings(document, "ignorePatterns", path)]
         translation = Translation(effect, root, name).add(texts)
         settings.permissions += translation.rules
         settings.ignored += translation.ignored
         settings.written_rules += [f"{effect} {text}" for text in texts]
+    settings.forbids_yes |= bool(permissions.get("disableBypassPermissionsMode"))
     if "defaultMode" in permissions:
         settings.values = _RESTRICTING_MODES.get(str(permissions["defaultMode"]), {})
 
 
 def _refuse_misplaced_rules(document: Json, permissions: Json, path: Path) -> None:
     for key in document:
-        if key in ("deny", "ask") or (key != "permissions" and narrowly_misses(key, "permissions")):
+        if key in ("deny", "ask", "disallowedTools") or (
+            key != "permissions" and narrowly_misses(key, "permissions")
+        ):
             raise unreadable(path, f'"{key}" is unknown; rules go inside "permissions"')
     for key in permissions.keys() - set(EFFECTS):
         if key.lower().startswith(("den", "ask")) or narrowly_misses(key, "deny"):

@@ -4,20 +4,25 @@ The prompt is fixed when a conversation begins, so that the provider's cache hit
 the directory, the date and the sandbox can stop being true. The next message then has a notice.
 """
 
+import os
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import field
+from functools import partial
 from pathlib import Path
 
 from agent_cli.config.settings import PromptSettings
+from agent_cli.errors import AgentError
 from agent_cli.messages import Message, TextPart, latest_notices
+from agent_cli.process.git import run_git
 from agent_cli.project.instructions import Instructions, Section
 from agent_cli.project.memory import read_memory
 from agent_cli.system.environment import Environment, system_name
 from agent_cli.tooling.source import Source
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
-from agent_cli.util.text import fix_surrogates
+from agent_cli.util.text import fix_surrogates, one_line, pluralize
 
 _DEFAULT = """\
 You are a helpful assistant in a terminal. Answer directly and briefly.
@@ -42,6 +47,12 @@ _PLAN_MODE = """\
 Plan mode is on: only the tools that read will run, and {commands}. Look into the task, and \
 then answer with a plan: what you would change, where, and how you would check it."""
 _MAX_SOURCE_INSTRUCTIONS = 4000
+_GIT_TIMEOUT_SECONDS = 1.5
+_GIT_STATUS = (
+    *("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--ignore-submodules=all"),
+    "--untracked-files=normal",  # Or the user's config could hide new files.
+)
+_BRANCH_LINE = "# branch.head "
 
 Facts = Mapping[str, str]
 """What is so, by topic: "directory", "date", "sandbox", "sources" and "plan"."""
@@ -141,7 +152,8 @@ def build_prompt(
     sections = []
     if now.instructions:
         sections = now.instructions.for_start()
-        parts.append(_describe_place(now, sections, _describe_git(now, now.instructions.root)))
+        git = _describe_git(now.instructions.root, now.environment) if now.has_work_tools else ""
+        parts.append(_describe_place(now, sections, git))
         topics += ["directory", "date"]
     parts += [_describe_memory(now), _describe_sandbox(now.sandbox)]
     for name, source in sources.items():
@@ -167,12 +179,26 @@ def _describe_place(now: Surroundings, sections: Sequence[Section], git_state: s
     return _join("\n".join(lines).rstrip(), *(section.text for section in sections))
 
 
-def _describe_git(now: Surroundings, root: Path) -> str:
-    if not now.has_work_tools:
+def _describe_git(root: Path, environment: Environment) -> str:
+    """The branch and the uncommitted changes. Empty if git cannot tell, or takes too long."""
+    if not os.path.lexists(root / ".git"):
         return ""
-    from agent_cli.project.git_state import describe_git_state
-
-    return describe_git_state(root, now.environment)
+    git = partial(
+        run_git, root, environment=environment, writable=[root], timeout=_GIT_TIMEOUT_SECONDS
+    )
+    try:
+        names = os.fsdecode(git(["config", "--list", "--name-only", "-z"])).split("\0")
+        # To compare a file, git would run it through the filters that the repository configures.
+        no_filters = {name: "" for name in names if name.startswith("filter.")}
+        lines = git(_GIT_STATUS, settings=no_filters).decode(errors="replace").split("\n")
+    except AgentError:
+        return ""
+    branch = next((line for line in lines if line.startswith(_BRANCH_LINE)), "")
+    kinds = Counter(line[:1] for line in lines)
+    counts = {"changed": kinds["1"] + kinds["2"], "conflicted": kinds["u"], "untracked": kinds["?"]}
+    changes = [pluralize(count, f"{kind} path") for kind, count in counts.items() if count]
+    name = one_line(branch.removeprefix(_BRANCH_LINE), 100)
+    return f"Git, when this conversation began: branch {name}, {', '.join(changes) or 'clean'}"
 
 
 def _describe_sandbox(state: str) -> str:

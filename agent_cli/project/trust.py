@@ -1,8 +1,10 @@
 """The project around the working directory, and which of its own files the user trusts."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +14,7 @@ from agent_cli.errors import UsageError
 from agent_cli.process.git import find_root
 from agent_cli.project import layout
 from agent_cli.project.snapshot import Snapshot, fingerprint_of
-from agent_cli.project.trust_record import GroupTrust, TrustRecord, delete_record, load_record
+from agent_cli.storage import migrations
 from agent_cli.system.environment import Environment
 from agent_cli.util.option_names import advice
 
@@ -22,6 +24,55 @@ if TYPE_CHECKING:
 _ENDPOINT_KEYS = ("provider", "base_url", "api_key_env", "api_key_command", "embedding_profile")
 _LIMIT_KEY = r"max_\w+|only_tools|tool_timeout|plan|mode|deny_others"
 _HOOK_LABEL = r"[A-Z]\w+( on .*| if .*)?: .*"
+
+
+@dataclass(frozen=True)
+class GroupTrust:
+    """The state in which a group of the project's files was trusted."""
+
+    fingerprint: str
+    items: dict[str, str]
+    """A digest of each item that was shown, by its label, to tell later what has changed."""
+    parts: list[str] = field(default_factory=list)
+    """The parts that were shown, if those were not all of the group's."""
+
+
+@dataclass
+class TrustRecord:
+    """The user's answers about one project. The fields are the keys of the stored JSON object.
+
+    Each project has a file of its own, so that two processes lose nothing of each other's.
+    """
+
+    root: str
+    groups: dict[str, GroupTrust] = field(default_factory=dict)
+    declined: str | None = None
+    """The fingerprint of all the files, when the user last said no."""
+
+    def save(self) -> None:
+        path = layout.trust_file(Path(self.root))
+        fields = {name: value for name, value in asdict(self).items() if value}
+        try:
+            paths.write_privately(path, json.dumps(fields) + "\n")
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _load_record(root: Path) -> TrustRecord:
+    """The stored record. One that is missing or damaged trusts nothing."""
+    with suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
+        stored = migrations.trust_record(json.loads(layout.trust_file(root).read_bytes()))
+        if stored["root"] == str(root):
+            groups = {name: GroupTrust(**each) for name, each in stored["groups"].items()}
+            return TrustRecord(str(root), groups, stored["declined"])
+    return TrustRecord(str(root))
+
+
+def _delete_record(root: Path) -> None:
+    try:
+        layout.trust_file(root).unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot delete {error.filename}: {error.strerror}.") from None
 
 
 class Project:
@@ -55,7 +106,7 @@ class Project:
 
     @cached_property
     def record(self) -> TrustRecord:
-        return load_record(self.root)
+        return _load_record(self.root)
 
     @cached_property
     def trusted_parts(self) -> set[str]:
@@ -139,7 +190,7 @@ class Project:
         self.record.save()
 
     def revoke(self) -> None:
-        delete_record(self.root)
+        _delete_record(self.root)
         self.record = TrustRecord(str(self.root))
         self.trusted_parts = set()
 

@@ -86,6 +86,8 @@ def project(tmp_path, monkeypatch):
         *("read_file(!a)", "read_file(../a)", "read_file([a)"),
         *("read_file(a\\)", "read_file([z-a])"),
         "read_file(a), read_file(b)",
+        *("run_shell rm", "fetch_page(https://a.test)", "fetch_page(a.test:80)"),
+        *("pay(cents<=ten)", "pay(cents==1)", "pay(cents!=1)", "pay(cents=<1)", "pay(cents<1,000)"),
     ],
 )
 def test_a_malformed_rule_is_refused(rule):

@@ -1,5 +1,6 @@
 """A repository that is set up for Claude Code."""
 
+import shutil
 import sys
 
 import pytest
@@ -155,11 +156,20 @@ def test_servers_go_by_claudes_names_in_rules_and_hooks(project, agent):
         ("Fix $0 for $1.", '12 "Ann Lee"', "Fix 12 for Ann Lee."),
         ("Fix $ARGUMENTS[1], of $ARGUMENTS.", "a b", "Fix b, of a b."),
         ("Fix $0 for $5.", r"$1\1's", r"Fix $1\1's for $5."),
+        (
+            "Quote $ARGUMENTS at $0.40, $1,500 or $2.",
+            "a b c",
+            "Quote a b c at $0.40, $1,500 or $2.",
+        ),
+        (r"From $0, for \$1 and \$ARGUMENTS.", "a", "From a, for $1 and $ARGUMENTS."),
+        ("From $1 to $2.", "a b", "From a to b."),
+        ("Fix $issue, not $issues.", "12", "Fix 12, not $issues."),
+        ("Fix $0.", "12 and be quick", "Fix 12.\n\n12 and be quick"),
         ("Fix it.", "now", "Fix it.\n\nnow"),
     ],
 )
 def test_a_commands_arguments(project, body, typed, expected):
-    front = "---\nargument-hint: [issue] [person]\n---\n"
+    front = "---\nargument-hint: [issue] [person]\narguments: [issue]\n---\n"
     project.write({".claude/commands/git/fix.md": front + body})
     command = find_skills([project.root / ".claude/commands"], pytest.fail)["git-fix"]
     assert command.message(typed).endswith(f"\n\n{expected}")
@@ -183,7 +193,7 @@ def test_an_agent_has_its_prompt_tools_and_limits(project, endpoint):
     with pytest.raises(AgentError, match="agent trust"):
         project.play(agent="code-reviewer")
     project.trust()
-    assert project.statuses(shell("rm keep"), shell("true"), agent="code-reviewer") == [
+    assert project.statuses(shell("rm keep"), shell("true"), agent="code-reviewer", toolbox=[]) == [
         "denied",
         "ok",
     ]
@@ -196,7 +206,9 @@ def test_an_agent_has_its_prompt_tools_and_limits(project, endpoint):
     assert endpoint.bodies[-1]["model"] == "m"
 
 
-@pytest.mark.parametrize("limit", ["hooks: {PreToolUse: []}"])
+@pytest.mark.parametrize(
+    "limit", ["hooks: {PreToolUse: []}", "hooks: {Stop: []}", "isolation: worktree"]
+)
 def test_an_agent_whose_limit_cannot_be_applied_is_refused(project, limit):
     project.write({".claude/agents/helper.md": f"---\n{limit}\n---\nYou help."})
     project.trust()
@@ -232,3 +244,109 @@ def test_the_users_own_claude_directory_is_no_project(project, monkeypatch):
     project.write({SETTINGS: {"model": "opus"}})
     monkeypatch.setenv("HOME", str(project.root))
     assert project.play().warnings == []
+
+
+def test_an_exception_narrows_the_rules_before_it(project):
+    rules = ["Read(*.csv)", "Read(vault/**)", "Read(!sample.csv)", "Read(!vault/open.txt)"]
+    names = ["sample.csv", "pay.csv", "vault/open.txt", "vault/sample.csv"]
+    project.write(dict.fromkeys(names, "") | {SETTINGS: {"permissions": {"deny": rules}}})
+    assert project.statuses(*map(read, names)) == ["ok", "denied", "denied", "denied"]
+    project.write({LOCAL_SETTINGS: {"permissions": {"deny": ["Read(sample.*)"]}}})
+    assert project.statuses(read("sample.csv")) == ["denied"]
+
+
+def test_an_allowed_directory_is_only_the_top_one(project):
+    project.write({SETTINGS: {"permissions": {"allow": ["Edit(src/**)"]}}})
+    project.trust()
+    assert project.statuses(write("src/a"), write("web/src/a"), approve=None) == ["ok", "denied"]
+
+
+def test_an_omitted_parameter_never_matches(project):
+    project.write({SETTINGS: {"permissions": {"deny": ["Read(limit:5)"]}}, "a.txt": ""})
+    limited = ("read_file", {"path": "a.txt", "line_count": 5})
+    assert project.statuses(read("a.txt"), limited) == ["ok", "denied"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"permissions": {"deny": ["bash(rm *)"]}},
+        {"permissions": {"denied": ["Bash"]}},
+        {"permission": {"deny": ["Bash"]}},
+        {"deny": ["Bash"]},
+        '{"permissions": {"deny": ["Bash"], "deny": []}}',
+    ],
+)
+def test_a_misspelt_restriction_stops_the_run(project, settings):
+    project.write({SETTINGS: settings})
+    with pytest.raises(AgentError, match=r"settings\.json"):
+        project.play()
+
+
+def test_settings_that_restrict_hold_without_trust(project, agent):
+    project.write({SETTINGS: {"permissions": {"defaultMode": "plan"}}})
+    assert project.statuses(write("a")) == ["denied"]
+    project.write({SETTINGS: {"permissions": {"disableBypassPermissionsMode": "disable"}}})
+    assert (agent("ask", "--yes", "go").code, agent("ask", "go").code) == (2, 0)
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_its_sandbox_confines_the_commands_that_it_allows(project):
+    sandbox = {"enabled": True, "filesystem": {"denyRead": ["./plan.txt"]}}
+    project.write({SETTINGS: {"sandbox": sandbox, "permissions": {"allow": ["Bash"]}}})
+    project.write({"plan.txt": "HERON"})
+    project.trust()
+    project.play(shell("touch inside ../outside; git diff --no-index /dev/null plan.txt"))
+    assert (project.has("inside"), project.has("../outside")) == (True, False)
+    assert "HERON" not in project.sent()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {".agent/config.toml": 'deny = ["read_file(study/*.csv)"]'},
+        {".agent/config.toml": 'ask = ["read_file(*.csv)"]'},
+        {SETTINGS: {"permissions": {"deny": ["Read(/study/**/*.csv)"]}}},
+    ],
+)
+def test_the_rules_of_an_enclosing_project_hold(project, files):
+    project.write(files | {"study/.git/HEAD": "", "study/a.csv": "", "study/a.txt": ""})
+    wanted = read("a.csv"), read("a.txt")
+    assert project.statuses(*wanted, cwd=project.root / "study", approve=None) == ["denied", "ok"]
+
+
+def test_a_skill_answers_to_both_its_names_and_needs_no_description(project):
+    text = "---\nname: Ship It\ndisable-model-invocation: YES\n---\nShip the build.\n\nNow."
+    project.write({".claude/skills/deploy/SKILL.md": text})
+    skills = find_skills([project.root / ".claude/skills"], pytest.fail)
+    assert {name: (each.description, each.for_model) for name, each in skills.items()} == {
+        "deploy": ("Ship the build.", False),
+        "ship-it": ("Ship the build.", False),
+    }
+
+
+@pytest.mark.parametrize(
+    "front", ["disallowed-tools: Bash", "hooks: {PreToolUse: []}", "disable-model-invocation: so"]
+)
+def test_a_skill_whose_limit_cannot_be_applied_is_left_out(project, front):
+    project.write({".claude/skills/deploy/SKILL.md": f"---\n{front}\n---\nShip."})
+    warnings = []
+    assert find_skills([project.root / ".claude/skills"], warnings.append) == {}
+    assert "deploy/SKILL.md is left out" in warnings[0]
+
+
+def test_an_agent_gets_only_the_servers_tools_that_it_names(project, endpoint):
+    server = {"command": sys.executable, "args": ["server.py"]}
+    project.write({"server.py": SERVER, ".mcp.json": {"mcpServers": {"shop": server}}})
+    fronts = {
+        "one": "tools: mcp__shop__count",
+        "all": "tools: mcp__shop\ndisallowedTools: mcp__shop",
+        "none": "tools: []",
+    }
+    project.write({f".claude/agents/{n}.md": f"---\n{f}\n---\nHi." for n, f in fronts.items()})
+    project.trust()
+    project.play(agent="one", toolbox=[])
+    assert list(endpoint.tools) == ["count"]
+    assert project.statuses(("count", {}), agent="all", toolbox=[]) == ["denied"]
+    project.play(agent="none", toolbox=[])
+    assert not endpoint.tools
