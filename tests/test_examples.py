@@ -71,9 +71,22 @@ def planner(agent):
     return agent
 
 
+def test_the_tutorial_begins_with_a_plugin_and_a_pipe(agent, endpoint):
+    page = guide("tutorial")
+    (new_tool, _), run_tool, pipe = page.transcript()[:3]
+    assert "days_between.py" in run_in_shell(agent, new_tool)
+    (plugin,) = page.code_blocks("python days_between.py")
+    (agent.home / "tools" / "days_between.py").write_text(plugin)
+    assert_prints(agent, *run_tool)
+    endpoint.play(
+        calls(("days_between", {"start": "2027-03-01", "end": "2027-06-21"})), text("112")
+    )
+    assert_prints(agent, *pipe)
+
+
 def test_the_tutorial_leads_to_a_tested_agent(agent, endpoint, use_shop_api):
     page = guide("tutorial")
-    try_tool, make_agent, ask, record, replay = page.transcript()
+    try_tool, make_agent, ask, record, replay = page.transcript()[3:]
     (agent_file,) = page.code_blocks("markdown support.md")
     (suite,) = page.code_blocks("toml support.toml")
     replies = [calls(("get_order", {"id": 42})), text("Order 42, a kettle, has been shipped.")]
