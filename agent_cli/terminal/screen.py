@@ -86,13 +86,18 @@ class Screen(ABC):
         """Show the call, and ask until the user gives one of the possible answers."""
         self.transcript.approval(request)
         rules = ", ".join(request.rules)
+        meanings = {"e": "edits the command"} if request.editable else {}
         if rules:
-            hint = f"a allows {rules} in this conversation, and s saves that for this project."
-            self.transcript.say(hint, "dim")
-        offers = ["y", "n [reason]"]
-        offers += ["e (edit)"] if request.editable else []
-        offers += ["a (always)", "s (save)"] if rules else []
-        answers = f"{', '.join(offers[:-1])} or {offers[-1]}"
+            meanings |= {
+                "a": f"allows {rules} in this conversation",
+                "s": "also saves that for this project",
+            }
+        if meanings:
+            self.transcript.say(
+                " · ".join(f"{key} {text}" for key, text in meanings.items()), "dim"
+            )
+        *offers, last = ["y", "n [reason]", *meanings]
+        answers = f"{', '.join(offers)} or {last}"
         while True:
             typed = await self.ask(f"Allow? {answers}: ")
             word, _, reason = typed.strip().partition(" ")
@@ -114,7 +119,9 @@ class Screen(ABC):
         command = await self.ask("Run: ", str(request.arguments.get(request.editable, "")))
         if not command.strip():
             return None
-        return Approval(allowed=True, arguments=request.arguments | {request.editable: command})
+        arguments = request.arguments | {request.editable: command}
+        self.transcript.change_arguments(request.call_id, arguments)
+        return Approval(allowed=True, arguments=arguments)
 
     @abstractmethod
     def _drawing(self) -> AbstractAsyncContextManager[None]:

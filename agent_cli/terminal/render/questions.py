@@ -18,8 +18,10 @@ def approval_block(request: ApprovalRequest, display: Display) -> list[Renderabl
     if has_hunks(request.preview):
         arguments = {key: arguments[key] for key in arguments if key not in display.in_preview}
     lines = [Text.assemble((displayable(request.tool), "bold"), " needs your approval")]
-    if arguments:
-        lines.append(Text(displayable(formatting.in_full(arguments)).rstrip()))
+    if others := {key: arguments[key] for key in arguments if key != request.editable}:
+        lines.append(Text(displayable(formatting.in_full(others)).rstrip()))
+    if request.editable in arguments:  # As the shell gets it, with no JSON escapes.
+        lines.append(Text.assemble(("$ ", "dim"), displayable(str(arguments[request.editable]))))
     block: list[RenderableType] = [hanging(_mark(), Text("\n").join(lines))]
     if request.preview:
         path = arguments.get(display.path)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TextIO
 
 from rich.console import RenderableType
@@ -18,6 +19,7 @@ from agent_cli.terminal.render.diffs import DiffView, changed_files_block
 from agent_cli.terminal.render.flow import Flow, MarkdownFlow, ReasoningFlow
 from agent_cli.terminal.render.painter import Painter, displayable, hanging, linked, without_links
 from agent_cli.terminal.render.questions import approval_block, question_block
+from agent_cli.util.json_values import Json
 from agent_cli.util.text import one_line, pluralize
 
 if TYPE_CHECKING:
@@ -90,9 +92,13 @@ class Transcript:
         """Add a call that needs approval, after the script that makes it, if there is one."""
         for view in self._running.values():
             self.add(view.take_script(request.call_id))
-        found = filter(None, (view.find(request.call_id) for view in self._running.values()))
-        display = next((view.call.display for view in found), events.Display())
-        self.add(approval_block(request, display))
+        asking = self._open_call(request.call_id)
+        self.add(approval_block(request, asking.call.display if asking else events.Display()))
+
+    def change_arguments(self, call_id: str, arguments: Json) -> None:
+        """Show a running call with the arguments that the user has given it."""
+        if view := self._open_call(call_id):
+            view.call = replace(view.call, arguments=arguments)
 
     def question(self, question: str, choices: Sequence[str]) -> None:
         self.add(question_block(question, choices))
@@ -211,6 +217,9 @@ class Transcript:
                     view.update(event)
                     if view.result:
                         self._finish_call(event.id)
+
+    def _open_call(self, call_id: str) -> CallView | None:
+        return next(filter(None, (view.find(call_id) for view in self._running.values())), None)
 
     def _finish_call(self, call_id: str) -> None:
         view = self._running.pop(call_id)

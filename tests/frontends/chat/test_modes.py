@@ -62,7 +62,7 @@ def test_no_to_a_plan_starts_nothing(agent, endpoint, answer):
 def test_a_command_can_be_edited_before_it_runs(agent, endpoint, flags, made):
     endpoint.play(calls(("run_shell", {"command": "touch a"})), text("Done."))
     chat = agent.chat("--toolbox", "run_shell", *flags)
-    chat.send("go", until="e (edit)")
+    chat.send("go", until="Allow?")
     chat.send("e", until="Run: touch a")
     chat.send("b", until="tok/s")
     assert [file.name for file in agent.cwd.glob("a*")] == made
