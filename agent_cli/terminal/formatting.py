@@ -2,13 +2,18 @@
 
 import re
 import textwrap
+import time
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_cli.events import Citation, ToolResult, Usage
 from agent_cli.process.terminal_output import final_text
 from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.text import one_line
+
+if TYPE_CHECKING:
+    from agent_cli.config.cache import ModelInfo
+    from agent_cli.storage.catalog import Listing
 
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*)?\Z")
 _COLUMN_GAP = re.compile(r"\S {2,}(?=\S)")
@@ -79,10 +84,6 @@ def citations_text(citations: Iterable[Citation]) -> str:
     return "\n".join(lines)
 
 
-def is_command(result: Any) -> bool:
-    return isinstance(result, dict) and "exit_code" in result
-
-
 def result_text(result: Any) -> str:
     return result_body(ToolResult(id="", name="", result=result, status="ok", seconds=0))
 
@@ -128,6 +129,31 @@ def columns(rows: list[list[str]]) -> str:
         padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=False)]
         lines.append("  ".join([*padded, last]).rstrip() + "\n")
     return "".join(lines)
+
+
+def model_table(models: "list[ModelInfo]") -> str:
+    """A row for each model, with its context window, prices and abilities."""
+    rows = [["MODEL", "CONTEXT", "$/M IN / OUT / CACHED", "ABILITIES"]]
+    for model in models:
+        context = f"{model.context_window:,}" if model.context_window else "-"
+        prices = (model.price_input, model.price_output, model.price_cached)
+        price = " / ".join(f"{price:g}" for price in prices if price is not None)
+        rows.append(
+            [one_line(model.id, 200), context, price or "-", ", ".join(model.abilities) or "-"]
+        )
+    return columns(rows)
+
+
+def conversation_table(found: "list[Listing]") -> str:
+    """A row for each conversation, and under it the text that a search matched."""
+    rows = []
+    for listing in found:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(listing.updated))
+        about = f"[{listing.name}] {listing.title}" if listing.name else listing.title
+        rows.append([listing.id, when, about])
+        if listing.match and listing.match != listing.title:
+            rows.append(["", "", f"└ {listing.match}"])
+    return columns(rows)
 
 
 def fit_columns(text: str, width: int) -> str:

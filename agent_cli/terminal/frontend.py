@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from agent_cli.assistant.frontend import Frontend
 from agent_cli.events import Event, Notice
 from agent_cli.permissions.approval import Approval, ApprovalRequest
 from agent_cli.system import signals
+from agent_cli.terminal.screen import Screen
 from agent_cli.terminal.setup_reporter import SetupReporter
 from agent_cli.terminal.streams import Streams, tell
-
-if TYPE_CHECKING:
-    from agent_cli.terminal.screen import Screen
 
 T = TypeVar("T")
 

@@ -76,11 +76,8 @@ class Screen(ABC):
         """Put a question. A number picks one of the choices, and other text is a free answer."""
         self.transcript.question(question, choices)
         answer = await self.ask("A number, or your own answer: " if choices else "? ")
-        meanings = {str(number): choice for number, choice in enumerate(choices, 1)}
-        for choice in choices:
-            if choice.lower() in ("yes", "no"):
-                meanings |= {choice.lower(): choice, choice[0].lower(): choice}
-        return meanings.get(answer.strip().removesuffix(".").lower(), answer)
+        by_number = {str(number): choice for number, choice in enumerate(choices, 1)}
+        return by_number.get(answer.strip().removesuffix("."), answer)
 
     async def approve(self, request: ApprovalRequest) -> Approval:
         """Show the call, and ask until the user gives one of the possible answers."""

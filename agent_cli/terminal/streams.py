@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -14,6 +15,7 @@ from textwrap import TextWrapper
 from typing import Any, TextIO
 
 from agent_cli.system.pipes import wait_writable
+from agent_cli.system.terminal import open_keyboard
 from agent_cli.util.json_values import to_json
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import printable
@@ -44,8 +46,6 @@ class Streams:
         """The descriptor on which the user can answer a question, or None if nobody can."""
         if not self.err.isatty():
             return None
-        from agent_cli.system.terminal import open_keyboard
-
         return open_keyboard(self.stdin)
 
     @contextmanager
@@ -115,8 +115,6 @@ def tell(stream: TextIO, message: str, hang: str = "") -> None:
 def describe_unexpected(error: Exception) -> str:
     """The message for an exception that is not an AgentError."""
     if "--debug" in sys.argv:
-        import traceback
-
         return "".join(traceback.format_exception(error))
     if isinstance(error, OSError):
         cause = error.strerror or error

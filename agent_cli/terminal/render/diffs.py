@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rich.cells import chop_cells
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
@@ -10,10 +10,8 @@ from rich.segment import Segment
 from rich.text import Text
 
 from agent_cli.terminal.render.painter import displayable, hanging
+from agent_cli.undo.diffs import ChangedFile, display_name
 from agent_cli.util.text import pluralize
-
-if TYPE_CHECKING:
-    from agent_cli.undo.diffs import ChangedFile
 
 _HUNK_HEADER = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _SIGN_STYLES = {"+": "green", "-": "red", " ": "none"}
@@ -70,10 +68,8 @@ def has_hunks(text: str) -> bool:
     return any(_HUNK_HEADER.match(line) for line in text.split("\n"))
 
 
-def changed_files_block(files: "Sequence[ChangedFile]", max_files: int) -> list[RenderableType]:
+def changed_files_block(files: Sequence[ChangedFile], max_files: int) -> list[RenderableType]:
     """A line with the totals, and a line for each of the first files."""
-    from agent_cli.undo.diffs import display_name
-
     added = sum(file.lines_added or 0 for file in files)
     removed = sum(file.lines_removed or 0 for file in files)
     heading = Text(f"{pluralize(len(files), 'file')} changed", "bold")

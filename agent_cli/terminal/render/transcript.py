@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -13,19 +13,17 @@ from agent_cli.assistant.attachments import take_apart
 from agent_cli.core.call_events import call_event, result_event
 from agent_cli.events import Event
 from agent_cli.messages import AssistantMessage, Message, UserMessage
+from agent_cli.permissions.approval import ApprovalRequest
 from agent_cli.terminal import formatting
 from agent_cli.terminal.render.calls import RESULT_LINES, CallView, progress_row, spinner
 from agent_cli.terminal.render.diffs import DiffView, changed_files_block
 from agent_cli.terminal.render.flow import Flow, MarkdownFlow, ReasoningFlow
 from agent_cli.terminal.render.painter import Painter, displayable, hanging, linked, without_links
 from agent_cli.terminal.render.questions import approval_block, question_block
+from agent_cli.tooling.tool import AnyTool
+from agent_cli.undo.diffs import ChangedFile
 from agent_cli.util.json_values import Json
 from agent_cli.util.text import one_line, pluralize
-
-if TYPE_CHECKING:
-    from agent_cli.permissions.approval import ApprovalRequest
-    from agent_cli.tooling.tool import AnyTool
-    from agent_cli.undo.diffs import ChangedFile
 
 _MAX_PROMPT_LINES = 12
 _MAX_LISTED_FILES = 12
@@ -88,7 +86,7 @@ class Transcript:
             lines += self.painter.lines(renderable) or [""]
         self._append(lines, kind)
 
-    def approval(self, request: "ApprovalRequest") -> None:
+    def approval(self, request: ApprovalRequest) -> None:
         """Add a call that needs approval, after the script that makes it, if there is one."""
         for view in self._running.values():
             self.add(view.take_script(request.call_id))
@@ -112,7 +110,7 @@ class Transcript:
         """Add a unified diff, with colour and line numbers."""
         self.add([DiffView(text)])
 
-    def changed_files(self, files: "Sequence[ChangedFile]", *, in_full: bool = False) -> None:
+    def changed_files(self, files: Sequence[ChangedFile], *, in_full: bool = False) -> None:
         """Add a list of changed files with their line counts, shortened unless `in_full`."""
         if files:
             self.add(changed_files_block(files, len(files) if in_full else _MAX_LISTED_FILES))
@@ -126,7 +124,7 @@ class Transcript:
         self.add([hanging(Text("> ", "bold cyan"), Text("\n".join(lines), "bold"))])
 
     def replay(
-        self, messages: Sequence[Message], tools: "Mapping[str, AnyTool] | None" = None
+        self, messages: Sequence[Message], tools: Mapping[str, AnyTool] | None = None
     ) -> None:
         """Add the messages of a saved conversation. The `tools` say how their calls are shown."""
         calls = {}

@@ -51,6 +51,14 @@ def test_an_edit_keeps_the_attachments_as_they_were_sent(agent, endpoint):
     assert endpoint.contents("user") == ['Read @a.txt well\n\n<file name="a.txt">\nfirst\n</file>']
 
 
+def test_an_agents_own_prompt_is_not_doubled_by_an_edit(agent, endpoint):
+    (agent.cwd / "birds.md").write_text("---\nprompt: Name the bird.\n---\nBe brief.")
+    chat = chat_about(agent, endpoint, "grey", flags=["--agent", "birds.md"])
+    chat.send("/edit 1", until="editing message 1")
+    chat.send("ish", until="tok/s")
+    assert endpoint.contents("user") == ["Name the bird.\n\ngreyish"]
+
+
 def test_messages_are_counted_from_the_first_after_a_summary(agent, endpoint):
     chat = chat_about(agent, endpoint, "heron", "egret", "stork")
     chat.send("/compact", until="now take about")

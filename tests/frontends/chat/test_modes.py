@@ -1,5 +1,6 @@
 """The three modes, and the questions of the chat."""
 
+import json
 import time
 
 import pytest
@@ -88,6 +89,19 @@ def test_a_call_that_waits_is_asked_about_when_its_conversation_opens(agent, end
     chat.send("y", until="Done.")
     assert (agent.cwd / "made").exists()
     assert agent("approvals", "--json").json == []
+
+
+@pytest.mark.parametrize("answer", ["y", "n"])
+def test_a_hook_that_cannot_run_is_passed_only_on_a_yes(agent, endpoint, answer):
+    hook = {"hooks": [{"type": "command", "command": "no-such-program"}]}
+    (agent.home / "hooks.json").write_text(json.dumps({"hooks": {"UserPromptSubmit": [hook]}}))
+    endpoint.play(text("Hi."))
+    chat = agent.chat()
+    chat.send("go", until="Go on without it")
+    chat.wait(lambda: "\n?\n" in chat.text)
+    chat.send(answer)
+    chat.send("/usage", until="In all")
+    assert len(endpoint.bodies) == (answer == "y")
 
 
 def test_hiding_reasoning_leaves_the_request_as_it_is(agent, endpoint):

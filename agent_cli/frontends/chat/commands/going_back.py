@@ -1,5 +1,6 @@
 """Commands that go back: to an earlier message, to before a turn, and to how files were."""
 
+from contextlib import suppress
 from functools import partial
 
 from agent_cli.assistant.attachments import Attachment, take_apart
@@ -45,27 +46,43 @@ async def edit(chat: Chat, wanted: str) -> None:
 
 async def send_edited(chat: Chat, edited: Edit, line: str) -> None:
     """Send a line in place of an earlier message, after the offer to restore files."""
-    ids = chat.session.checkpoint_ids(since=edited.index)
-    plan = await in_thread(partial(chat.assistant.checkpoints.plan, ids)) if ids else None
-    if plan and plan.changes_files:
-        chat.say(describe(plan))
-        if not await chat.agrees(f"Put these files back as before message {edited.number}?"):
-            chat.say("The files stay as they are.", "dim")
-        elif not await _apply(chat, plan):
-            chat.screen.offer_draft(line)
-            return
-    draft = await chat.draft(line, kept=edited.attachments)
     original = chat.session.id
-    await chat.change_conversation(before=edited.index)
+    try:
+        draft = await chat.draft(line, kept=edited.attachments)
+        if not await _offer_files_as_before(chat, edited):
+            return
+        await chat.change_conversation(before=edited.index)
+    finally:
+        if chat.editing:  # It was stopped or has failed, and can be tried again.
+            chat.screen.offer_draft(line)
     way_back = f" /resume {original} returns to the original." if original else ""
     chat.say(f"Going on from message {edited.number} in a copy.{way_back}", "dim")
     await chat.send_draft(draft)
 
 
+async def _offer_files_as_before(chat: Chat, edited: Edit) -> bool:
+    """Return whether the files are as the user wants them."""
+    ids = chat.session.checkpoint_ids(since=edited.index)
+    plan = await in_thread(partial(chat.assistant.checkpoints.plan, ids)) if ids else None
+    if not (plan and plan.changes_files):
+        return True
+    chat.say(describe(plan))
+    if await chat.agrees(f"Put these files back as before message {edited.number}?"):
+        return await _apply(chat, plan)
+    chat.say("The files stay as they are.", "dim")
+    return True
+
+
 def _said_at(chat: Chat, index: int) -> tuple[str, list[Attachment]]:
+    """A message without what a named agent has added, since sending adds that again."""
     message = chat.session.conversation.messages[index]
     assert isinstance(message, UserMessage)
-    return take_apart(message)
+    text, attachments = take_apart(message)
+    with suppress(UsageError):
+        text = text.removeprefix(f"{chat.assistant.opening_prompt()}\n\n")
+    if answer_format := chat.assistant.answer_format:
+        text = text.removesuffix(f"\n\n{answer_format.instruction}")
+    return text, attachments
 
 
 @command("diff", "[PATH]", takes_path=True)

@@ -6,7 +6,7 @@ from agent_cli.frontends.chat.chat_screen import Choices
 from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
 from agent_cli.project.memory import memory_file
-from agent_cli.terminal.tables import model_table
+from agent_cli.terminal.formatting import model_table
 from agent_cli.util.text import suggest
 
 _DISPLAY_WORDS = {"hide": "hidden", "show": "shown"}
