@@ -165,7 +165,10 @@ class Connector:
         models = []
         for info in listed:
             known = base_facts(llm.quirks.price_list, info.id) | model_rules(preset, info.id)
-            models.append(_fill_gaps(info, known))
+            info = _fill_gaps(info, known)
+            if llm.endpoint.free_model_warning and info.price_input == info.price_output == 0:
+                info = replace(info, abilities=[*info.abilities, "may log"])
+            models.append(info)
         return models
 
     def _resolve(self, overrides: Overrides) -> Settings:

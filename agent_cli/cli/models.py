@@ -12,9 +12,9 @@ def models(endpoint: EndpointFlags, as_json: AsJson = False) -> None:
     from agent_cli.assistant.workspace import Workspace
     from agent_cli.cli.options import options_from
     from agent_cli.system import signals
+    from agent_cli.terminal.formatting import model_table
     from agent_cli.terminal.setup_reporter import SetupReporter
     from agent_cli.terminal.streams import Streams, emit, emit_json, tell
-    from agent_cli.terminal.tables import model_table
 
     streams = Streams()
     workspace = Workspace(options_from(endpoint))
