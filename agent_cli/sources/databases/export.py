@@ -17,7 +17,10 @@ MAX_SHEET_ROWS = 1_048_575
 """What a spreadsheet holds below its headings."""
 
 STARTS_A_FORMULA = re.compile(r"\s*[-=+@＝＋－＠]|[\t\r]")
-_SIGNED_NUMBER = re.compile(r"[-+][\d.,]*")
+# A sign alone, a number or a telephone number, none of which can call a function.
+_HARMLESS = re.compile(
+    r"[-+]([.,]?\d[\d.,]*(e[-+]?\d+)?%?)?|\+ ?\(?\d[\d ()./-]{4,}( ?(x|ext\.?) ?\d+)? *", re.I
+)
 _EXCEL_DIGITS = 15
 _MAX_CELL_CHARACTERS = 32_767
 _MAX_COLUMNS = 16_384
@@ -51,7 +54,7 @@ def to_workbook(columns: Sequence[str], types: Sequence[str], rows: Table) -> by
 
 def escape_formula(text: str) -> str:
     """The text for a CSV file. An apostrophe keeps a spreadsheet from running it as a formula."""
-    is_formula = STARTS_A_FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
+    is_formula = STARTS_A_FORMULA.match(text) and not _HARMLESS.fullmatch(text)
     return f"'{text}" if is_formula else text
 
 

@@ -10,7 +10,7 @@ from agent_cli.errors import ToolError
 from agent_cli.sources.databases.data import cache
 from agent_cli.sources.databases.data.directory import Listing, list_files, name_tables
 from agent_cli.sources.databases.data.loader import Loaded, load_files
-from agent_cli.sources.databases.data.tables import FORMATS, StaleCacheError, Table, stored_name
+from agent_cli.sources.databases.data.tables import FORMATS, StaleCacheError, Table, name_some, stored_name
 from agent_cli.sources.databases.database import Catalog
 from agent_cli.sources.databases.rows import RowLimits, Rows
 from agent_cli.sources.databases.schemas import create_statement
@@ -22,7 +22,7 @@ from agent_cli.tooling.deadline import outer_deadlines_paused
 from agent_cli.util.text import pluralize, printable
 
 _QUERY = "agent_cli.sources.databases.data.engine:query"
-_MAX_NAMED_FILES = 10
+_FEW_TABLES = 10
 _MAX_NOTES_ON_COLUMNS = 10
 _READS_THE_CATALOG = re.compile(r"information_schema|duckdb_\w+|pg_\w+|sqlite_\w+|show|describe")
 _TAKES_ALL_COLUMNS = {"columns", "summarize", "pivot", "unpivot"}
@@ -93,7 +93,7 @@ class FilesDatabase:
         # Attaching takes time, so a large directory attaches only what a statement names.
         needs_all = not used or any(map(_READS_THE_CATALOG.fullmatch, names))
         attached = (
-            contents.tables if needs_all or len(contents.tables) <= _MAX_NAMED_FILES else used
+            contents.tables if needs_all or len(contents.tables) <= _FEW_TABLES else used
         )
         views = {name: (each.database, each.stored_name) for name, each in attached.items()}
         try:
@@ -136,10 +136,8 @@ def _gather(listing: Listing, loaded: dict[str, Loaded]) -> _Contents:
     if listing.withheld:
         count = pluralize(listing.withheld, "file")
         contents.notes.append(f"Left out by the user's rules, or for a secret name: {count}.")
-    if others := listing.others:
-        more = len(others) - _MAX_NAMED_FILES
-        named = ", ".join(others[:_MAX_NAMED_FILES]) + (f" and {more:,} more" if more > 0 else "")
-        contents.notes.append(f"Left out for their formats: {named}.")
+    if listing.others:
+        contents.notes.append(f"Left out for their formats: {name_some(listing.others)}.")
     return contents
 
 

@@ -1,5 +1,6 @@
 """What the worker processes tell of a file and its tables. This needs no DuckDB."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 FORMATS = {
@@ -12,6 +13,7 @@ FORMATS = {
 """By a file's suffix."""
 MAX_MEMORY = 4_000_000_000
 """Of the process that loads a file, and of each that runs a query."""
+_MAX_NAMED = 10
 
 
 @dataclass
@@ -51,6 +53,11 @@ class UnreadableError(Exception):
 
 class StaleCacheError(Exception):
     """A cache file, which is the argument, is gone or damaged."""
+
+
+def name_some(names: Sequence[str]) -> str:
+    more = len(names) - _MAX_NAMED
+    return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def stored_name(position: int) -> str:

@@ -3,13 +3,11 @@
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import groupby, islice
 from pathlib import Path
 from typing import TextIO
 
-from agent_cli.files.decoding import UTF_8, NotTextError, decode
 from agent_cli.sources.databases.data.loading.grid import (
     EDGE_ROWS,
     MAX_ROW_BYTES,
@@ -19,22 +17,20 @@ from agent_cli.sources.databases.data.loading.grid import (
     Row,
 )
 from agent_cli.sources.databases.data.loading.numbers import possible_values
-from agent_cli.sources.databases.data.tables import UnreadableError
+from agent_cli.sources.databases.data.loading.text_files import encoding_of, open_text
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "vertical bars", ",": "commas"}
 """A comma comes last, because it is the likeliest to stand inside a cell."""
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\n')
 _BLOCK_CHARACTERS = 1 << 20
-_SAMPLE_BYTES = 1 << 18
 _MAX_LINES_OF_A_CELL = 1_000
 
 
 def read_delimited(path: Path) -> list[Grid]:
     csv.field_size_limit(MAX_ROW_BYTES)
-    encoding = _encoding_of(path)
-    open_text = partial(_open, path, encoding)
-    with open_text() as file:
-        lines = file.read(_SAMPLE_BYTES).splitlines(keepends=True)[:EDGE_ROWS]
+    encoding = encoding_of(path)
+    with open_text(path, encoding) as file:
+        lines = list(islice(_lines(file), EDGE_ROWS))
     declared = _DECLARED_SEPARATOR.fullmatch(lines[0]) if lines else None
     separator = declared[1] if declared else _find_separator(lines)
     facts = [encoding]
@@ -42,7 +38,7 @@ def read_delimited(path: Path) -> list[Grid]:
         facts.append(f"separated by {_SEPARATORS.get(separator, repr(separator))}")
     notes = [f"It was read as {', '.join(facts)}."]
     # With one column, a comma belongs to its cell.
-    file_reader = _File(open_text, separator or "\t", skips_first_line=bool(declared))
+    file_reader = _File(path, encoding, separator or "\t", skips_first_line=bool(declared))
     grid = Grid(
         rows=file_reader.rows,
         separator=separator or "\t",
@@ -51,26 +47,6 @@ def read_delimited(path: Path) -> list[Grid]:
         notes=notes,
     )
     return [grid]
-
-
-def _encoding_of(path: Path) -> str:
-    """Judged from the start, and from the lines further down that are not ASCII."""
-    with path.open("rb") as file:
-        sample = file.read(_SAMPLE_BYTES)
-        if b"\0" not in sample:  # UTF-16 has no such lines.
-            sample += file.readline(_SAMPLE_BYTES)
-            while len(sample) < 2 * _SAMPLE_BYTES and (more := file.read(_SAMPLE_BYTES)):
-                more += file.readline(_SAMPLE_BYTES)
-                if not more.isascii():
-                    sample += b"".join(line for line in more.splitlines(True) if not line.isascii())
-    try:
-        return decode(sample).encoding
-    except NotTextError:
-        raise UnreadableError("It is binary, not text. Save it again as CSV.") from None
-
-
-def _open(path: Path, encoding: str) -> TextIO:
-    return path.open(encoding="utf-8-sig" if encoding == UTF_8 else encoding, errors="replace")
 
 
 def _find_separator(lines: list[str]) -> str:
@@ -143,20 +119,17 @@ class _Parser:
 
 
 class _File:
-    def __init__(
-        self, open_text: Callable[[], TextIO], separator: str, *, skips_first_line: bool
-    ) -> None:
-        self._open_text = open_text
+    def __init__(self, path: Path, encoding: str, separator: str, *, skips_first_line: bool) -> None:
+        self._path = path
+        self._encoding = encoding
         self._separator = separator
         self._skips_first_line = skips_first_line
 
     def rows(self, with_blocks: bool) -> Iterator[Row | Block]:
-        with self._open_text() as file:
-            if file.read(1) != "\ufeff":
-                file.seek(0)
+        with open_text(self._path, self._encoding) as file:
             if self._skips_first_line:
                 file.readline()
-            parser = _Parser(iter(file.readline, ""), self._separator, int(self._skips_first_line))
+            parser = _Parser(_lines(file), self._separator, int(self._skips_first_line))
             rows = iter(parser)
             yield from islice(rows, 2 * EDGE_ROWS)
             if with_blocks and parser.is_between_rows:
@@ -174,6 +147,10 @@ class _File:
                 yield held.popleft()
         lines = re.findall(r".*\n|.+", "".join(held))
         yield from _Parser(iter(lines), self._separator, lines_read)
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    return iter(file.readline, "")
 
 
 def _read_whole_rows(file: TextIO) -> str:

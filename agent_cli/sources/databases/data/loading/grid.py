@@ -27,7 +27,7 @@ class Row(NamedTuple):
         return self.cells[position] if position < len(self.cells) else ""
 
     def __str__(self) -> str:
-        return shown(" | ".join(filter(None, self.cells)))
+        return shown(" | ".join(filter(None, self.cells)), limit=100)
 
 
 class Merge(NamedTuple):

@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from agent_cli.sources.databases.data.loading.columns import kind_of
 from agent_cli.sources.databases.data.loading.grid import Merge, Row
 
 _MAX_TITLE_ROWS = 50
-_MAX_HEADING_ROWS = 5
+_MAX_HEADING_ROWS = 8
+_DESCRIPTION_ROWS = range(3, 20)
 _MAX_WORDS_OF_A_GROUP = 4
 _ROWS_FOR_A_KIND = 30
 _YEAR = re.compile(r"(1[6-9]|2[01])\d\d")
@@ -24,6 +25,12 @@ class Header:
     titles: list[Row] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     """The rows of the headings. There are none if the first row is data."""
+    descriptions: list[Row] = field(default_factory=list)
+    """Rows below the headings that say more of each column, such as its unit and its source."""
+
+    def has_own_heading(self, position: int) -> bool:
+        """A margin between two columns has none, though it may lie below their group's name."""
+        return any(row.cell(position) for row in self.rows) if self.rows else bool(self.headings[position])
 
 
 def find_header(head: Sequence[Row], merges: Sequence[Merge]) -> Header:
@@ -34,11 +41,14 @@ def find_header(head: Sequence[Row], merges: Sequence[Merge]) -> Header:
     while start and _is_group_row(head, start - 1, merges, width):
         start -= 1
     end = first if _is_data(head, first) else first + 1
-    while start < end < start + _MAX_HEADING_ROWS and _continues_header(head, end, merges):
+    descriptions = _descriptions(head, end) if start < end else []
+    while not descriptions and 0 < end - start < _MAX_HEADING_ROWS:
+        if not _continues_header(head, end, merges):
+            break
         end += 1
     rows = list(head[start:end])
     width = max([width, *(len(row.cells) for row in rows)])
-    return Header(_join(rows, merges, width), list(head[:start]), rows)
+    return Header(_join(rows, merges, width), list(head[:start]), rows, descriptions)
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
@@ -55,7 +65,6 @@ def _first_wide_row(head: Sequence[Row], width: int) -> int:
         has_title = len(head) > 2 and head[1].number > head[0].number + 1
         return int(has_title and head[2].number == head[1].number + 1)
     wide = [n for n, count in enumerate(counts) if 2 * count > fullest]
-    # A sparse table may have a sparse first row, but then no title would have its headings' gaps.
     return next((n for n in wide[:_MAX_TITLE_ROWS] if not _is_preamble(head, n)), wide[0])
 
 
@@ -91,7 +100,9 @@ def _is_group_row(head: Sequence[Row], index: int, merges: Sequence[Merge], widt
     row, below = head[index : index + 2]
     left = min(each.filled[0] for each in head[index : index + _ROWS_FOR_A_KIND])
     first = row.cells[row.filled[0]]
-    if below.number > row.number + 1 or len(row.cells) < width or first.endswith(":"):
+    is_pair = len(row.filled) <= 2 and first.endswith(":")
+    is_set_in = len(row.filled) > 1 and row.filled[0] > left and _has_gaps_or_repeats(below, left)
+    if is_pair or len(row.cells) < width or below.number > row.number + 1 + is_set_in:
         return False
     if not _has_only_labels(row) or row.filled == [left]:
         return False
@@ -107,7 +118,7 @@ def _continues_header(head: Sequence[Row], index: int, merges: Sequence[Merge]) 
     if index + 1 >= len(head):
         return False
     above, row = head[index - 1 : index + 1]
-    if row.number > above.number + 1:
+    if row.number > above.number + 1 + (not row.cell(0) and not above.cell(0)):
         return False
     if any(above.number in each.numbers and row.number in each.numbers for each in merges):
         return True
@@ -120,6 +131,15 @@ def _continues_header(head: Sequence[Row], index: int, merges: Sequence[Merge]) 
     if has_years:
         return has_gaps and len(labels) > 1
     return len(labels) >= (1 if has_gaps else 2) or (has_gaps and bool(_horizontal(merges, above)))
+
+
+def _descriptions(head: Sequence[Row], start: int) -> list[Row]:
+    """In a time series, they have a word such as `Unit` where the data has its date."""
+    rows = list(takewhile(lambda row: kind_of(row.cell(0)) == "text", head[start:]))
+    end = start + len(rows)
+    if len(rows) not in _DESCRIPTION_ROWS or _kind_below(head, end - 1, 0) != "date":
+        return []
+    return rows if len(_labels_over_values(head, end - 1)) > 1 else []
 
 
 def _is_data(head: Sequence[Row], index: int) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from agent_cli.util.text import one_line
 
-_MAX_SHOWN_CHARACTERS = 60
 _STRING_OR_CELL = re.compile(r"('[^']*')|\bcell\b")
 
 
@@ -45,6 +44,6 @@ def matches(pattern: str) -> str:
     return f"regexp_full_match(cell, {literal(pattern)})"
 
 
-def shown(text: str) -> str:
+def shown(text: str, limit: int = 60) -> str:
     """A cell as a note quotes it."""
-    return literal(one_line(text, _MAX_SHOWN_CHARACTERS))
+    return literal(one_line(text, limit))

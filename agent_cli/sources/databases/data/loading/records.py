@@ -6,26 +6,32 @@ from decimal import Decimal
 from json import JSONDecodeError
 from pathlib import Path
 
-from agent_cli.files.decoding import NotTextError, decode
 from agent_cli.sources.databases.data.loading.grid import Grid, Row
 from agent_cli.sources.databases.data.loading.reading import Reading, shown
-from agent_cli.sources.databases.data.tables import UnreadableError
+from agent_cli.sources.databases.data.loading.text_files import encoding_of, open_text
+from agent_cli.sources.databases.data.tables import UnreadableError, name_some
 from agent_cli.util.json_values import Json, parse_json, to_json
 
-_MAX_NAMED_LINES = 10
 _Records = Callable[[], Iterable[object]]
 
 
 def read_json(path: Path) -> list[Grid]:
     """A list of records, or an object that holds one or more such lists."""
+    encoding = encoding_of(path)
     try:
-        document = parse_json(decode(path.read_bytes()).text)
-    except NotTextError:
-        raise UnreadableError("It is binary, not JSON.") from None
-    except (ValueError, RecursionError) as error:
+        with open_text(path, encoding) as file:
+            document = parse_json(file.read())
+    except ValueError as error:
         if isinstance(error, JSONDecodeError) and error.msg == "Extra data":
             return read_json_lines(path)
         raise UnreadableError(f"It is not valid JSON: {error}.") from None
+    grids = _grids_in(document)
+    for grid in grids:
+        grid.notes.insert(0, f"It was read as {encoding}.")
+    return grids
+
+
+def _grids_in(document: object) -> list[Grid]:
     if not isinstance(document, dict):
         return [_grid(lambda: document if isinstance(document, list) else [document])]
     lists = {key: value for key, value in document.items() if _is_list_of_records(value)}
@@ -36,35 +42,28 @@ def read_json(path: Path) -> list[Grid]:
     for grid in grids:
         grid.notes.append(f"Its rows are those under the key {shown(grid.part)}.")
         if others:
-            grid.notes.append(f"These keys hold no records, and are left out: {', '.join(others)}.")
+            grid.notes.append(f"These keys hold no records, and are left out: {name_some(others)}.")
     return grids
 
 
 def read_json_lines(path: Path) -> list[Grid]:
+    encoding = encoding_of(path)
     broken: dict[int, None] = {}
 
     def records() -> Iterator[object]:
-        with path.open("rb") as file:
-            head = (
-                decode(file.read(1_000)) if file.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else None
-            )
-        with path.open(encoding=head.encoding if head else "utf-8-sig") as lines:
+        with open_text(path, encoding) as lines:
             for number, line in enumerate(lines, 1):
                 try:
                     if line.strip():
                         yield parse_json(line)
-                except (ValueError, RecursionError):
+                except ValueError:
                     broken[number] = None
 
-    try:
-        grid = _grid(records)
-    except UnicodeError:
-        raise UnreadableError("It is not UTF-8, as JSON must be. Save it as UTF-8.") from None
+    grid = _grid(records)
+    grid.notes.append(f"It was read as {encoding}.")
     if broken:
-        numbers = ", ".join(map(str, list(broken)[:_MAX_NAMED_LINES]))
-        grid.warnings.append(
-            f"Lines that are not valid JSON are left out, {len(broken):,} in all: {numbers}."
-        )
+        numbers = name_some(list(map(str, broken)))
+        grid.warnings.append(f"These lines are not valid JSON, and are left out: {numbers}.")
     return [grid]
 
 

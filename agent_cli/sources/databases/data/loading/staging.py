@@ -17,6 +17,7 @@ from agent_cli.sources.databases.data.tables import UnreadableError
 _MAX_QUOTED_ROWS = 12
 _MAX_NUMBERED_ROWS = 100
 _TITLES = "Left out as titles"
+_DESCRIPTIONS = "Left out as descriptions of the columns"
 _NOTES = "Left out as notes"
 _REPEATS = "Left out as repeated headings"
 _SHORT = "Filled up with NULL for too few cells"
@@ -31,7 +32,7 @@ class IrregularError(Exception):
 class Staged:
     path: Path
     separator: str
-    headings: list[str]
+    header: Header
     has_blocks: bool
     last_row: Row | None
     total: Row | None
@@ -41,7 +42,7 @@ class Staged:
 
     def append(self, row: Row) -> None:
         with self.path.open("a", encoding="utf-8", newline="") as file:
-            cells = [row.cell(position) for position in range(len(self.headings))]
+            cells = [row.cell(position) for position in range(len(self.header.headings))]
             csv.writer(file, delimiter=self.separator, lineterminator="\n").writerow(cells)
 
 
@@ -54,7 +55,7 @@ def stage(grid: Grid, path: Path, *, with_blocks: bool) -> Staged:
         header = find_header(head, grid.merges)
     else:
         raise UnreadableError("It is empty.")
-    body = head[len(header.titles) + len(header.rows) :]
+    body = head[len(header.titles) + len(header.rows) + len(header.descriptions) :]
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         stager = _Stager(grid, header, file)
         total = stager.write_body(body, rest)
@@ -62,7 +63,7 @@ def stage(grid: Grid, path: Path, *, with_blocks: bool) -> Staged:
     return Staged(
         path,
         grid.separator,
-        header.headings,
+        header,
         stager.has_blocks,
         stager.last_row,
         total,
@@ -99,6 +100,7 @@ class _Stager:
         self._has_filled_merges = False
         self._has_lost_characters = False
         self._name(_TITLES, header.titles)
+        self._name(_DESCRIPTIONS, header.descriptions)
 
     def write_body(self, body: list[Row], rest: Iterable[Row | Block]) -> Row | None:
         """Write the rows of data. Gives a last row that may be a total, and does not write it."""
@@ -172,7 +174,7 @@ class _Stager:
         for merge in self._merge_starts.get(number, []):
             position = merge.positions[0]
             if position < len(cells) and (position == 0 or kind_of(cells[position]) != "number"):
-                for below in merge.numbers[1 : EDGE_ROWS * 100]:
+                for below in merge.numbers[1:]:
                     self._labels_below[below][position] = cells[position]
         for position, label in self._labels_below.pop(number, {}).items():
             cells[position] = cells[position] or label

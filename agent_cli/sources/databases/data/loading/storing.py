@@ -38,7 +38,7 @@ class _Storer:
         self._cells = _cells_sql(staged)
         self._samples = [
             Sample(heading, hint=grid.hints.get(position, Reading()))
-            for position, heading in enumerate(staged.headings)
+            for position, heading in enumerate(staged.header.headings)
         ]
         self._given_up: dict[int, Reading] = {}
 
@@ -103,7 +103,7 @@ def _is_filled(position: int, reading: Reading) -> str:
 
 def _cells_sql(staged: Staged) -> str:
     """A query for the cells as text. It leaves DuckDB nothing to guess."""
-    names = [f"c{position}" for position in range(len(staged.headings))]
+    names = [f"c{position}" for position in range(len(staged.header.headings))]
     columns = ", ".join(f"{name}: 'VARCHAR'" for name in names)
     source = (
         f"read_csv({literal(str(staged.path))}, auto_detect = false, header = false, "

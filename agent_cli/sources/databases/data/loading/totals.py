@@ -1,6 +1,7 @@
 """Checks a last row against the sums above it, and finds rows that look like subtotals."""
 
 from decimal import Decimal
+from typing import Any
 
 import duckdb
 
@@ -13,10 +14,13 @@ from agent_cli.sources.databases.data.loading.ending import (
 from agent_cli.sources.databases.data.loading.grid import Row
 from agent_cli.sources.databases.data.loading.numbers import possible_values
 from agent_cli.sources.databases.data.loading.reading import Reading, literal, shown
+from agent_cli.sources.databases.data.tables import name_some
 from agent_cli.sources.databases.statements import quote_name
 
-_MAX_LABELS = 8
-_MIN_ROWS_FOR_AN_UNLABELLED_TOTAL = 3
+_MAX_LABELS = 100
+_MIN_ROWS_OF_A_SUM = 3
+_TOP_ROWS = 300
+_ADVICE = "Nothing was removed, so mind this in a sum."
 _FLOAT_NOISE = Decimal("1e-12")
 
 
@@ -43,32 +47,52 @@ class Totals:
 
     def warnings(self, names: list[str], last_row: Row | None) -> list[str]:
         """What a result must say of the rows that stay, and look like sums."""
-        warnings = []
-        for position in self._text:
-            labels = self._connection.execute(
-                f"SELECT label FROM (SELECT DISTINCT c{position} AS label FROM {self._table}) "
-                f"WHERE {_matches_label('label')} ORDER BY 1 LIMIT {_MAX_LABELS + 1}"
-            ).fetchall()
-            if labels and self._numeric:
-                quoted = [shown(label) for (label,) in labels[:_MAX_LABELS]]
-                warnings.append(
-                    f"Rows whose {quote_name(names[position])} is {', '.join(quoted)}"
-                    f"{' and the like' * (len(labels) > _MAX_LABELS)} look like totals or "
-                    "subtotals. They are in the table, so leave them out of a sum if they are."
-                )
-        if last_row and self._is_unlabelled_total(last_row):
-            warnings.append(
-                f"The last row, {last_row}, equals the sum above it. It is in the table, since "
-                "it is not labelled as a total, so leave it out of a sum if it is one."
-            )
+        if not self._numeric:
+            return []
+        warnings = [
+            f"Rows whose {quote_name(names[position])} is {name_some(labels)} look like totals or "
+            f"subtotals. {_ADVICE}"
+            for position, labels in self._labels().items()
+        ]
+        top = self._connection.execute(f"FROM {self._table} LIMIT {_TOP_ROWS}").fetchall()
+        if len(top) <= _MIN_ROWS_OF_A_SUM:
+            return warnings
+        if self._sums_what_follows(top):
+            first = Row(0, ["" if cell is None else str(cell) for cell in top[0]])
+            warnings.append(f"The first row, {first}, looks like the total of others. {_ADVICE}")
+        if last_row and not label_of_total(last_row):
+            agree = self._agreement(last_row, f"rowid < (SELECT max(rowid) FROM {self._table})")
+            if _is_enough(agree):
+                warnings.append(f"The last row, {last_row}, looks like a total. {_ADVICE}")
         return warnings
 
-    def _is_unlabelled_total(self, row: Row) -> bool:
-        ((count,),) = self._connection.execute(f"SELECT count(*) FROM {self._table}").fetchall()
-        if count <= _MIN_ROWS_FOR_AN_UNLABELLED_TOTAL or label_of_total(row):
-            return False
-        agree = self._agreement(row, f"rowid < (SELECT max(rowid) FROM {self._table})")
-        return bool(agree) and all(agree)
+    def _labels(self) -> dict[int, list[str]]:
+        """For each column of text, its values that name a total."""
+        if not self._text:
+            return {}
+        values = " UNION ALL ".join(
+            f"SELECT DISTINCT {at} AS position, c{at} AS label FROM {self._table}"
+            for at in self._text
+        )
+        found = self._connection.execute(
+            f"SELECT position, min(label, {_MAX_LABELS}) FROM ({values}) "
+            f"WHERE {_matches_label('label')} GROUP BY 1 ORDER BY 1"
+        )
+        return {position: list(map(shown, labels)) for position, labels in found.fetchall()}
+
+    def _sums_what_follows(self, rows: list[tuple[Any, ...]]) -> bool:
+        """Whether the first row equals the sum of a run of rows below it, as a country's may."""
+        positions = [position for position in self._numeric if rows[0][position]]
+        sums = dict.fromkeys(positions, Decimal())
+        for count, row in enumerate(rows[1:], 1):
+            for position in positions:
+                sums[position] += Decimal(row[position] or 0)
+            agree = [_is_close(Decimal(rows[0][at]), sums[at]) for at in positions]
+            # One column alone may reach the first row's value by chance.
+            is_telling = len(positions) > 1 or count == len(rows) - 1
+            if count >= _MIN_ROWS_OF_A_SUM and is_telling and _is_enough(agree):
+                return True
+        return False
 
     def _is_labelled(self) -> str:
         tests = [f"coalesce({_matches_label(f'c{at}')}, false)" for at in self._text]
@@ -90,6 +114,11 @@ class Totals:
             any(_is_close(value, Decimal(total)) for value in possible_values(row.cell(position)))
             for position, total in zip(positions, found, strict=True)
         ]
+
+
+def _is_enough(agree: list[bool]) -> bool:
+    """For a row with no label. Shares and means stand beside its sums."""
+    return agree == [True] or (sum(agree) > 1 and 3 * sum(agree) >= len(agree))
 
 
 def _is_close(written: Decimal, total: Decimal) -> bool:

@@ -11,10 +11,9 @@ import python_calamine as calamine
 from agent_cli.sources.databases.data.loading.cell_details import CellDetails, read_details
 from agent_cli.sources.databases.data.loading.grid import EDGE_ROWS, PADDING, Grid, Merge, Row
 from agent_cli.sources.databases.data.loading.reading import Reading, shown
-from agent_cli.sources.databases.data.tables import UnreadableError
+from agent_cli.sources.databases.data.tables import UnreadableError, name_some
 
 _EXCEL_DIGITS = 15
-_MAX_NAMED_CELLS = 10
 _WORDS_OF_A_SENTENCE = 4
 
 
@@ -66,15 +65,15 @@ class _Sheet:
         details = self._details
         if details.unsaved_formulas:
             grid.warnings.append(
-                f"Formulas with no saved value are NULL: {_some(details.unsaved_formulas)}. "
+                f"Formulas with no saved value are NULL: {name_some(details.unsaved_formulas)}. "
                 "Open the file in a spreadsheet program and save it, to fill them in."
             )
         if details.errors:
-            grid.warnings.append(f"Cells that show an error are NULL: {_some(details.errors)}.")
+            grid.warnings.append(f"Cells that show an error are NULL: {name_some(details.errors)}.")
         if details.hidden_rows:
-            grid.notes.append(f"Hidden rows are included: {_some(details.hidden_rows)}.")
+            grid.notes.append(f"Hidden rows are included: {name_some(details.hidden_rows)}.")
         for position in details.percent_columns:
-            grid.hints[position] = Reading(note="It is shown as percent, so 0.1 is 10%.")
+            grid.hints[position] = Reading(note="What the sheet shows as 10% is 0.1 here.")
         return grid
 
     def _rows(self, grid: Grid) -> Iterator[Row]:
@@ -111,8 +110,3 @@ def _text(value: object) -> str:
             minutes, seconds = divmod(round(abs(value).total_seconds()), 60)
             return f"{'-' * (value.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
     return str(value)
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MAX_NAMED_CELLS
-    return ", ".join(names[:_MAX_NAMED_CELLS]) + (f" and {more:,} more" if more > 0 else "")

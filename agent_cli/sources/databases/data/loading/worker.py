@@ -1,5 +1,6 @@
 """Takes a file through the steps of loading."""
 
+import re
 import threading
 import zipfile
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ import duckdb
 from agent_cli.sources.databases.data import engine
 from agent_cli.sources.databases.data.loading.delimited import read_delimited
 from agent_cli.sources.databases.data.loading.grid import Grid
+from agent_cli.sources.databases.data.loading.header import Header
 from agent_cli.sources.databases.data.loading.profile import profile
 from agent_cli.sources.databases.data.loading.reading import literal, shown
 from agent_cli.sources.databases.data.loading.records import read_json, read_json_lines
@@ -24,6 +26,7 @@ from agent_cli.sources.databases.data.tables import (
     LoadedFile,
     Table,
     UnreadableError,
+    name_some,
     stored_name,
 )
 from agent_cli.sources.databases.statements import quote_name
@@ -31,6 +34,9 @@ from agent_cli.util.text import one_line
 
 _MAX_COLUMNS = 2_000
 _PROGRESS_SECONDS = 0.2
+_BYTES_OF_A_START = 200
+_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
 
 
 def load_file(
@@ -83,9 +89,16 @@ def _reporting(
 
 
 def _read(path: Path, suffix: str, notes: list[str]) -> list[Grid]:
+    with path.open("rb") as file:
+        start = file.read(_BYTES_OF_A_START)
+    # People rename workbooks to .csv, and programs export text as .xls.
+    if start.startswith(_WORKBOOK_MARKS):
+        return read_workbook(path, notes)
+    if _MARKUP.match(start):
+        raise UnreadableError("It is HTML or XML. Open it as a spreadsheet, and save it as .xlsx.")
     match FORMATS[suffix]:
-        case "workbook":
-            return read_workbook(path, notes)
+        case "workbook" if suffix != ".xls":
+            raise UnreadableError("It is no workbook, or is damaged.")
         case "json":
             return read_json(path)
         case "json lines":
@@ -115,7 +128,7 @@ class _GridLoader:
 
     def _load(self, staged: Staged) -> Table:
         connection, table = self._connection, self._table
-        if len(staged.headings) > _MAX_COLUMNS:
+        if len(staged.header.headings) > _MAX_COLUMNS:
             raise UnreadableError(f"It has over {_MAX_COLUMNS:,} columns.")
         readings = store(connection, table, staged, self._grid)
         if row := staged.total:
@@ -124,20 +137,24 @@ class _GridLoader:
             else:
                 staged.append(row)
                 readings = store(connection, table, staged, self._grid)
-        names = _unique_names(staged.headings, staged.notes)
+        names = _unique_names(staged.header.headings)
         last_row = None if staged.total else staged.last_row
         staged.warnings += Totals(connection, table, readings).warnings(names, last_row)
 
-        kept = self._kept_positions(staged.headings)
+        kept = self._kept_positions(staged.header)
+        headings = staged.header.headings
+        if renamed := [shown(names[at]) for at in kept if headings[at] not in ("", names[at])]:
+            staged.notes.append(f"Headings that clash got a number: {name_some(renamed)}.")
         self._rename({position: names[position] for position in kept})
         rows, columns = profile(connection, table)
         for column, position in zip(columns, kept, strict=True):
             column.note, column.warning = readings[position].note, readings[position].warning
         return Table(self._grid.part, rows, columns, staged.notes, staged.warnings)
 
-    def _kept_positions(self, headings: list[str]) -> list[int]:
+    def _kept_positions(self, header: Header) -> list[int]:
         """All but the margins, which have neither a heading nor a value."""
-        counts = ", ".join("1" if heading else f"count(c{n})" for n, heading in enumerate(headings))
+        positions = range(len(header.headings))
+        counts = ", ".join("1" if header.has_own_heading(n) else f"count(c{n})" for n in positions)
         query = f"SELECT count(*), {counts} FROM {self._table}"
         ((_, *filled),) = self._connection.execute(query).fetchall()
         return [position for position, count in enumerate(filled) if count] or [0]
@@ -151,7 +168,7 @@ class _GridLoader:
         )
 
 
-def _unique_names(headings: list[str], notes: list[str]) -> list[str]:
+def _unique_names(headings: list[str]) -> list[str]:
     """The headings, made to differ in more than case, as SQL needs."""
     names: list[str] = []
     taken: set[str] = set()
@@ -162,8 +179,6 @@ def _unique_names(headings: list[str], notes: list[str]) -> list[str]:
         while name.lower() in taken or (name != heading and name.lower() in written):
             copy += 1
             name = f"{first}_{copy}"
-        if heading and name != heading:
-            notes.append(f"The heading {shown(heading)} clashes, so its column is {shown(name)}.")
         taken.add(name.lower())
         names.append(name)
     return names
