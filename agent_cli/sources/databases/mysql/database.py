@@ -108,6 +108,7 @@ class MysqlDatabase:
 def _read_rows(
     connection: "pymysql.Connection", session: Session, sql: str, limits: RowLimits
 ) -> Rows:
+    earlier_warnings = connection.show_warnings()  # A query that reads no table keeps them.
     cursor = connection.cursor(SSCursor)
     try:
         cursor.execute(sql)
@@ -123,7 +124,8 @@ def _read_rows(
         with suppress(pymysql.Error):
             cursor.close()
     # MySQL only warns where it takes text for 0, or cuts what GROUP_CONCAT gives.
-    warnings = [text for level, _, text in connection.show_warnings() if level != "Note"]
+    new = [each for each in connection.show_warnings() if each not in earlier_warnings]
+    warnings = [text.rstrip(".") for level, _, text in new if level != "Note"]
     result.notes = [f"The server warns: {text}." for text in warnings[:_MAX_WARNINGS]]
     return result
 
