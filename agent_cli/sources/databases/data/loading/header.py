@@ -100,9 +100,9 @@ def _is_group_row(head: Sequence[Row], index: int, merges: Sequence[Merge], widt
     row, below = head[index : index + 2]
     left = min(each.filled[0] for each in head[index : index + _ROWS_FOR_A_KIND])
     first = row.cells[row.filled[0]]
-    is_pair = len(row.filled) <= 2 and first.endswith(":")
+    is_remark = first.startswith("# ") or (len(row.filled) <= 2 and first.endswith(":"))
     is_set_in = len(row.filled) > 1 and row.filled[0] > left and _has_gaps_or_repeats(below, left)
-    if is_pair or len(row.cells) < width or below.number > row.number + 1 + is_set_in:
+    if is_remark or len(row.cells) < width or below.number > row.number + 1 + is_set_in:
         return False
     if not _has_only_labels(row) or row.filled == [left]:
         return False

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from agent_cli.files.decoding import NotTextError, decode
 from agent_cli.sources.databases.data.tables import UnreadableError
@@ -12,19 +12,28 @@ _SAMPLE_BYTES = 1 << 18
 
 
 def encoding_of(path: Path) -> str:
-    """Judged from the start, and from the lines further down that are not ASCII."""
     with path.open("rb") as file:
-        sample = file.read(_SAMPLE_BYTES)
-        if b"\0" not in sample:  # UTF-16 has no such lines.
-            sample += file.readline(_SAMPLE_BYTES)
-            while len(sample) < 2 * _SAMPLE_BYTES and (more := file.read(_SAMPLE_BYTES)):
-                more += file.readline(_SAMPLE_BYTES)
-                if not more.isascii():
-                    sample += b"".join(line for line in more.splitlines(True) if not line.isascii())
+        start = file.read(_SAMPLE_BYTES)
+        is_utf_16 = b"\0" in start
+        sample = start if is_utf_16 else _telling_lines(start, file) or start
     try:
         return decode(sample).encoding
     except NotTextError:
         raise UnreadableError("It is binary, not text. Export it again.") from None
+
+
+def _telling_lines(chunk: bytes, file: BinaryIO) -> bytes:
+    """The first lines that are not ASCII, however far down they are."""
+    sample = b""
+    while chunk and len(sample) < _SAMPLE_BYTES:
+        following = file.read(_SAMPLE_BYTES)
+        if not chunk.isascii():
+            lines = chunk.splitlines(keepends=True)
+            if following:  # Its end may be half of a character.
+                following = lines.pop() + following
+            sample += b"".join(line for line in lines if not line.isascii())
+        chunk = following
+    return sample
 
 
 @contextmanager
