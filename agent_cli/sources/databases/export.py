@@ -40,7 +40,7 @@ def to_csv(columns: Sequence[str], rows: Table) -> str:
 
 
 def to_workbook(columns: Sequence[str], types: Sequence[str], rows: Table) -> bytes:
-    import xlsxwriter
+    import xlsxwriter  # type: ignore[import-untyped]
 
     if len(columns) > _MAX_COLUMNS:
         raise ToolError(f"A sheet holds {_MAX_COLUMNS:,} columns. Save it as .csv.")

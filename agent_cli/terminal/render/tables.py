@@ -196,7 +196,7 @@ def _fitted(label: str, width: int, style: str = "") -> Text:
 
 
 def _plot(chart: Chart, width: int) -> list[RenderableType]:
-    import plotext
+    import plotext  # type: ignore[import-untyped]
 
     plotext.terminal.limit(False, False)  # It would measure a stream that is not the screen.
     figure = plotext.figure

@@ -35,7 +35,8 @@ SHOP = """
     CREATE FUNCTION end_all() RETURNS bigint STABLE LANGUAGE sql
         AS 'SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity';
     CREATE VIEW "Old".ending AS SELECT end_all();
-    CREATE FUNCTION run(sql text) RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE sql; RETURN 1; END';
+    CREATE FUNCTION run(sql text) RETURNS int LANGUAGE plpgsql
+        AS 'BEGIN EXECUTE sql; RETURN 1; END';
     CREATE FUNCTION dump() RETURNS int LANGUAGE plpgsql
         AS $$BEGIN COPY orders TO 'dump'; RETURN 1; END$$;
     CREATE FUNCTION paid() RETURNS bigint LANGUAGE plpgsql
@@ -255,7 +256,8 @@ def test_a_name_in_escapes_is_refused(call):
 
 def test_functions_that_only_read_are_allowed(call):
     sql = """SELECT paid(), random() < 2, pg_total_relation_size('orders') > 0, 'nextval(x)',
-        (SELECT count(*) >= 0 FROM pg_locks), (SELECT count(*) FROM orders TABLESAMPLE system (100))"""
+        (SELECT count(*) >= 0 FROM pg_locks),
+        (SELECT count(*) FROM orders TABLESAMPLE system (100))"""
     assert call.rows(sql) == [[1, True, True, "nextval(x)", True, 1]]
 
 

@@ -10,7 +10,13 @@ from agent_cli.errors import ToolError
 from agent_cli.sources.databases.data import cache
 from agent_cli.sources.databases.data.directory import Listing, list_files, name_tables
 from agent_cli.sources.databases.data.loader import Loaded, load_files
-from agent_cli.sources.databases.data.tables import FORMATS, StaleCacheError, Table, name_some, stored_name
+from agent_cli.sources.databases.data.tables import (
+    FORMATS,
+    StaleCacheError,
+    Table,
+    name_some,
+    stored_name,
+)
 from agent_cli.sources.databases.database import Catalog
 from agent_cli.sources.databases.rows import RowLimits, Rows
 from agent_cli.sources.databases.schemas import create_statement
@@ -92,9 +98,7 @@ class FilesDatabase:
         used = {name: each for name, each in contents.tables.items() if name in names}
         # Attaching takes time, so a large directory attaches only what a statement names.
         needs_all = not used or any(map(_READS_THE_CATALOG.fullmatch, names))
-        attached = (
-            contents.tables if needs_all or len(contents.tables) <= _FEW_TABLES else used
-        )
+        attached = contents.tables if needs_all or len(contents.tables) <= _FEW_TABLES else used
         views = {name: (each.database, each.stored_name) for name, each in attached.items()}
         try:
             result: Rows = await self._workers.call(_QUERY, views, statement, limits)

@@ -80,7 +80,7 @@ class Session:
     def opened(self) -> "Iterator[pymysql.Connection]":
         connection = self._connect(self._timeout + GRACE_SECONDS)
         try:
-            self._thread_id = connection.thread_id()
+            self._thread_id = connection.thread_id()  # type: ignore[no-untyped-call]
             if self._is_stopped:
                 raise ToolError("The call was stopped.")
             self._restrict(connection)

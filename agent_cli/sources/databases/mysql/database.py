@@ -108,7 +108,7 @@ class MysqlDatabase:
 def _read_rows(
     connection: "pymysql.Connection", session: Session, sql: str, limits: RowLimits
 ) -> Rows:
-    earlier_warnings = connection.show_warnings()  # A query that reads no table keeps them.
+    earlier_warnings = _warnings(connection)  # A query that reads no table keeps them.
     cursor = connection.cursor(SSCursor)
     try:
         cursor.execute(sql)
@@ -124,10 +124,15 @@ def _read_rows(
         with suppress(pymysql.Error):
             cursor.close()
     # MySQL only warns where it takes text for 0, or cuts what GROUP_CONCAT gives.
-    new = [each for each in connection.show_warnings() if each not in earlier_warnings]
-    warnings = [text.rstrip(".") for level, _, text in new if level != "Note"]
-    result.notes = [f"The server warns: {text}." for text in warnings[:_MAX_WARNINGS]]
+    new = [each for each in _warnings(connection) if each not in earlier_warnings]
+    result.notes = [f"The server warns: {text}." for text in new[:_MAX_WARNINGS]]
     return result
+
+
+def _warnings(connection: "pymysql.Connection") -> list[str]:
+    cursor = connection.cursor()
+    cursor.execute("SHOW WARNINGS")
+    return [text.rstrip(".") for level, _, text in cursor.fetchall() if level != "Note"]
 
 
 def _explain(error: pymysql.Error, timeout: float) -> str:

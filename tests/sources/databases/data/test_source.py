@@ -93,7 +93,7 @@ def test_a_change_is_followed_even_with_the_same_size_and_time(shop, tmp_path, h
     assert "error" in call.query("FROM stock")
     (cached,) = (home / "tables").glob("*.duckdb")
     assert cached.stat().st_mode & 0o077 == 0
-    assert os.listdir(tmp_path / "shop") == ["held.csv"]
+    assert [path.name for path in file.parent.iterdir()] == ["held.csv"]
 
 
 def test_a_later_run_uses_the_cache_and_mends_a_damaged_one(shop, opened, home):
@@ -134,7 +134,7 @@ def test_no_statement_reads_or_writes_anything_else(shop, tmp_path, home):
     ):
         assert "error" in call.query(sql), sql
     assert cached.read_bytes() == before
-    assert sorted(os.listdir(tmp_path)) == ["other.csv", "shop"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["other.csv", "shop"]
     assert call.rows("SELECT count(*) FROM orders") == [[3]]
 
 

@@ -22,6 +22,10 @@ _HEADING_OF_CODES = re.compile(
     re.IGNORECASE,
 )
 _MAX_QUOTED_CELLS = 3
+_OTHER = "０１２３４５６７８９．，－＋／٠١٢٣٤٥٦٧٨٩۰۱۲۳۴۵۶۷۸۹٫٬"
+"""The digits and marks of East Asian and Arabic text."""
+_ASCII = "0123456789.,-+/01234567890123456789.,"
+_TO_ASCII = str.maketrans(_OTHER, _ASCII)
 
 
 @dataclass
@@ -43,6 +47,7 @@ def kind_of(text: str) -> str:
     """`number`, `date` or `text`, or nothing for a cell with no value."""
     if not text or is_missing(text):
         return ""
+    text = text.translate(_TO_ASCII)
     return "number" if possible_values(text) else "date" if is_date(text) else "text"
 
 
@@ -71,6 +76,12 @@ def _choose(sample: Sample, usual_mark: str, comma_separated: bool) -> Reading:
         seen = ", ".join(map(shown, missing)) or "NULL"
         return Reading(value=f"CASE WHEN cell IN ({seen}) THEN cell END")
     mark = sample.hint.decimal_mark or usual_mark
+    if any(text != text.translate(_TO_ASCII) for text in texts):
+        cells = Counter({text.translate(_TO_ASCII): n for text, n in sample.cells.items()})
+        reading = _choose(replace(sample, cells=cells), usual_mark, comma_separated)
+        if reading.type == "VARCHAR":
+            return Reading(warning=reading.warning)
+        return replace(reading, value=reading.sql(f"translate(cell, '{_OTHER}', '{_ASCII}')"))
     reading = (
         _read_booleans(texts)
         or _read_codes(sample, texts)

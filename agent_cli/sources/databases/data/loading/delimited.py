@@ -11,10 +11,11 @@ from typing import TextIO
 from agent_cli.sources.databases.data.loading.grid import (
     EDGE_ROWS,
     MAX_ROW_BYTES,
-    PADDING,
     Block,
     Grid,
     Row,
+    tidy,
+    with_plain_spaces,
 )
 from agent_cli.sources.databases.data.loading.numbers import possible_values
 from agent_cli.sources.databases.data.loading.text_files import encoding_of, open_text
@@ -103,7 +104,7 @@ class _Parser:
         return line
 
     def _row(self, cells: list[str]) -> Row:
-        row = Row(self.lines_read + 1, [cell.strip(PADDING) for cell in cells])
+        row = Row(self.lines_read + 1, list(map(tidy, cells)))
         self.lines_read += len(self._of_this_row)
         self._of_this_row.clear()
         return row
@@ -119,7 +120,9 @@ class _Parser:
 
 
 class _File:
-    def __init__(self, path: Path, encoding: str, separator: str, *, skips_first_line: bool) -> None:
+    def __init__(
+        self, path: Path, encoding: str, separator: str, *, skips_first_line: bool
+    ) -> None:
         self._path = path
         self._encoding = encoding
         self._separator = separator
@@ -144,7 +147,7 @@ class _File:
             held.append(text)
             if len(held) > 2:
                 lines_read += held[0].count("\n")
-                yield held.popleft()
+                yield with_plain_spaces(held.popleft())
         lines = re.findall(r".*\n|.+", "".join(held))
         yield from _Parser(iter(lines), self._separator, lines_read)
 

@@ -18,7 +18,7 @@ TOTAL_LABEL = rf"(?i)(?:{_TOTAL})(?:[ :(,].*)?|.*[ (](?:sub-?)?(?:totals?|gesamt
 
 _BARE_TOTAL = re.compile(rf"(?:{_TOTAL})(?: (?:general|général|geral|generale))?\W*", re.I)
 _NOTE = re.compile(
-    r"[*†‡#©_¹²³]|[(\[]?\w[)\]] |(sources?|notes?|footnotes?|n\.b|quellen?|fuentes?|fonte|bron"
+    r"[*†‡#©_¹²³`]|[(\[]?\w[)\]] |(sources?|notes?|footnotes?|n\.b|quellen?|fuentes?|fonte|bron"
     r"|kaynak|stand|generated|exported|printed|created|last updated|page \d|end of)\b|\(\d+ rows",
     re.IGNORECASE,
 )

@@ -6,11 +6,20 @@ from typing import NamedTuple
 
 from agent_cli.sources.databases.data.loading.reading import Reading, shown
 
-PADDING = " \t\u00a0"
+PADDING = " \t"
 """What is taken off both ends of a cell."""
 MAX_ROW_BYTES = 2_000_000
 EDGE_ROWS = 300
 """How many rows at each end may tell what is data and what is not."""
+
+
+def tidy(cell: str) -> str:
+    return with_plain_spaces(cell).strip(PADDING)
+
+
+def with_plain_spaces(text: str) -> str:
+    """A no-break space looks like any other, and would keep a filter from matching."""
+    return text.replace("\u00a0", " ")
 
 
 class Row(NamedTuple):

@@ -30,7 +30,11 @@ class Header:
 
     def has_own_heading(self, position: int) -> bool:
         """A margin between two columns has none, though it may lie below their group's name."""
-        return any(row.cell(position) for row in self.rows) if self.rows else bool(self.headings[position])
+        return (
+            any(row.cell(position) for row in self.rows)
+            if self.rows
+            else bool(self.headings[position])
+        )
 
 
 def find_header(head: Sequence[Row], merges: Sequence[Merge]) -> Header:
@@ -214,5 +218,6 @@ def _join(rows: list[Row], merges: Sequence[Merge], width: int) -> list[str]:
                 )
             if continues and not line[position]:
                 line[position] = line[position - 1]
+    lines[1:] = [["" if cell == "-" else cell for cell in line] for line in lines[1:]]  # No unit.
     columns = [dict.fromkeys(line[position] for line in lines) for position in range(width)]
     return [" ".join(" ".join(words).split()) for words in columns]

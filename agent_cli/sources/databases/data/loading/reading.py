@@ -3,8 +3,6 @@
 import re
 from dataclasses import dataclass
 
-from agent_cli.util.text import one_line
-
 _STRING_OR_CELL = re.compile(r"('[^']*')|\bcell\b")
 
 
@@ -45,5 +43,6 @@ def matches(pattern: str) -> str:
 
 
 def shown(text: str, limit: int = 60) -> str:
-    """A cell as a note quotes it."""
-    return literal(one_line(text, limit))
+    """A cell as a note quotes it. It keeps its spaces, since a filter must have them too."""
+    start = text if len(text) <= limit else text[: limit - 1] + "…"
+    return literal(start.replace("\n", " "))

@@ -9,7 +9,7 @@ from statistics import median
 import python_calamine as calamine
 
 from agent_cli.sources.databases.data.loading.cell_details import CellDetails, read_details
-from agent_cli.sources.databases.data.loading.grid import EDGE_ROWS, PADDING, Grid, Merge, Row
+from agent_cli.sources.databases.data.loading.grid import EDGE_ROWS, Grid, Merge, Row, tidy
 from agent_cli.sources.databases.data.loading.reading import Reading, shown
 from agent_cli.sources.databases.data.tables import UnreadableError, name_some
 
@@ -53,8 +53,8 @@ class _Sheet:
         rows = [cells for row in head if (cells := [cell for cell in row if cell != ""])]
         if len(rows) < 2:
             return False
-        words = median(len(str(cells[0]).split()) for cells in rows)
-        return max(map(len, rows)) > 1 or words < _WORDS_OF_A_SENTENCE
+        words = [len(str(cells[0]).split()) for cells in rows]
+        return max(map(len, rows)) > 1 or max(words[0] + 1, median(words)) < _WORDS_OF_A_SENTENCE
 
     def grid(self) -> Grid:
         merges = [
@@ -99,7 +99,7 @@ class _Sheet:
 def _text(value: object) -> str:
     match value:
         case str():
-            return value.strip(PADDING)
+            return tidy(value)
         case bool():
             return str(value).lower()
         case float():  # Further digits are noise from binary arithmetic, which Excel hides.
