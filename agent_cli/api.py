@@ -31,6 +31,7 @@ from agent_cli.files.images import Image
 from agent_cli.messages import image_part
 from agent_cli.permissions.approval import Approval, ApprovalRequest
 from agent_cli.sources import sources_in
+from agent_cli.storage import approvals, catalog
 from agent_cli.system import threads
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.tool import Tool, tool
@@ -102,6 +103,9 @@ class Agent:
         self._record = record
         self._replay = replay
         saves = bool(resume) if save is None else save is not False
+        if settings.get("wait_for_approval") and not saves:
+            raise AgentError("Only a saved conversation can wait for approval. Pass save=True.")
+        self._resume = resume
         self._make_options = partial(
             Options,
             overrides=Overrides(profile, settings),
@@ -145,6 +149,11 @@ class Agent:
             return to_json(self._given_history)
         return to_json(self._session.conversation.snapshot())
 
+    @property
+    def pending(self) -> list[Json]:
+        """The calls that wait for approval, as `Result.pending` lists them."""
+        return [call.as_pending() for call in self._open_session().pending]
+
     async def run(
         self, prompt: str = "", *, schema: object = None, attach: Files = ()
     ) -> AsyncGenerator[Event]:
@@ -165,17 +174,32 @@ class Agent:
         environment = self._settled_options().environment
         answer_format = _answer_format(schema, environment)
         attachments = await _attachments(attach, environment)
-        await self._end_run()
         send = partial(session.send, prompt, attachments, answer_format)
-        self._running = self._frontend.events_of(send)
-        async with aclosing(self._running) as events:
+        async with aclosing(self._events_of(send)) as events:
             async for event in events:
-                yield _without_half_answer(event) if isinstance(event, Result) else event
+                yield event
 
     async def ask(self, prompt: str = "", *, schema: object = None, attach: Files = ()) -> Result:
         """Like `run`, for the result alone."""
         events = self.run(prompt, schema=schema, attach=attach)
         results = [event async for event in events if isinstance(event, Result)]
+        return results[-1]
+
+    async def decide(self, id: str, decision: bool | str, *, schema: object = None) -> Result:
+        """Decide a call of `Result.pending`, and go on with its turn.
+
+        Args:
+            decision: Only True lets the call run. A string refuses it, and is the reason that the
+                model gets.
+            schema: The turn's type again, if another process has asked and `data` is to be an
+                instance of it.
+        """
+        session = self._open_session()
+        if not isinstance(decision, bool | str):
+            raise AgentError("A decision is True, False, or a string that refuses with a reason.")
+        answer_format = _answer_format(schema, session.assistant.environment)
+        decide = partial(session.decide, id, decision, answer_format)
+        results = [event async for event in self._events_of(decide) if isinstance(event, Result)]
         return results[-1]
 
     def ask_sync(self, prompt: str = "", *, schema: object = None, attach: Files = ()) -> Result:
@@ -207,7 +231,7 @@ class Agent:
     def _settled_options(self) -> Options:
         """The options, whose directory is fixed when they are first needed."""
         if not self._options:
-            environment = self._environment or Environment.of_process()
+            environment = self._environment or _environment_for(self._resume)
             sources = sources_in(self._sources, environment.cwd, environment)
             self._options = self._make_options(
                 environment=environment,
@@ -244,6 +268,15 @@ class Agent:
                 resources.callback(options.recorder.save, _log.warning)
             self._resources = resources.pop_all()
             self._is_open = True
+
+    async def _events_of(
+        self, run_turn: Callable[[], Coroutine[Any, Any, Result]]
+    ) -> AsyncGenerator[Event]:
+        await self._end_run()
+        self._running = self._frontend.events_of(run_turn)
+        async with aclosing(self._running) as events:
+            async for event in events:
+                yield _without_half_answer(event) if isinstance(event, Result) else event
 
     def _open_session(self) -> Session:
         if not (self._is_open and self._session):
@@ -309,6 +342,14 @@ class _ScriptFrontend(Frontend):
 def _without_half_answer(result: Result) -> Result:
     """A script that forgets to look at `status` must not act on an answer that was cut off."""
     return result if result.status in ("done", "unapproved") else replace(result, answer="")
+
+
+def _environment_for(resume: bool | str | None) -> Environment:
+    """The process's, unless a call waits in the resumed conversation: that runs where it began."""
+    if isinstance(resume, str):
+        for call in approvals.waiting(catalog.find(resume)):
+            return _environment_at(call.directory)
+    return Environment.of_process()
 
 
 def _environment_at(cwd: File) -> Environment:

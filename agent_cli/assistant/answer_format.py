@@ -1,11 +1,11 @@
 """Forms that an answer must have: how to ask for each, and how to check it."""
 
-import json
 import re
 from typing import Any
 
+from agent_cli.core.loop import AnswerFormat
 from agent_cli.util import json_schema
-from agent_cli.util.json_values import Json, parse_json
+from agent_cli.util.json_values import Json, parse_json, to_json
 
 _CONSTRAINT = re.compile(
     r"\$ref|\$dynamicRef|(all|any|one)Of|not|if|const|enum|required|contains|multipleOf|pattern"
@@ -36,7 +36,7 @@ class JsonAnswer:
         self.instruction = "Give your final answer as JSON and nothing else."
         if schema:
             self.instruction += " It must fit this JSON Schema:\n"
-            self.instruction += json.dumps(schema, ensure_ascii=False)
+            self.instruction += to_json(schema)
 
     def read(self, answer: str) -> tuple[Any, list[str]]:
         blocks = [] if answer.lstrip().startswith(("{", "[")) else code_blocks(answer)
@@ -54,6 +54,17 @@ class CodeAnswer:
     def read(self, answer: str) -> tuple[Any, list[str]]:
         blocks = code_blocks(answer)
         return (blocks[0], []) if blocks else (None, ["it has no fenced code block"])
+
+
+def format_as_json(answer_format: AnswerFormat | None) -> Json | None:
+    """What is saved of a format. Of a Python type, that is its schema."""
+    return None if answer_format is None else {"schema": answer_format.schema}
+
+
+def format_from_json(saved: Json | None) -> AnswerFormat | None:
+    if saved is None:
+        return None
+    return CodeAnswer() if saved["schema"] is None else JsonAnswer(saved["schema"])
 
 
 def _unwrapped(schema: Json) -> Json:

@@ -1,6 +1,5 @@
 """An answer's schema as users give it: a file, JSON, a short list of fields, or a Python type."""
 
-import json
 import os
 import re
 from pathlib import Path
@@ -12,7 +11,7 @@ from agent_cli.assistant.answer_format import JsonAnswer
 from agent_cli.assistant.attachments import as_text, read_bytes
 from agent_cli.config.paths import expanded
 from agent_cli.errors import Warn
-from agent_cli.util.json_values import Json, parse_json
+from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.text import suggest
 
 _FIELD = re.compile(r"([\w-]+)(\?)?\s*(?::\s*(.+?)(\[\])?)?")
@@ -35,7 +34,7 @@ class TypedAnswer(JsonAnswer):
         if problems:
             return None, problems
         try:
-            return self._adapter.validate_json(json.dumps(value)), []
+            return self._adapter.validate_json(to_json(value)), []
         except ValidationError as error:
             return None, [
                 f"{'.'.join(map(str, each['loc'])) or 'top level'}: {each['msg']}"

@@ -173,6 +173,10 @@ class Assistant:
         await self.client.aclose()
         return successor
 
+    def afresh(self) -> "Assistant":
+        """The same, but back on the main model. An outage then moves only one conversation."""
+        return replace(self, client=self.client.afresh())
+
     async def for_subagent(self, agent: "AgentFile") -> "Assistant":
         """The agent's own model and tools, under no more rights than this assistant has."""
         async with self._opening_a_subagent:
@@ -362,7 +366,10 @@ class Assistant:
         """The project's history of changes to files. Its methods block."""
         return self.workspace.checkpoints(self.settings)
 
-    def new_checkpointing(self, conversation_id: str | None) -> Checkpointing:
+    def new_checkpointing(
+        self, conversation_id: str | None, continuing: str | None = None
+    ) -> Checkpointing:
+        """`continuing` is the checkpoint of the same turn, from before it waited."""
         if not self.options.undoable:
             return Checkpointing(None)
         return Checkpointing(

@@ -22,12 +22,13 @@ from agent_cli.core.budget import Budget
 from agent_cli.core.conversation import Conversation
 from agent_cli.core.hooks import Hook
 from agent_cli.core.loop import AnswerFormat, Turn
-from agent_cli.events import Emit
+from agent_cli.events import Emit, Result
 from agent_cli.messages import TextPart, UserMessage
 from agent_cli.permissions.approval import Approvals
 from agent_cli.permissions.check import PermissionCheck
 from agent_cli.process.jobs import Jobs
 from agent_cli.project.system_prompt import SystemPrompt
+from agent_cli.storage import catalog
 from agent_cli.storage.journal import Journal
 from agent_cli.tooling.context import CallContext
 from agent_cli.tooling.runner import Limits
@@ -63,8 +64,14 @@ class Chain:
     change_lock: asyncio.Lock
     checkpointing: Checkpointing
     changes: ChangeRecord
+    waiting: Hook | None
 
-    def turn(self, emit: Emit, answer_format: AnswerFormat | None) -> Turn:
+    def turn(
+        self, emit: Emit, answer_format: AnswerFormat | None, earlier: Result | None = None
+    ) -> Turn:
+        """`earlier` is the result with which the turn stopped to wait, if it did."""
+        if earlier:
+            self.budget.count(earlier.usage)
         assistant = self.assistant
         return self._turn(
             assistant,
@@ -74,6 +81,7 @@ class Chain:
             settings=assistant.settings.loop,
             budget=self.budget,
             tools=self.tools(),
+            earlier=earlier,
             answer_format=answer_format,
         )
 
@@ -111,7 +119,7 @@ class Chain:
         if instructions and prompt.uses_project:
             in_prompt = [section.file for section in prompt.sections]
             hooks.append(DirectoryInstructions(instructions, in_prompt))
-        hooks += self._check(assistant)
+        hooks += filter(None, [self._check(assistant), self.waiting])
         hooks.append(PermissionCheck(assistant.policy, self.approvals, self.frontend.shows_details))
         hooks += [OneChangeAtATime(self.change_lock), self.checkpointing, self.changes]
         return hooks + users_inner
@@ -127,8 +135,10 @@ class Chain:
         budget: Budget,
         tools: ActiveTools,
         answer_format: AnswerFormat | None,
+        earlier: Result | None = None,
     ) -> Turn:
         return Turn(
+            earlier=earlier,
             conversation=conversation,
             emit=emit,
             settings=settings,
@@ -198,26 +208,26 @@ class Chain:
         return replace(
             workspace.call_context(self.assistant.settings),
             saved_results=workspace.results_of(self.journal),
+            saved_files=catalog.files_of(self.journal.id) if self.journal.id else None,
             jobs=self.jobs,
             ask_user=self.ask_user if self.frontend.can_ask else None,
         )
 
-    def _check(self, assistant: Assistant) -> list[Hook]:
+    def _check(self, assistant: Assistant) -> Hook | None:
         loop = assistant.settings.loop
         is_configured = "check" not in assistant.overrides.values
         if not loop.check or assistant.policy.plan or (is_configured and not assistant.tools):
-            return []
+            return None
         from agent_cli.assistant.check import Check
 
         restrictions = assistant.policy.command_restrictions()
-        check = Check(
+        return Check(
             command=loop.check,
             timeout=loop.check_timeout,
             max_characters=_limits(assistant).result_bytes // 4,
             context=replace(self._call_context(), restrictions=restrictions),
             checkpointing=self.checkpointing,
         )
-        return [check]
 
     def _offers_questions(self, tools: Collection[AnyTool]) -> bool:
         """A question in mid-turn helps while the model plans or changes things."""

@@ -8,7 +8,8 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 from agent_cli.assistant import agents, saved_settings
 from agent_cli.assistant.assistant import Assistant, Batch
@@ -33,13 +34,17 @@ from agent_cli.permissions.approval import Approvals
 from agent_cli.process.jobs import Jobs
 from agent_cli.project.system_prompt import SystemPrompt
 from agent_cli.storage.journal import Journal
-from agent_cli.storage.records import Change, Ended, FilesChanged, SavedSettings
+from agent_cli.storage.records import Change, Contents, Ended, FilesChanged, SavedSettings
 from agent_cli.tooling.context import calling
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.tooling.toolbox import expand_sets, toolbox_names
 from agent_cli.util.option_names import advice, option
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import pluralize, tool_name
+
+if TYPE_CHECKING:
+    from agent_cli.assistant.waiting import WaitingCalls
+    from agent_cli.storage.approvals import WaitingCall
 
 _EDITING_TOOLS = ("edit_file", "write_file")
 _MODEL_KEYS = ("provider", "base_url", "model", "wire")
@@ -163,7 +168,7 @@ class Session:
             prompt = original._prompt if original else _first_prompt(assistant, saved, replacing)
             prompt = _extended(prompt, extra_system)
             session = cls(
-                assistant,
+                assistant.afresh() if assistant.options.served else assistant,
                 frontend,
                 journal,
                 notices,
@@ -220,6 +225,11 @@ class Session:
     def conversation(self) -> Conversation:
         """For reading. It is changed only through this class."""
         return self._journal.conversation
+
+    @property
+    def contents(self) -> Contents:
+        """For reading: the conversation with all that is saved beside it."""
+        return self._journal.contents
 
     @property
     def system_prompt(self) -> str:
@@ -280,11 +290,13 @@ class Session:
         except BlockedPromptError as error:
             self.failure = error
             return await self._finish(Result(status="error", error={"message": str(error)}))
+        self._withdraw()
         self._begin_turn(message)
         return await self._run()
 
     async def go_on(self) -> Result:
         """Continue a turn that has reached a limit."""
+        self._withdraw()
         return await self._run()
 
     async def retry(self) -> Result:
@@ -292,6 +304,7 @@ class Session:
         self._turn = None
         conversation = self.conversation
         choice = self.assistant.tool_choice(self._switched_off)
+        self._withdraw()
         conversation.close_open_calls()
         turn = conversation.messages[conversation.turn_start :]
         is_unfinished = self._last_turn_broke_off or conversation.awaits_reply
@@ -323,6 +336,8 @@ class Session:
 
     async def compact(self, focus: str = "") -> None:
         """Summarise the older messages, keeping above all what `focus` names."""
+        if self.pending:
+            raise UsageError("A call waits for approval. Decide it, or send a message, first.")
         window = self.assistant.model_in_use.facts.context_window
         if not compaction.cut_point(self.conversation, window):
             raise UsageError("There is nothing to compact yet.")
@@ -344,7 +359,7 @@ class Session:
     @property
     def changed_something(self) -> bool:
         """Whether the last turn has begun a call that may change things, or waits to."""
-        return self._changes.has_any
+        return self._changes.has_any or bool(self.conversation.waiting_calls)
 
     async def expand_command(self, text: str) -> str:
         """The message of the skill that the text names as `/NAME`, or else the text itself."""
@@ -360,6 +375,74 @@ class Session:
             context = replace(context, ask_user=self._ask_user)
         with calling(context):
             return await self.assistant.prompt_commands[name].fill(argument)
+
+    # Calls that wait
+
+    @property
+    def pending(self) -> "list[WaitingCall]":
+        """The calls that wait for approval, in the model's order."""
+        return self._waiting.pending if self.conversation.waiting_calls else []
+
+    async def decide(
+        self,
+        id: str,
+        decision: bool | str,
+        answer_format: AnswerFormat | None = None,
+        *,
+        by: str = "",
+    ) -> Result:
+        """Approve a waiting call with True or refuse it with a reason, and go on with its turn.
+
+        `by` is who decides: by default, the user of this process.
+        """
+        from agent_cli.assistant.answer_format import format_from_json
+        from agent_cli.assistant.waiting import local_user, result_so_far
+
+        call, stopped = self._waiting.claim(id, decision, by or local_user(), self.assistant)
+        self._prompt = _as_saved(self._prompt, self._journal.settings)
+        self._chosen_format = (
+            answer_format or self._chosen_format or format_from_json(stopped.answer_format)
+        )
+        if decision is True:
+            self._approvals.approved[call.request.call_id] = call.arguments
+        return await self._run(result_so_far(stopped), stopped.checkpoint)
+
+    async def ask_about_pending(self) -> Result:
+        """Put each waiting call to the user, and go on with the turn. There must be one."""
+        while True:
+            call = self.pending[0]
+            answer = await self._frontend.approve(replace(call.request, editable="", rules=()))
+            result = await self.decide(call.id, answer.allowed or answer.reason)
+            if not result.pending:
+                return result
+
+    @cached_property
+    def _waiting(self) -> "WaitingCalls":
+        from agent_cli.assistant.waiting import WaitingCalls
+
+        return WaitingCalls(self._journal)
+
+    @property
+    def _may_wait(self) -> bool:
+        return self._journal.saves and self.assistant.settings.permissions.wait_for_approval
+
+    def _withdraw(self) -> None:
+        if self.conversation.waiting_calls:
+            self._waiting.withdraw()
+
+    async def _stop_to_wait(self, result: Result, checkpoint: str | None) -> Result:
+        try:
+            new = self._waiting.save(self.assistant, result, self._answer_format, checkpoint)
+        except AgentError as error:
+            self.failure = error
+            self._withdraw()
+            return replace(result, status="error", error={"message": str(error)})
+        for call in new:
+            await self._announce(call)
+        return replace(result, pending=[call.as_pending() for call in self.pending])
+
+    async def _announce(self, call: "WaitingCall") -> None:
+        pass
 
     # Settings
 
@@ -531,33 +614,48 @@ class Session:
         self.conversation.add(self._model_notices.added_to(message, self.assistant, self._prompt))
         self._start_times[self.conversation.turn_start] = time.time()
 
-    async def _run(self) -> Result:
-        """Run the loop from where the conversation stands."""
+    async def _run(self, earlier: Result | None = None, checkpoint: str | None = None) -> Result:
+        """Run the loop from where the conversation stands, or from where `earlier` stopped."""
         assistant = self.assistant
         assistant.loaded.toolset.pass_on_warnings(self._notices.warn)
         batch = self._batch
         checkpointing = (
-            batch.checkpointing if batch else assistant.new_checkpointing(self._journal.id)
+            batch.checkpointing
+            if batch
+            else assistant.new_checkpointing(self._journal.id, continuing=checkpoint)
         )
-        turn = self._chain(checkpointing).turn(self._emit, self._answer_format)
+        waiting = self._waiting if earlier or self._may_wait else None
+        self._approvals.defer = waiting.defer if waiting and self._may_wait else None
+        turn = self._chain(checkpointing, waiting).turn(self._emit, self._answer_format, earlier)
         self._turn = turn
         self._last_turn_broke_off = True
+        undecided = {call.request.call_id for call in self.pending} if earlier else None
         result = Result(status="interrupted", error={"message": "Interrupted."})
         try:
-            result = await turn.run()
+            try:
+                result = await turn.run(undecided)
+            finally:
+                self.failure = turn.failure
+                assistant.loaded.toolset.pass_on_warnings(self._notices.warn)
+                if not batch and (finished := await checkpointing.finish()):
+                    checkpoint = finished
+                    self.conversation.add(FilesChanged(finished))
+            if result.status == "waiting":
+                result = await self._stop_to_wait(result, checkpoint)
         except Exception as error:
             result = Result(status="error", error={"message": str(error) or repr(error)})
             raise
         finally:
-            self.failure = turn.failure
-            assistant.loaded.toolset.pass_on_warnings(self._notices.warn)
-            if not batch and (checkpoint := await checkpointing.finish()):
-                self.conversation.add(FilesChanged(checkpoint))
+            self._approvals.approved.clear()
+            if waiting:
+                waiting.end_run()
             self._record_ending(result)
         self._last_turn_broke_off = bool(result.error)
         return await self._finish(result)
 
-    def _chain(self, checkpointing: Checkpointing | None = None) -> Chain:
+    def _chain(
+        self, checkpointing: Checkpointing | None = None, waiting: Hook | None = None
+    ) -> Chain:
         batch = self._batch
         return Chain(
             assistant=self.assistant,
@@ -576,6 +674,7 @@ class Session:
             change_lock=self._change_lock,
             checkpointing=checkpointing or Checkpointing(None),
             changes=self._changes,
+            waiting=waiting,
         )
 
     def _record_ending(self, result: Result) -> None:
@@ -613,6 +712,7 @@ class Session:
         if not said:
             raise UsageError("Nothing has been said yet.")
         notices = notices_in(said)
+        self._withdraw()
         conversation.add(Undo())
         self._model_notices.taken_back(notices)
         self._last_turn_broke_off = False

@@ -22,7 +22,6 @@ from agent_cli.storage.journal import Journal
 from agent_cli.tooling.context import CallContext
 
 if TYPE_CHECKING:
-    from agent_cli.project.claude_rules import ClaudeRules
     from agent_cli.project.config import ProjectConfig
     from agent_cli.project.trust import Project
     from agent_cli.undo.checkpoints import Checkpoints
@@ -104,12 +103,6 @@ class Workspace:
     def is_repository(self) -> bool:
         return os.path.lexists(self.root / ".git")
 
-    @property
-    def claude_rules(self) -> "ClaudeRules | None":
-        """The rules of the project's settings for Claude Code, as far as they count."""
-        settings = self.project_config.claude if self.project_config else None
-        return settings.rules if settings else None
-
     def save_rules(self, rules: Sequence[str]) -> None:
         """Allow these in this project from now on."""
         path = file.save_rules(self.root, rules)
@@ -160,7 +153,7 @@ class Workspace:
             return None
         if options.here:
             return catalog.latest_in("this directory", self.environment.cwd.__eq__)
-        return catalog.latest_in("this project", self._holds)
+        return catalog.latest_in("this project", self._holds, or_unplaced=True)
 
     def _holds(self, directory: Path) -> bool:
         """Whether the directory is in this project, and not in another one inside it."""

@@ -17,6 +17,7 @@ from agent_cli.errors import AgentError, UsageError
 from agent_cli.events import Event, Result, Status
 from agent_cli.frontends import writers
 from agent_cli.system import signals
+from agent_cli.system.environment import Environment
 from agent_cli.system.pipes import watching_reader
 from agent_cli.system.threads import in_thread
 from agent_cli.terminal import stdin
@@ -86,6 +87,12 @@ class Pipe(TerminalFrontend):
             self._writer.show(self._result)
         if self._result and self._result.error:
             tell(self.streams.err, f"agent: {self._result.error['message']}")
+        for call in self._result.pending if self._result else []:
+            tell(
+                self.streams.err,
+                f"agent: {call['name']} waits for approval. `agent approvals` shows it, and "
+                f"`agent approvals approve {call['id']}` runs it.",
+            )
         return True
 
     def check(self, options: Options, attach: Sequence[str]) -> tuple[Workspace, list[Attachment]]:
@@ -123,7 +130,7 @@ class Pipe(TerminalFrontend):
         opening = workspace.opening_prompt()
         agent = workspace.overrides.agent
         if agent and agent.schema is not None:
-            self.prefer_form("data")
+            self._prefer_form("data")
         from_stdin = stdin.read_all(self.streams.stdin, self.notify) if piped else ""
         typed = "" if prompt == "-" else prompt
         if not (opening or stdin.joined(typed, from_stdin)):
@@ -133,17 +140,32 @@ class Pipe(TerminalFrontend):
             async with open_session(workspace, self) as self.session:
                 signals.resume_collection()
                 text = stdin.joined(await self.session.expand_command(typed), from_stdin)
-                return self.conclude(await self.session.send(text, attachments))
+                return self._conclude(await self.session.send(text, attachments))
 
         self.carry_out(send)
 
-    def prefer_form(self, form: str) -> None:
+    def decide(self, id: str, decision: bool | str, environment: Environment) -> None:
+        """Decide a waiting call, and end its turn as `answer` would have."""
+        from agent_cli.assistant import deciding
+
+        workspace = deciding.workspace_of(id, Options(environment=environment))
+        if answer_format := workspace.options.answer_format:
+            self._prefer_form("code" if answer_format.schema is None else "data")
+
+        async def go_on() -> int:
+            async with deciding.session_of(id, workspace, self) as self.session:
+                signals.resume_collection()
+                return self._conclude(await self.session.decide(id, decision))
+
+        self.carry_out(go_on)
+
+    def _prefer_form(self, form: str) -> None:
         """Print the answer in this form, unless a flag has chosen one."""
         if self._form == "answer":
             self._writer = writers.WRITERS[form](self.streams.out)
             self._draws_text = False
 
-    def conclude(self, result: Result) -> int:
+    def _conclude(self, result: Result) -> int:
         """Keep the result for printing, and return its exit code."""
         self._result = result
         return _EXIT_CODES[result.status]

@@ -62,6 +62,20 @@ def results_of(conversation: str) -> Path:
     return paths.data_dir() / "results" / conversation
 
 
+def files_of(conversation: str) -> Path:
+    """The directory that holds the files which the conversation's tools returned."""
+    return paths.data_dir() / "files" / conversation
+
+
+def waiting_directory() -> Path:
+    return paths.data_dir() / "approvals"
+
+
+def waiting_files(conversation: str | None) -> list[Path]:
+    """The files of the calls that wait in this conversation, or with None in any."""
+    return list(waiting_directory().glob(f"{conversation or '*'}-*.json"))
+
+
 def share_results(original: str, fork: str) -> None:
     """Give a fork hard links to the original's long results, so that either can be deleted."""
     import shutil
@@ -88,7 +102,7 @@ def find(wanted: str | None) -> str:
         raise UsageError("The conversation's id is empty. `agent conversations` lists them.")
     if _ID.fullmatch(wanted) and path_of(wanted).is_file():
         return wanted
-    if named := _ids_named(wanted):
+    if named := ids_named(wanted):
         return max(named, key=lambda each: _name_file(each).stat().st_mtime_ns)
     found = [file.id for file in _newest_files() if file.id.startswith(wanted.lower())]
     if len(found) != 1:
@@ -99,12 +113,20 @@ def find(wanted: str | None) -> str:
     return found[0]
 
 
-def latest_in(place: str, holds: Callable[[Path], bool]) -> str:
-    """The id of the latest conversation that began in a directory which the place holds."""
+def latest_in(place: str, holds: Callable[[Path], bool], *, or_unplaced: bool = False) -> str:
+    """The id of the latest conversation that began in a directory which the place holds.
+
+    With `or_unplaced`, failing that, it is the latest whose directory is not known.
+    """
+    unplaced = None
     for file in _newest_files():
         began_in = _read_header(file.path).get("directory")
-        if isinstance(began_in, str) and holds(Path(began_in)):
+        if not isinstance(began_in, str):
+            unplaced = unplaced or file.id
+        elif holds(Path(began_in)):
             return file.id
+    if unplaced and or_unplaced:
+        return unplaced
     raise UsageError(
         f"There is no saved conversation from {place} to continue. "
         "Start one, or resume one of those that `agent conversations` lists."
@@ -115,7 +137,7 @@ def check_name(name: str, conversation: str | None, *, may_share: bool = False) 
     """Raise UsageError if the name is not valid, or if another conversation has it."""
     if not (name.strip() and name.isprintable() and len(name) <= _MAX_NAME_CHARS):
         raise UsageError(f"Give a name of one line, with 1 to {_MAX_NAME_CHARS} characters.")
-    holders = [] if may_share else _ids_named(name)
+    holders = [] if may_share else ids_named(name)
     if holders and conversation not in holders:
         raise UsageError(f"The conversation {holders[0]} is named '{name}'. Choose another name.")
 
@@ -161,8 +183,11 @@ def delete(conversation: str) -> None:
                 raise AgentError(
                     f"The conversation {conversation} is open elsewhere. Close it first."
                 )
-            with suppress(FileNotFoundError):
-                shutil.rmtree(results_of(conversation))
+            for waiting in waiting_files(conversation):
+                waiting.unlink(missing_ok=True)
+            for kept in (results_of(conversation), files_of(conversation)):
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(kept)
             history.forget(conversation, _prompts_in(file.read(), conversation))
             _name_file(conversation).unlink(missing_ok=True)
             path.unlink()
@@ -245,7 +270,7 @@ def _listings() -> Iterator[Listing]:
         )
 
 
-def _ids_named(name: str) -> list[str]:
+def ids_named(name: str) -> list[str]:
     wanted = name.strip().casefold()
     return [id for id, known in _names_by_id().items() if known.casefold() == wanted]
 

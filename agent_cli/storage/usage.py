@@ -55,6 +55,8 @@ class Total:
     requests: int = 0
     unpriced_requests: int = 0
     usage: Usage = field(default_factory=Usage)
+    known_cost: float = 0
+    """Of the requests that have a price."""
 
 
 def totals(by: str, since: date, until: date) -> dict[str, Total]:
@@ -66,6 +68,7 @@ def totals(by: str, since: date, until: date) -> dict[str, Total]:
             usage = Usage(**{count.name: request.get(count.name) for count in fields(Usage)})
             total = groups[str(request[by])]
             total.usage += usage
+            total.known_cost += usage.cost or 0
             total.requests += 1
             total.unpriced_requests += usage.cost is None
     return dict(sorted(groups.items()))
