@@ -158,6 +158,10 @@ class ToolLoader:
         if agent and unmatched and tools.missing_sources and not options.optional_sources:
             reasons = " ".join(tools.missing_sources.values())
             raise UsageError(f"The agent {agent.name} lacks its tool {unmatched[0]}. {reasons}")
+        named = {str(place.resolve()) for place in tools.selection.named_plugins}
+        for tool in toolset.plugins.values():
+            if tool.source in named and toolset.lacks_source(tool) and not options.optional_sources:
+                toolset.find(tool.name)  # It raises, and names the source.
         for failure in tools.missing_sources.values():
             self._notices.warn(failure)
         toolset.pass_on_warnings(self._notices.warn)
@@ -225,8 +229,8 @@ class ToolLoader:
             tools += plugins.load_entry_points(warn)
         namespace = plugins.Namespace()
         self._cleanup.callback(namespace.close)
-        tools += plugins.load_plugins(selection.plugins, namespace, warn)
-        tools += plugins.load_plugins(selection.named_plugins, namespace, _refuse)
+        tools += plugins.load_plugins(selection.plugins, namespace, warn, _read_sql)
+        tools += plugins.load_plugins(selection.named_plugins, namespace, _refuse, _read_sql)
         return [*tools, *selection.functions]
 
     def _start_sources(self, configs: Sequence[SourceConfig]) -> "SourcePool | None":
@@ -238,6 +242,12 @@ class ToolLoader:
         self._pool = self._pool or SourcePool()
         self._pool.start(configs)
         return self._pool
+
+
+def _read_sql(path: Path) -> AnyTool | None:
+    from agent_cli.sources.databases.sql_files import read_sql_tool
+
+    return read_sql_tool(path)
 
 
 def _refuse(problem: str) -> NoReturn:

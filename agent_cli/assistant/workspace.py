@@ -103,6 +103,8 @@ class Workspace:
     def is_repository(self) -> bool:
         return os.path.lexists(self.root / ".git")
 
+    claude_rules = None
+
     def save_rules(self, rules: Sequence[str]) -> None:
         """Allow these in this project from now on."""
         path = file.save_rules(self.root, rules)
