@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, n
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from agent_cli.assistant import agents
@@ -390,23 +389,17 @@ class Assistant:
         loaded = self.loaded
         if agent.names_tools:
             loaded = await resources.loader.load(model.settings, self.options, subagent=agent)
-        parent: Any = SimpleNamespace(
-            **{name: getattr(self, name) for name in _SEEN_BY_POLICIES}, tools=self.loaded
-        )
         return replace(
             self,
             model=model,
             client=resources.client(model),
             embedder=resources.embedder(model),
             loaded=loaded,
-            policy=resources.policies.for_subagent(parent, model.settings, loaded),
+            policy=resources.policies.for_subagent(self, model.settings, loaded),
             answer_format=agents.answer_format_of(agent, self.workspace.notices.inform),
             subagents=(),
             tracer=resources.tracer if model.settings.trace else None,
         )
-
-
-_SEEN_BY_POLICIES = ("policy", "settings", "model", "overrides", "subagents", "loaded")
 
 
 async def _first_tools(workspace: Workspace, loader: ToolLoader, settings: Settings) -> LoadedTools:

@@ -16,8 +16,7 @@ from agent_cli.assistant.hooks import (
     Steering,
 )
 from agent_cli.assistant.notices import Notices
-from agent_cli.assistant.runtime import call_limits
-from agent_cli.config.settings import LoopSettings
+from agent_cli.config.settings import LoopSettings, Settings
 from agent_cli.core.budget import Budget
 from agent_cli.core.conversation import Conversation
 from agent_cli.core.hooks import Hook
@@ -35,12 +34,15 @@ from agent_cli.tooling.runner import Limits
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolset import ActiveTools
 from agent_cli.util.quick_dataclass import quick_dataclass
+from agent_cli.util.text import CHARACTERS_PER_TOKEN
 
 if TYPE_CHECKING:
     from agent_cli.config.agent_file import AgentFile
-    from agent_cli.user_hooks.runner import Session as HookSession
+    from agent_cli.user_hooks.session import UserHooks
 
 _MAX_SUBAGENT_STEPS = 25
+_SHARE_OF_WINDOW_FOR_A_RESULT = 0.25
+_MIN_RESULT_BYTES = 1000
 
 
 @quick_dataclass(kw_only=True)
@@ -57,7 +59,7 @@ class Chain:
     switched_off: Collection[str]
     extra_hooks: Sequence[Hook]
     """They run outside the permission check, and so before it."""
-    hook_sessions: "list[HookSession]"
+    user_hooks: "UserHooks | None"
     take_steering: Callable[[], Awaitable[UserMessage | None]]
     ask_user: Callable[..., Awaitable[str]]
     budget: Budget
@@ -184,23 +186,15 @@ class Chain:
     def _user_hooks(self, assistant: Assistant) -> tuple[list[Hook], list[Hook]]:
         """Those that run before the permission check, and those that run next to the tool."""
         loaded = self.assistant.loaded.hooks  # A subagent has those of the main settings.
-        if not loaded:
+        if not (loaded and self.user_hooks):
             return [], []
-        from agent_cli.assistant.user_hooks import session_of
-        from agent_cli.user_hooks.calls import AfterCall, BeforeCall
-        from agent_cli.user_hooks.runner import HookRunner
-        from agent_cli.user_hooks.turns import TurnHooks
-
-        runner = HookRunner(
-            loaded=loaded,
-            session=session_of(self.journal, self.hook_sessions),
-            context=self._call_context(),
-            policy=assistant.policy,
-            inform=self.notices.inform,
-            warn=self.notices.warn,
+        return self.user_hooks.chain(
+            loaded,
+            assistant.policy,
+            self._call_context(),
+            self.checkpointing.recording_changes,
+            agent_name="" if assistant is self.assistant else assistant.agent_name or "",
         )
-        turn_hooks = TurnHooks(runner, self.hook_sessions, self.checkpointing.recording_changes)
-        return [turn_hooks, BeforeCall(runner)], [AfterCall(runner)]
 
     def _call_context(self) -> CallContext:
         """Built from the main agent's settings, so a subagent's `add_dir` has no effect."""
@@ -208,7 +202,7 @@ class Chain:
         return replace(
             workspace.call_context(self.assistant.settings),
             saved_results=workspace.results_of(self.journal),
-            saved_files=catalog.files_of(self.journal.id) if self.journal.id else None,
+            saved_files=catalog.files_of(self.journal.future_id) if self.journal.saves else None,
             jobs=self.jobs,
             ask_user=self.ask_user if self.frontend.can_ask else None,
         )
@@ -237,6 +231,14 @@ class Chain:
         if not is_chat or not tools or has_whole_offer:
             return False
         return assistant.policy.plan or any(tool.mutates for tool in tools)
+
+
+def call_limits(settings: Settings, window: int | None) -> Limits:
+    """A call's limits. A result may fill only a part of the model's context window."""
+    limit = settings.tools.max_result_bytes
+    if window:
+        limit = min(limit, int(window * CHARACTERS_PER_TOKEN * _SHARE_OF_WINDOW_FOR_A_RESULT))
+    return Limits(timeout=settings.tools.tool_timeout, result_bytes=max(limit, _MIN_RESULT_BYTES))
 
 
 def _limits(assistant: Assistant) -> Limits:

@@ -149,8 +149,8 @@ def _destination(table: Json) -> str:
 
 def _source_to_save(source: SourceConfig) -> SavedSource:
     saved = SavedSource(source.kind, source.name, str(source.base))
-    if file := getattr(source, "file", None):
-        return replace(saved, file=str(file))
+    if source.file:
+        return replace(saved, file=str(source.file))
     if isinstance(source.value, str):
         return replace(saved, value=_without_password(source.value))
     table = source.value

@@ -8,12 +8,12 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 from agent_cli.assistant import agents, saved_settings
 from agent_cli.assistant.assistant import Assistant, Batch
-from agent_cli.assistant.attachments import Attachment, compose
+from agent_cli.assistant.attachments import Attachment, Overflow, TextFile, compose
 from agent_cli.assistant.chain import Chain
 from agent_cli.assistant.frontend import Draft, Frontend
 from agent_cli.assistant.hooks import ChangeRecord, Checkpointing
@@ -35,6 +35,7 @@ from agent_cli.process.jobs import Jobs
 from agent_cli.project.system_prompt import SystemPrompt
 from agent_cli.storage.journal import Journal
 from agent_cli.storage.records import Change, Contents, Ended, FilesChanged, SavedSettings
+from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import calling
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.tooling.toolbox import expand_sets, toolbox_names
@@ -45,6 +46,7 @@ from agent_cli.util.text import pluralize, tool_name
 if TYPE_CHECKING:
     from agent_cli.assistant.waiting import WaitingCalls
     from agent_cli.storage.approvals import WaitingCall
+    from agent_cli.user_hooks.session import UserHooks
 
 _EDITING_TOOLS = ("edit_file", "write_file")
 _MODEL_KEYS = ("provider", "base_url", "model", "wire")
@@ -92,7 +94,10 @@ class Session:
         """The error that ended the last turn, if one did."""
         heir_of = replacing if replacing and not replacing._is_closed else None
         self.jobs: Jobs = heir_of.jobs if heir_of else Jobs()
-        self._hook_sessions = heir_of._hook_sessions if heir_of else []  # type: ignore[has-type]
+        self._user_hooks: UserHooks | None = None
+        self._began_by = "resume" if journal.conversation.messages else "startup"
+        if heir_of and self._began_by == "startup":
+            self._began_by = "clear"
         self._switched_off: set[str] = set(replacing._switched_off) if replacing else set()
         self._frontend = frontend
         self._journal = journal
@@ -187,7 +192,7 @@ class Session:
             await session._deliver_notices()
             on_failure.pop_all()
         if replacing:
-            await replacing._hand_over()
+            await replacing._hand_over(session._began_by)
             assistant.close_with(session)
         return session
 
@@ -204,9 +209,8 @@ class Session:
         self._is_closed = True
         try:
             await self.jobs.aclose()
-            while self._hook_sessions:
-                if end := self._hook_sessions.pop().end:
-                    await end("other")  # The reason that a SessionEnd hook is given.
+            if self._user_hooks:
+                await self._user_hooks.end("other")
         finally:
             self._journal.close()
             if not (self._journal.id or self._batch):
@@ -286,7 +290,9 @@ class Session:
         if not self.conversation.messages:
             text = "\n\n".join(filter(None, [self._opening_prompt(), text]))
         try:
-            message = await self._admit(self._compose(Draft(text, attachments, typed), "prompt"))
+            message = await self._admit(
+                await self._compose(Draft(text, attachments, typed), "prompt")
+            )
         except BlockedPromptError as error:
             self.failure = error
             return await self._finish(Result(status="error", error={"message": str(error)}))
@@ -437,12 +443,10 @@ class Session:
             self.failure = error
             self._withdraw()
             return replace(result, status="error", error={"message": str(error)})
-        for call in new:
-            await self._announce(call)
+        if self._user_hooks:
+            for call in new:
+                await self._user_hooks.call_waits(call.as_json())
         return replace(result, pending=[call.as_pending() for call in self.pending])
-
-    async def _announce(self, call: "WaitingCall") -> None:
-        pass
 
     # Settings
 
@@ -553,15 +557,11 @@ class Session:
 
     async def _add_history(self, history: Sequence[Message]) -> None:
         """Add earlier messages, but for one that a hook refuses, and the replies to that."""
-        has_hooks = self.assistant.loaded.hooks is not None
         kept: list[Message] = []
         is_refused = False
         for message in history:
-            if has_hooks and isinstance(message, UserMessage) and begins_a_turn(message):
-                try:
-                    message, is_refused = await self._admit(message), False
-                except BlockedPromptError:
-                    is_refused = True
+            if begins_a_turn(message):
+                is_refused = not await self._hooks_would_pass(message.text)
             if not is_refused:
                 kept.append(message)
         # A server's client does not know the agent's own prompt, which led its first message.
@@ -571,10 +571,38 @@ class Session:
         for message in kept:
             self.conversation.add(message)
 
-    async def _hand_over(self) -> None:
-        """Close, but leave the jobs and the hooks' sessions to the session that follows."""
+    async def _hooks_would_pass(self, prompt: str) -> bool:
+        if hooks := self._hooks_of_the_user():
+            self._chain().hooks(self.assistant, self._prompt)  # It tells them where they run.
+            try:
+                await hooks.check_prompt(prompt)
+            except BlockedPromptError:
+                return False
+        return True
+
+    async def _hand_over(self, reason: str = "other") -> None:
+        """Close, but leave the jobs to the session that follows."""
         self._is_closed = True
-        self._journal.close()
+        try:
+            if self._user_hooks:
+                await self._user_hooks.end(reason)
+        finally:
+            self._journal.close()
+
+    def _hooks_of_the_user(self) -> "UserHooks | None":
+        if self.assistant.loaded.hooks and not self._user_hooks:
+            from agent_cli.user_hooks.session import UserHooks
+
+            journal = self._journal
+            self._user_hooks = UserHooks(
+                self.conversation,
+                inform=self._notices.inform,
+                warn=self._notices.warn,
+                id=journal.future_id if journal.saves else None,
+                transcript_path=lambda: str(catalog.path_of(journal.id)) if journal.id else "",
+                source=self._began_by,
+            )
+        return self._user_hooks
 
     # Running a turn
 
@@ -589,15 +617,33 @@ class Session:
         assistant = self.assistant
         return self._chosen_format or assistant.options.answer_format or assistant.answer_format
 
-    def _compose(self, draft: Draft, origin: Origin) -> UserMessage:
+    async def _compose(self, draft: Draft, origin: Origin) -> UserMessage:
         for url in _URL.findall(draft.typed):  # It may end a sentence, or stand in brackets.
             self._approvals.typed_urls |= {url, url.rstrip(".,;:!?"), url.rstrip(".,;:!?')]")}
-        text = draft.text
-        if self._answer_format:
-            text += f"\n\n{self._answer_format.instruction}"
-        message = compose(text, draft.attachments, self.assistant.model_in_use)
+        text, attachments = draft.text, list(draft.attachments)
+        if answer_format := self._answer_format:
+            first = attachments[0] if attachments else None
+            if isinstance(first, TextFile) and first.is_piped:  # That belongs to the prompt.
+                attachments.insert(1, replace(first, text=answer_format.instruction))
+            else:
+                text += f"\n\n{answer_format.instruction}"
+        model = self.assistant.model_in_use
+        if attachments:
+            message = await in_thread(partial(compose, text, attachments, model, self._overflow()))
+        else:
+            message = compose(text, (), model)
         choice = self.assistant.tool_choice(self._switched_off) if origin == "prompt" else "auto"
         return replace(message, tool_choice=choice, origin=origin)
+
+    def _overflow(self) -> Overflow | None:
+        """Where a text goes that is too long for the model, if it has a tool to search it."""
+        if "search_files" not in self.enabled_tools:
+            return None
+        return Overflow(
+            directory=self.assistant.workspace.results_of(self._journal),
+            window=self.assistant.model_in_use.facts.context_window,
+            warn=self._notices.warn,
+        )
 
     async def _admit(self, message: UserMessage) -> UserMessage:
         """Pass what the user says through the hooks, which may add to it or refuse it."""
@@ -667,7 +713,7 @@ class Session:
             approvals=self._approvals,
             switched_off=self._switched_off,
             extra_hooks=self._extra_hooks,
-            hook_sessions=self._hook_sessions,
+            user_hooks=self._hooks_of_the_user(),
             take_steering=self._take_steering,
             ask_user=self._ask_user,
             budget=batch.budget if batch else self.assistant.new_budget(user=self._journal.user),
@@ -724,7 +770,7 @@ class Session:
         if not draft:
             return None
         try:
-            return await self._admit(self._compose(draft, "steering"))
+            return await self._admit(await self._compose(draft, "steering"))
         except AgentError as error:
             await self._emit(Notice(message=f"{error} That message was not sent."))
             return None

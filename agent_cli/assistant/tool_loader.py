@@ -172,34 +172,11 @@ class ToolLoader:
             cache.remember_tools(names)
 
     def _load_hooks(self, settings: Settings) -> "LoadedHooks | None":
-        options = self._options
-        if not options.user_hooks:
+        if not (self._workspace.project or os.path.lexists(paths.config_dir() / "hooks.json")):
             return None
-        user_file = paths.config_dir() / "hooks.json"
-        # The user's hooks may block unsafe calls, so either of these options loads them.
-        has_user_file = (options.configured_tools or options.use_project) and os.path.lexists(
-            user_file
-        )
-        project_files = (
-            self._workspace.project.trusted_hook_files() if self._workspace.project else []
-        )
-        if not has_user_file and not project_files:
-            return None
-        from agent_cli.assistant.user_hooks import read_hook_files
-        from agent_cli.user_hooks.loaded import LoadedHooks
+        from agent_cli.assistant.project_files import load_hooks
 
-        files = read_hook_files(
-            user_file if has_user_file else None,
-            project_files,
-            self._notices,
-            remember=options.save,
-        )
-        return LoadedHooks(
-            files,
-            self._workspace.environment,
-            self._workspace.root,
-            self._workspace.call_context(settings).writable,
-        )
+        return load_hooks(self._workspace, settings)
 
     def _find_skills(self) -> "dict[str, Skill]":
         if not self._options.use_project:

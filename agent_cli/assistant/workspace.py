@@ -90,9 +90,9 @@ class Workspace:
 
     def results_of(self, journal: Journal) -> Path:
         """The directory for a conversation's long results. It may not exist yet."""
-        if journal.id:
-            return catalog.results_of(journal.id)
-        return self.scratch / "results" / journal.temporary_id
+        if journal.saves:
+            return catalog.results_of(journal.future_id)
+        return self.scratch / "results" / journal.future_id
 
     @property
     def has_checkpoints(self) -> bool:
@@ -166,9 +166,10 @@ class Workspace:
         from agent_cli.project.trust import Project
 
         project = Project(self.environment)
+        config = load_config(project)  # It refuses to go on if a trusted guard has gone.
         if project.parts:
             self.project = project
-            self.project_config = load_config(project)
+            self.project_config = config
 
     def _reread_project(self, project: "Project") -> None:
         """Take up the files as they are now. What was skipped at the start stays skipped."""

@@ -1,6 +1,7 @@
 """`agent ask`: decides who sees what of one run: a pipe, a log, or a person at a terminal."""
 
 import asyncio
+import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -131,15 +132,17 @@ class Pipe(TerminalFrontend):
         agent = workspace.overrides.agent
         if agent and agent.schema is not None:
             self._prefer_form("data")
-        from_stdin = stdin.read_all(self.streams.stdin, self.notify) if piped else ""
+        from_stdin = stdin.read_piped(self.streams.stdin, self.notify) if piped else None
         typed = "" if prompt == "-" else prompt
-        if not (opening or stdin.joined(typed, from_stdin)):
+        if from_stdin:
+            attachments.insert(0, from_stdin)
+        elif not (opening or typed.strip()):
             raise UsageError('The prompt is empty. Give one, as in agent ask "...", or pipe it in.')
 
         async def send() -> int:
             async with open_session(workspace, self) as self.session:
                 signals.resume_collection()
-                text = stdin.joined(await self.session.expand_command(typed), from_stdin)
+                text = await self.session.expand_command(typed)
                 return self._conclude(await self.session.send(text, attachments))
 
         self.carry_out(send)
@@ -151,6 +154,8 @@ class Pipe(TerminalFrontend):
         workspace = deciding.workspace_of(id, Options(environment=environment))
         if answer_format := workspace.options.answer_format:
             self._prefer_form("code" if answer_format.schema is None else "data")
+
+        os.chdir(workspace.environment.cwd)  # A plugin may open files by relative paths.
 
         async def go_on() -> int:
             async with deciding.session_of(id, workspace, self) as self.session:

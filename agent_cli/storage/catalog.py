@@ -81,7 +81,9 @@ def share_results(original: str, fork: str) -> None:
     import shutil
 
     with suppress(OSError):  # Most conversations have none.
-        shutil.copytree(results_of(original), results_of(fork), copy_function=os.link)
+        shutil.copytree(
+            results_of(original), results_of(fork), copy_function=os.link, dirs_exist_ok=True
+        )
 
 
 def listings(limit: int | None = None) -> list[Listing]:

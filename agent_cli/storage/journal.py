@@ -24,8 +24,8 @@ class Journal:
     def __init__(self, cwd: Path, *, save: bool, warn: Warn, user: str | None = None) -> None:
         self.id: str | None = None
         """None until there is a file."""
-        self.temporary_id = os.urandom(8).hex()
-        """Tells it from others while it has no id."""
+        self.future_id = _new_id()
+        """The id that it has or will have. It tells unsaved conversations apart too."""
         self.failing = False
         """Whether some of the conversation could not be written."""
         self.saves = save
@@ -79,7 +79,7 @@ class Journal:
             self.copy(contents, conversation_id, before)
             return
         self._adopt(contents)
-        self.id = conversation_id
+        self.id = self.future_id = conversation_id
         last_byte = os.pread(self._file, 1, os.fstat(self._file).st_size - 1)
         if last_byte != b"\n":
             self._unwritten += b"\n" + records.line(records.TORN)
@@ -173,7 +173,7 @@ class Journal:
 
     def _create(self) -> int:
         catalog.directory().mkdir(parents=True, exist_ok=True, mode=0o700)
-        new_id = os.urandom(4).hex()
+        new_id = self.future_id
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
         self._file = os.open(catalog.path_of(new_id), flags, 0o600)
         self.id = new_id
@@ -199,6 +199,13 @@ class Journal:
             if isinstance(message, UserMessage):
                 return one_line(message.own_text, 80)
         return ""
+
+
+def _new_id() -> str:
+    while True:
+        new_id = os.urandom(4).hex()
+        if not catalog.path_of(new_id).exists():
+            return new_id
 
 
 def _records_before(contents: Contents, index: int | None) -> int:
