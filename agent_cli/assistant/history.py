@@ -80,8 +80,9 @@ def _message_from_json(given: Any) -> Message | None:
         case {"role": "assistant"}:
             text = _text(given.get("content") or given.get("refusal") or "")
             calls = [_call_from_json(call) for call in given.get("tool_calls") or []]
-            said = (TextPart(text), *calls) if text.strip() else tuple(calls)
-            return AssistantMessage(said) if said else None
+            if text.strip():
+                return AssistantMessage((TextPart(text), *calls))
+            return AssistantMessage(tuple(calls)) if calls else None
         case {"role": "tool", "tool_call_id": str(call_id), "content": content}:
             return _result(fix_surrogates(call_id), _text(content))
     raise ValueError("it needs a content, and the role user, assistant or tool")

@@ -33,6 +33,7 @@ from agent_cli.messages import Message, Origin, TextPart, ToolMessage, UserMessa
 from agent_cli.permissions.approval import Approvals
 from agent_cli.process.jobs import Jobs
 from agent_cli.project.system_prompt import SystemPrompt
+from agent_cli.storage import catalog
 from agent_cli.storage.journal import Journal
 from agent_cli.storage.records import Change, Contents, Ended, FilesChanged, SavedSettings
 from agent_cli.system.threads import in_thread
@@ -118,7 +119,7 @@ class Session:
         self._last_turn_broke_off = False
         self._start_times: dict[int, float] = {}
         """When each turn of this process began, by the index of its first message."""
-        self._is_closed = False
+        self._is_closed: bool = False
 
     @classmethod
     async def open(
@@ -809,7 +810,9 @@ async def _assistant_for(saved: SavedSettings, present: Assistant, notices: Noti
     else:
         notice = ""
     model = {key: value for key, value in present.overrides.values.items() if key in _MODEL_KEYS}
-    elsewhere = replace(saved, from_project=False, **dict.fromkeys(("profile", *_MODEL_KEYS)))
+    elsewhere = replace(
+        saved, provider=None, base_url=None, model=None, wire=None, from_project=False
+    )
     base = replace(base, profile=present.overrides.profile).changed(**model)
     assistant = await restore(base, replace(elsewhere, profile=base.profile))
     if notice:

@@ -125,15 +125,15 @@ def _print_list(words: list[str], filters: Filters, *, as_json: bool) -> None:
 def _matching(words: list[str], filters: Filters) -> "list[tuple[Listing, Outcome]]":
     from agent_cli.cli.usage import period
     from agent_cli.storage import catalog
-    from agent_cli.storage.outcomes import STATUSES, outcome_of
+    from agent_cli.storage.outcomes import STATUSES, outcomes_of
 
     statuses = [word.strip() for each in filters.status or [] for word in each.split(",")]
     for status in statuses:
         if status not in STATUSES:
             raise UsageError(f"'{status}' is not a status. {suggest(status, STATUSES)}")
     start, end = (each.timestamp() for each in period(filters.since, filters.until, hours=True))
-    rows = [
-        (listing, outcome_of(listing.id))
+    listings = [
+        listing
         for listing in (catalog.search(words) if words else catalog.listings())
         if start <= listing.updated <= end
         and _fits(filters.name, listing.name)
@@ -141,7 +141,9 @@ def _matching(words: list[str], filters: Filters) -> "list[tuple[Listing, Outcom
     ]
     return [
         (listing, outcome)
-        for listing, outcome in rows
+        for listing, outcome in zip(
+            listings, outcomes_of(each.id for each in listings), strict=True
+        )
         if (not statuses or outcome.status in statuses) and _fits(filters.agent, outcome.agent)
     ]
 

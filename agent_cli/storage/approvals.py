@@ -135,7 +135,8 @@ def _read(id: str) -> WaitingCall | None:
     with suppress(OSError, KeyError, TypeError):
         stored = records.parse_line(_file(id).read_bytes()) or {}
         request = stored["request"] | {"rules": tuple(stored["request"]["rules"])}
-        call = WaitingCall(**stored | {"id": id, "request": ApprovalRequest(**request)})
+        stored |= {"id": id, "request": ApprovalRequest(**request)}
+        call = WaitingCall(**stored)
         if time.time() < call.expires:
             return call
         _file(id).unlink()

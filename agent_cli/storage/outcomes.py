@@ -1,7 +1,9 @@
 """How each saved conversation stands: the record of the runs that nobody watched."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal, get_args
 
 from agent_cli.errors import UsageError
@@ -26,7 +28,12 @@ class Outcome:
     changes: int = 0
 
 
-def outcome_of(conversation: str) -> Outcome:
+def outcomes_of(conversations: Iterable[str]) -> list[Outcome]:
+    still_waiting = {call.conversation for call in approvals.waiting()}
+    return [_outcome_of(conversation, still_waiting) for conversation in conversations]
+
+
+def _outcome_of(conversation: str, still_waiting: set[str]) -> Outcome:
     with suppress(OSError, UsageError):
         ended = _last_line(conversation)
         if not ended:
@@ -34,8 +41,9 @@ def outcome_of(conversation: str) -> Outcome:
             ended = _ending_of_last_turn(contents)
             if not ended:
                 return _without_ending(conversation, contents)
-        has_expired = ended.status == "waiting" and not approvals.waiting(conversation)
-        return Outcome(**vars(ended) | ({"status": "expired"} if has_expired else {}))
+        outcome = Outcome(**vars(ended))
+        has_expired = ended.status == "waiting" and conversation not in still_waiting
+        return replace(outcome, status="expired") if has_expired else outcome
     return Outcome()
 
 
