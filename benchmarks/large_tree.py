@@ -28,7 +28,7 @@ def write_tree(top: Path) -> None:
     """Source files of about 4 KB, 25 to a directory, beside an ignored build/ and a secret."""
     rng = random.Random(0)
     lines = [f"    value_{n} = compute(item, {rng.random()})\n" for n in range(1000)]
-    (top / ".git").mkdir()
+    subprocess.run(["git", "init", "-q", str(top)], check=True)
     (top / ".gitignore").write_text("build/\n*.log\n")
     (top / ".env").write_text("KEY=none\n")
     for number in range(FILES + 2000):
@@ -67,11 +67,12 @@ def main() -> None:
             ripgrep = partial(subprocess.run, argv, cwd=top, capture_output=True, check=True)
             search = partial(search_files, pattern)
             with calling(context):
-                if search()["total"] != ripgrep().stdout.count(b"\n"):
+                if search().value["total"] != ripgrep().stdout.count(b"\n"):
                     raise SystemExit(f"search_files and ripgrep disagree on {pattern}")
                 jobs = {"search": partial(timed, search), "rg": partial(timed, ripgrep)}
                 costs = alternating(rounds, jobs)
             report(description, costs["search"].seconds, costs["rg"].seconds)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable
+from itertools import compress, count
 from typing import Annotated
 
 from pydantic import StringConstraints, TypeAdapter
@@ -13,6 +14,8 @@ from agent_cli.util.text import fix_surrogates
 
 MAX_LINE_LENGTH = 100_000_000
 MAX_REPEATS = 5000
+_FEW_LINES = 300
+"""In characters."""
 
 Filter = Callable[[str], bool]
 
@@ -30,11 +33,30 @@ class LinePattern:
             raise ToolError(f"The pattern repeats over {MAX_REPEATS:,} times. Use + or * instead.")
         self.max_line_length = min(MAX_LINE_LENGTH, 5 * MAX_LINE_LENGTH // repeats)
 
-    def line_matches(self, text: str) -> list[bool]:
-        """Whether each line of the text matches. It is empty if one pass shows that none does."""
-        if not self._needs_single_lines and not self.matches(text):
-            return []
-        return list(map(self.matches, split_lines(text)))
+    def matching_lines(self, text: str) -> list[int]:
+        """The indexes of the lines that match."""
+        start, stop = 0, len(text)
+        if not self._needs_single_lines:
+            if not self.matches(text):
+                return []
+            start, stop = self._narrowed(text)
+        line_matches = map(self.matches, split_lines(text[start:stop]))
+        return list(compress(count(text.count("\n", 0, start)), line_matches))
+
+    def _narrowed(self, text: str) -> tuple[int, int]:
+        """Halve the text while only one half matches, since a call costs more than a line does."""
+        start, stop = 0, len(text)
+        while stop - start > _FEW_LINES:
+            middle = text.find("\n", (start + stop) // 2, stop - 1) + 1
+            if not middle:
+                break
+            if not self.matches(text[start:middle]):
+                start = middle
+            elif not self.matches(text[middle:stop]):
+                stop = middle
+            else:
+                break
+        return start, stop
 
 
 def split_lines(text: str) -> list[str]:

@@ -4,7 +4,7 @@ import os
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, compress, count, pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -124,8 +124,8 @@ class Search:
             text = _small_plain_text(path)
             if text is None:
                 counts[path] = None
-            elif line_matches := self._pattern.line_matches(text):
-                counts[path] = sum(line_matches)
+            elif matching := self._pattern.matching_lines(text):
+                counts[path] = len(matching)
 
     def _collect(self, counts: dict[str, int | None]) -> None:
         matches_to_come = sum(number or 0 for number in counts.values())
@@ -164,7 +164,7 @@ class Search:
         for chunk, following in pairwise(chain(chunks, [""])):
             if _may_hold_key(chunk) and _holds_key(chunk + following):
                 raise _HoldsKeyError(f"{name} holds a private key, so it is not searched.")
-            numbers = list(compress(count(first_number), self._pattern.line_matches(chunk)))
+            numbers = [first_number + index for index in self._pattern.matching_lines(chunk)]
             if numbers:
                 self.counts[path] += len(numbers)
                 around = (previous, chunk, following) if self._context else (chunk,)
