@@ -37,7 +37,7 @@ _COPY_SUFFIX = re.compile(
 _SUBSTRINGS = {
     *(max(re.split(r"\*|\[.*\]", pattern), key=len) for pattern in SECRET_NAMES),
     *SECRET_DIRECTORIES,
-    "config",
+    ".git/",
 }
 """Every path with a secret name contains one of these."""
 # The first line alone is no key: programs that parse keys have it too.
@@ -98,14 +98,13 @@ def is_secret_name(name: str) -> bool:
 
 def secrets_among(paths: Collection[str]) -> set[str]:
     """The paths that look secret. On a large tree, this is much faster than testing each one."""
-    # Names and directories repeat, and most trees hold only a few of the substrings.
-    parts = {part for path in paths for part in path.rpartition("/")[::2]}
-    everything = "\0".join(parts).casefold()
-    present = [substring for substring in _SUBSTRINGS if substring in everything]
-    if not present:
-        return set()
-    suspect = re.compile("|".join(map(re.escape, present))).search
-    return {path for path in paths if suspect(path.casefold()) and looks_secret(Path(path))}
+    everything = "\0".join(paths).casefold()
+    folded = list(zip(paths, everything.split("\0"), strict=False))
+    candidates: set[str] = set()
+    for substring in _SUBSTRINGS:
+        if substring in everything:
+            candidates.update(path for path, text in folded if substring in text)
+    return {path for path in candidates if looks_secret(Path(path))}
 
 
 @cache

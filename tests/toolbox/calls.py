@@ -1,7 +1,6 @@
 """Calls the bundled tools the way a model does, one conversation for each Caller."""
 
 import asyncio
-import json
 import subprocess
 from collections.abc import Iterable
 from contextlib import contextmanager
@@ -20,6 +19,8 @@ class Caller:
         self.questions: list[Any] = []
         self.allowed = True
         self.context: dict[str, Any] = {}
+        self.last: Any = None
+        """The whole result of the latest call."""
         self._seen: dict[str, str] = {}
 
     def __call__(self, name: str, /, **arguments: object) -> Any:
@@ -34,7 +35,10 @@ class Caller:
         )
         if message.status == "ok":
             self._seen |= seen_files.recorded
-        return json.loads(message.content)
+        self.last = message
+        # The notes stand among the fields, as they do for the model.
+        is_object = isinstance(message.value, dict)
+        return message.value | message.notes if is_object else message.value
 
     @contextmanager
     def directly(self, may_read=None, **context):

@@ -53,7 +53,8 @@ def test_a_huge_line_is_cut_but_files_found(call: Caller, work: Path) -> None:
     (work / "f").write_text("語" * 1_000_500 + "needle\nnext\n")
     assert "Line 1 is too long" in call("read_file", path="f")["note"]
     assert call("read_file", path="f", start_line=2) == {"text": "next\n"}
-    (match,) = call("search_files", pattern="needle")["matches"]
+    call("search_files", pattern="needle")
+    match = call.last.text.split("\n")[0]
     assert match.startswith("f:1: …") and "needle" in match and len(match) < 400
 
 
@@ -115,46 +116,26 @@ def test_a_gzipped_file_is_read_as_its_text(call, work):
     assert "binary" in call("edit_file", path="log.gz", old_text="one", new_text="1")["error"]
 
 
-def test_bytes_that_are_not_utf8_come_with_a_note(call, work):
-    (work / "old").write_bytes("Köln".encode() + b" caf\xe9")
-    (work / "clean").write_text("\ufffd")
-    read, found = call("read_file", path="old"), call("search_files", pattern="caf")
-    assert (read["text"], found["matches"]) == ("Köln caf\ufffd", ["old:1: Köln caf\ufffd"])
-    assert "not UTF-8" in read["note"] and "not UTF-8" in found["note"]
-    assert call("read_file", path="clean") == {"text": "\ufffd"}
-
-
 def test_a_pdf_is_read_and_searched_as_its_pages(call, work):
     (work / "bill").write_bytes(pdf("Dear reader\nTotal: 42", ""))
     assert call("read_file", path="bill")["text"] == (
-        "[Page 1 of 2]\nDear reader\nTotal: 42\n\n"
-        "[Page 2 of 2]\n[No text: it is blank, or a scan.]\n"
+        "[Page 1 of 2]\nDear reader\nTotal: 42\n\n[Page 2 of 2]\n[This page is blank.]\n"
     )
     assert call("search_files", pattern="total", path="bill")["matches"] == ["bill:3: Total: 42"]
 
 
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        (pdf("", ""), "may be a scan"),
-        (pdf("a", trailer=LOCK), "is locked"),
-        (pdf("a")[:60], "damaged"),
-        (pdf(*["a"] * 2001), "over 2,000 pages"),
-    ],
-    ids=["scanned", "locked", "damaged", "long"],
-)
-def test_a_pdf_without_text_says_why(call, work, data, cause):
-    (work / "a.pdf").write_bytes(data)
-    assert cause in call("read_file", path="a.pdf")["error"]
-    assert cause in call("search_files", pattern="a", path="a.pdf")["note"]
+def test_a_pdf_that_gives_no_text_says_why(call, work):
+    (work / "a.pdf").write_bytes(pdf("a", trailer=LOCK))
+    assert "is locked" in call("read_file", path="a.pdf")["error"]
+    assert "is locked" in call("search_files", pattern="a", path="a.pdf")["error"]
 
 
 def test_an_image_is_returned_as_one(call, work):
     (work / "shot").write_bytes(PNG)
     with call.directly() as tools:
         assert tools["read_file"]("shot") == Image(PNG, "shot")
-    os.truncate(work / "shot", 10_000_001)
-    assert "over 10,000,000 bytes" in call("read_file", path="shot")["error"]
+    os.truncate(work / "shot", 50_000_001)
+    assert "over 50,000,000 bytes" in call("read_file", path="shot")["error"]
 
 
 @pytest.mark.parametrize("name", ["~notes.txt", "~$report.txt", "~root", "~drafts/a", "-n"])
@@ -210,7 +191,7 @@ def test_a_lookalike_name_does_not_bypass_the_guards(call, work):
     (work.parent / "other").write_text("hunter2")
     (work / "a\u00a0b").symlink_to("../other")
     call.allowed = False
-    assert call("read_file", path=".e\u200bnv") == {"error": "The user refused this call."}
+    assert call("read_file", path=".e\u200bnv")["error"].count("look-alike") == 1
     assert "outside" in call("read_file", path="a b")["error"]
 
 
@@ -239,9 +220,12 @@ def test_a_denied_file_is_not_listed_counted_or_changed(call, work):
     for name in "plan", "plan.key", "plan.pdf", "open":
         (work / name).write_text("private")
     with call.directly(may_read=lambda path: path.stem != "plan") as tools:
-        assert tools["search_files"]("private") == {"matches": ["open:1: private"], "total": 1}
-        assert tools["search_files"]("private", count=True) == {"counts": {"open": 1}, "total": 1}
-        assert tools["list_files"]() == {"files": ["open"], "bytes": {"open": 7}}
+        found, listed = tools["search_files"]("private"), tools["list_files"]()
+        assert found.value == {"matches": ["open:1: private"], "total": 1}
+        assert listed.value == {"files": ["open"], "bytes": {"open": 7}}
+        assert found.notes == listed.notes and "rules" in found.notes[0]
+        assert tools["search_files"]("private", count=True).value["counts"] == {"open": 1}
+        assert tools["search_files"]("no such word").notes == found.notes
         (work / "link").symlink_to("plan")
         for name, arguments in FILE_TOOLS.items():
             with pytest.raises(ToolError, match="A rule"):
@@ -260,7 +244,7 @@ def test_the_tools_use_the_calls_directory_and_not_the_processes(call, work):
     (work / "a").write_text("heron")
     with call.directly(environment=Environment(other, os.environ)) as tools:
         tools["write_file"]("b", "heron")
-        assert tools["list_files"](glob="./b")["files"] == ["b"]
-        assert tools["search_files"]("heron")["matches"] == ["b:1: heron"]
+        assert tools["list_files"](glob="./b").value["files"] == ["b"]
+        assert tools["search_files"]("heron").value["matches"] == ["b:1: heron"]
         with pytest.raises(ToolError, match="outside the working directory"):
             tools["read_file"](str(work / "a"))

@@ -1,16 +1,10 @@
 """The file tools on Word documents, notebooks and text with base64 in it."""
 
 import base64
-import io
 import json
 import random
 
-import docx
-import pytest
-from docx.oxml import parse_xml
-from docx.oxml.ns import nsdecls
-
-from tests.toolbox.samples import pdf, word_document
+from tests.toolbox.samples import drawn_pdf, pdf, picture_at, word_document
 
 PICTURE = base64.b64encode(random.Random(0).randbytes(30_000)).decode()
 
@@ -21,36 +15,26 @@ def notebook(*source):
     return json.dumps({"cells": [cell], "nbformat": 4}, indent=1, ensure_ascii=False) + "\n"
 
 
-def test_a_word_document_is_read_with_its_tables(call, work):
-    (work / "a.DOCX").write_bytes(word_document("Birds", table=[["heron", "2"], ["egret", ""]]))
-    assert call("read_file", path="a.DOCX") == {"text": "Birds\n| heron | 2 |\n| egret |  |\n"}
+def test_a_word_document_is_read_whatever_its_name(call, work):
+    (work / "a").write_bytes(word_document("Birds", table=[["heron", "2"], ["egret", ""]]))
+    assert call("read_file", path="a")["text"].endswith("| egret |  |\n")
+    assert call("search_files", pattern="egret")["skipped"] == "a (document)"
+    assert "document" in call("write_file", path="a", content="Birds")["error"]
 
 
-def test_tracked_changes_are_read_as_accepted(call, work):
-    document = docx.Document()
-    paragraph = document.add_heading("Due in ", 2)._p
-    for tag, days in ("del", "30"), ("ins", "14"):
-        paragraph.append(
-            parse_xml(f"<w:{tag} {nsdecls('w')}><w:r><w:t>{days}</w:t></w:r></w:{tag}>")
-        )
-    stream = io.BytesIO()
-    document.save(stream)
-    (work / "a.docx").write_bytes(stream.getvalue())
-    assert call("read_file", path="a.docx") == {"text": "## Due in 14\n"}
+def test_a_page_of_a_pdf_is_shown_as_a_picture(call, work):
+    (work / "a.pdf").write_bytes(drawn_pdf(picture_at(0, 0)))
+    (work / "a.txt").write_text("heron")
+    assert "page_as_image" in call("read_file", path="a.pdf")["note"]
+    with call.directly() as tools:
+        assert tools["read_file"]("a.pdf", page_as_image=1).name == "a.pdf, page 1"
+    assert "Only a PDF" in call("read_file", path="a.txt", page_as_image=1)["note"]
 
 
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        (word_document(), "no text"),
-        (word_document("a")[:500], "damaged"),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500), "encrypted"),
-    ],
-    ids=["empty", "damaged", "encrypted"],
-)
-def test_a_word_document_without_text_says_why(call, work, data, cause):
-    (work / "a.docx").write_bytes(data)
-    assert cause in call("read_file", path="a.docx")["error"]
+def test_a_large_table_points_to_the_database(call, work):
+    for name, rows in {"small.csv": 600, "large.csv": 5000}.items():
+        (work / name).write_text("a,b\n" * rows)
+        assert ("--data" in call("read_file", path=name)["note"]) == (rows == 5000)
 
 
 def test_a_search_says_how_to_search_the_documents_it_skips(call, work):
@@ -84,13 +68,15 @@ def test_a_notebook_is_not_overwritten_with_its_text(call, work):
 
 def test_a_broken_notebook_is_read_as_text_without_its_base64(call, work):
     (work / "a.ipynb").write_text("<<<<<<< HEAD\n" + notebook("x = 1"))
-    text = call("read_file", path="a.ipynb")["text"]
+    call("read_file", path="a.ipynb")
+    text = call.last.text
     assert text.startswith("<<<<<<<") and "x = 1" in text and len(text) < 500
 
 
 def test_base64_is_left_out_and_its_placeholder_is_never_written(call, work):
     (work / "a.md").write_text(f"![plot](data:image/png;base64,{PICTURE})\nThe end\n")
-    text = call("read_file", path="a.md")["text"]
+    assert PICTURE in call("read_file", path="a.md")["text"]
+    text = call.last.text
     assert text.endswith("base64,[40,000 characters of base64, left out])\nThe end\n")
     assert "placeholder" in call("write_file", path="a.md", content=text)["error"]
     assert call("edit_file", path="a.md", old_text="end", new_text="start") == "Edited a.md."

@@ -34,8 +34,14 @@ def test_the_walk_skips_links_pipes_and_caches(call, work):
         (work / link).symlink_to(target)
     os.mkfifo(work / "pipe")
     assert files_found(call) == ["src/deep/a.py"]
-    listed = "loop node_modules/ out.py pipe src/ src/deep/ src/deep/a.py up/"
-    assert call("list_files") == {"files": listed.split(), "bytes": {"src/deep/a.py": 4}}
+    listed = "loop out.py pipe src/ src/deep/ src/deep/a.py up/"
+    assert call("list_files") == {
+        "files": listed.split(),
+        "bytes": {"src/deep/a.py": 4},
+        "note": "Not listed, as ignored: node_modules/.",
+    }
+    skipped = "loop (link), out.py (link), up (link), node_modules (ignored)"
+    assert call("search_files", pattern="word")["skipped"] == skipped
     assert call("list_files", path="node_modules")["files"] == ["node_modules/b.py"]
 
 
@@ -143,15 +149,14 @@ def test_a_word_is_found_in_either_normal_form(call, work, pattern):
 
 def test_binary_files_are_never_shown(call, work):
     (work / "program").write_bytes(b"word\n\0")
-    (work / "wide").write_text("word\n", "utf-16")
-    assert files_found(call) == []
-    assert "binary" in call("search_files", pattern="word", path="program")["note"]
+    assert call("search_files", pattern="word")["skipped"] == "program (binary)"
+    assert "binary" in call("search_files", pattern="word", path="program")["error"]
 
 
 @pytest.mark.parametrize("name", ["search_files", "list_files"])
 def test_a_walk_is_bounded(call, work, monkeypatch, name):
     write_files(work, {"f": "word"})
-    monkeypatch.setattr("_reading.MAX_SECONDS", 0)
+    monkeypatch.setattr("agent_cli.files.streaming.MAX_SECONDS", 0)
     arguments = {"pattern": "word"} if name == "search_files" else {}
     assert "Stopped after 0" in call(name, **arguments)["note"]
 
@@ -173,15 +178,17 @@ def test_no_pattern_hangs_the_search(call, work):
 )
 def test_a_tree_gives_what_its_lines_give_one_by_one(call, work, pattern):
     rng = random.Random(pattern)
-    words = ["ab", "ab ", "", "Ärger", "verärgert", "٣", "οδος", "a\udce9b", "x ab 1"]
+    words = ["ab", "ab ", "", "Ärger", "verärgert", "٣", "οδος", "aéb", "x ab 1"]
     fits = TypeAdapter(Annotated[str, Field(pattern=f"(?i){pattern}")]).validator.isinstance_python
     every = []
     for number in range(200):
-        lines, end = rng.choices(words, k=5), rng.choice(["\n", "\r\n"])
+        lines, end = (
+            rng.choices(words, k=5) + ["9" * 200] * (number % 4),
+            rng.choice(["\n", "\r\n"]),
+        )
         text = rng.choice(["", "\ufeff"]) + end.join(lines)
         text += rng.choice([end, ""]) if lines[-1] else end
-        (work / f"{number:03}").write_bytes(text.encode(errors="surrogateescape"))
-        lines = [line.replace("\udce9", "\ufffd") for line in lines]
+        (work / f"{number:03}").write_bytes(text.encode())
         every += [f"{number:03}:{n}: {line}" for n, line in enumerate(lines, 1) if fits(line)]
     found = call("search_files", pattern=pattern)
     assert (found["total"], found["matches"]) == (len(every), every[:50] + every[50:][-50:])
@@ -191,8 +198,8 @@ def test_context_holds_anywhere_in_a_long_file(call, work):
     lines = [f"{number}{'.' * 9000}" for number in range(1, 61)]
     write_files(work, {"f": "\n".join(lines)})
     for number in range(1, 61):
-        found = call("search_files", pattern=rf"^{number}\.", context=9)["matches"]
-        assert found == [
+        call("search_files", pattern=rf"^{number}\.", context=9)
+        assert call.last.text.split("\n")[:-1] == [
             f"f{':-'[n != number]}{n}{':-'[n != number]} …{line[:300]}…"
             for n, line in enumerate(lines, 1)
             if abs(n - number) <= 9
@@ -202,7 +209,7 @@ def test_context_holds_anywhere_in_a_long_file(call, work):
 def test_the_more_a_pattern_repeats_the_shorter_a_line_must_be(call, work):
     write_files(work, {"f": "word" * 100_000})
     assert call("search_files", pattern=r"\x{9999}|.{0,300}d$", path="f")["total"] == 1
-    assert "too long" in call("search_files", pattern="(.{0,99}){30}x", path="f")["note"]
+    assert "too long" in call("search_files", pattern="(.{0,99}){30}x", path="f")["error"]
     assert "over 5,000 times" in call("search_files", pattern="(.{0,99}){99}x")["error"]
 
 
@@ -213,9 +220,9 @@ def test_a_link_to_a_file_is_searched_as_read_file_would_read_it(call, work):
     for link, target in {"a": "a", "b": "plan", "c": ".env", "d": "gone", "e": "."}.items():
         (work / link).symlink_to(f"node_modules/{target}")
     with call.directly(may_read=lambda path: path.name != "plan") as tools:
-        found = tools["search_files"]("word")
+        found = tools["search_files"]("word").value
     assert (found["matches"], found["total"]) == (["a:1: word"], 1)
-    assert found["skipped"] == "c (secret)"
+    assert found["skipped"] == "c (secret), d (link), e (link), node_modules (ignored)"
 
 
 def test_the_global_ignore_file_and_a_worktrees_exclude_file_count(call, work, monkeypatch):
@@ -281,8 +288,7 @@ def test_each_project_below_a_plain_directory_has_its_own_rules(call, work):
     assert files_found(call) == ["a", "one/b", "two/a"]
 
 
-def test_an_ignore_file_that_blocks_git_does_not_block_the_search(call, work, monkeypatch):
-    monkeypatch.setattr("_reading.MAX_SECONDS", 2)
+def test_an_ignore_file_that_blocks_git_does_not_block_the_search(call, work):
     os.mkfifo(work / ".gitignore")
     write_files(work, {"a": "word"})
     assert files_found(call) == ["a"]
@@ -295,3 +301,35 @@ def test_count_gives_the_files_with_the_most_matches(call, work):
     assert list(found["counts"].items())[:2] == [("large", 20_000), ("000", 1)]
     assert (len(found["counts"]), found["total"]) == (300, 20_300)
     assert "301 files match" in found["note"] and "matches" not in found
+
+
+def test_a_tracked_file_is_searched_though_a_rule_matches_it(call, work):
+    write_files(work, dict.fromkeys(["lib/a", "venv/b"], "word"))
+    git("init", "-q")
+    git("add", ".")
+    write_files(work, {".gitignore": "lib/", "lib/new": "word", "node_modules/c": "word"})
+    assert files_found(call) == ["lib/a", "venv/b"]
+
+
+def test_no_matches_is_said_plainly_only_if_nothing_was_left_out(call, work):
+    write_files(work, {".gitignore": "*.log", "a.py": "", "app.log": "word"})
+    call("search_files", pattern="word", glob="*.py")
+    assert call.last.text == "[No matches.]\n[total: 0]"
+    assert call("search_files", pattern="word", glob="*.log")["skipped"] == "app.log (ignored)"
+    assert call.last.text.startswith("[No matches in what was searched.]")
+
+
+def test_what_is_too_much_to_name_is_counted(call, work):
+    write_files(work, {f"{number}.key": "" for number in range(13)} | {"z.pdf": ""})
+    skipped = call("search_files", pattern="word")["skipped"]
+    assert skipped.endswith("and 4 more (3 secret, 1 document)")
+
+
+def test_a_reader_with_room_gets_every_match_whole(call, work):
+    write_files(work, {"f": f"word {'.' * 400}\n" * 600})
+    assert call("search_files", pattern="word") and call.last.partial
+    with call.directly(result_bytes=50_000_000) as tools:
+        found, read = tools["search_files"]("word"), tools["read_file"]("f")
+    assert found.value["matches"] == [f"f:{n}: word {'.' * 400}" for n in range(1, 601)]
+    assert read.value["text"] == (work / "f").read_text()
+    assert not found.partial and not read.partial

@@ -1,0 +1,3 @@
+from tests.toolbox.conftest import call, work
+
+__all__ = ["call", "work"]
