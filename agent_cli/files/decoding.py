@@ -1,6 +1,7 @@
 """Turns bytes into text, in whichever encoding they were saved."""
 
 import codecs
+import re
 
 from agent_cli.util.quick_dataclass import quick_dataclass
 
@@ -9,6 +10,7 @@ UTF_8 = "UTF-8"
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 _SERVERS_DEFAULTS = ("ascii", "iso8859-1")
 """Servers send these labels with text in any encoding."""
+_TERMINAL_ESCAPE = re.compile(rb"\x1b(?:\(B\x1b)?[\[\]]")
 _LANGUAGE_SAMPLE = 2_000
 
 
@@ -58,7 +60,7 @@ def _detect(data: bytes, declared: str | None = None) -> dict[str, str | None]:
 
     candidates = _candidates(declared)
     found = chardet.detect(
-        data.replace(b"\x1b[", b" ["),  # It would take a log in colours for binary.
+        _TERMINAL_ESCAPE.sub(b" ", data),  # It would take a log in colours for binary.
         max_bytes=max(len(data), 1),
         encoding_era=chardet.EncodingEra.ALL if candidates else chardet.EncodingEra.MODERN_WEB,
         prefer_superset=True,

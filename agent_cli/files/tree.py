@@ -86,7 +86,18 @@ def walk(
     Raises:
         OSError: `top` itself cannot be listed.
     """
-    pending = deque([(str(top), _clutter_below(top, ignore) if ignore else None)])
+    clutter = _clutter_below(top, ignore) if ignore else None
+    return _walk(top, clutter, ignore, skip, on_left_out)
+
+
+def _walk(
+    top: Path,
+    clutter: set[str] | None,
+    ignore: GitIgnore | None,
+    skip: Callable[[Entry], bool],
+    on_left_out: Callable[[str, LeftOut], None],
+) -> Iterator[Entry]:
+    pending = deque([(str(top), clutter)])
     while pending:
         directory, clutter = pending.popleft()
         is_top = directory == str(top)
@@ -131,10 +142,12 @@ def _clutter_below(top: Path, ignore: GitIgnore) -> set[str] | None:
     clutter = ignore.clutter_in(root, top) if root else None
     if clutter is None or really_exists(top / ".git"):
         return clutter
+    if any(str(directory) in clutter for directory in (top, *top.parents)):
+        return None
     # Whoever names a directory in which all but a `.gitkeep` is ignored wants what is in it.
-    ordinary = (path for path in top.iterdir() if not path.name.startswith("."))
-    is_all_ignored = str(top) in clutter or all(str(path) in clutter for path in ordinary)
-    return None if is_all_ignored else clutter
+    visible = _walk(top, clutter, ignore, lambda entry: entry.name[0] == ".", lambda *left: None)
+    has_ordinary_file = any(not entry.is_dir(follow_symlinks=False) for entry in visible)
+    return clutter if has_ordinary_file else None
 
 
 def _find_rules_root(top: Path) -> Path | None:

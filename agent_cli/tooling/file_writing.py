@@ -17,7 +17,7 @@ from agent_cli.files.documents import (
     is_document,
     without_base64,
 )
-from agent_cli.files.documents.formats import has_notebook_name
+from agent_cli.files.documents.formats import GZIP_SIGNATURE, has_notebook_name
 from agent_cli.files.documents.notebooks import parse_notebook, replace_in_cells
 from agent_cli.system.placeholders import is_placeholder
 from agent_cli.tooling import file_versions
@@ -167,6 +167,8 @@ def load_text(path: str, *, may_be_missing: bool = False) -> TextFile:
     if len(data) > MAX_EDITABLE_BYTES:
         limit = f"{MAX_EDITABLE_BYTES:,} bytes"
         raise ToolError(f"{path} has over {limit}. Change it with another program.")
+    if data.startswith(GZIP_SIGNATURE):
+        raise ToolError(f"{path} is gzipped, which is binary. Unpack it to change it.")
     if is_document(data, file.name) and not has_notebook_name(file.name):
         raise ToolError(f"{path} is a document, not plain text. Change it with another program.")
     try:

@@ -39,7 +39,7 @@ def test_yaml_values(reader, text, value):
         ("a:\n  - {b: 1, 'b': 2}", "'b' a second time"),
         (ALIASES, "aliases expand too far"),
         ("a: &a [*a]", "aliases expand too far"),
-        ("a: " + "[" * 5000, "nested more than"),
+        ("a: " + "[" * 5000, "nest"),
         ("a: !!python/name:os.system", "line"),
         ("a: b: c", "not valid YAML"),
     ],

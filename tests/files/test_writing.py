@@ -10,6 +10,7 @@ from agent_cli.files.atomic import open_real, replace_if_unchanged
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
 from agent_cli.tooling.file_writing import preview_bytes, write_bytes
+from agent_cli.tooling.toolbox import BUNDLED
 
 
 @tool(writes="path", preview=lambda path, content: preview_bytes(path, content.encode()))
@@ -20,7 +21,7 @@ def save(path: str, content: str) -> str:
 
 @pytest.fixture(params=["write_file", "save"])
 def write(request, call):
-    call.tools["save"] = save
+    call.tools["save"] = replace(save, source=BUNDLED)
     return lambda path, content="new": call(request.param, path=path, content=content)
 
 
@@ -58,7 +59,7 @@ def test_who_may_not_give_a_file_away_writes_it_in_place(write, work, monkeypatc
 
 
 def test_bytes_may_replace_a_binary_file_and_text_may_not(call, work):
-    call.tools["save"] = save
+    call.tools["save"] = replace(save, source=BUNDLED)
     (work / "a").write_bytes(bytes(100))
     assert "binary" in call("write_file", path="a", content="new")["error"]
     assert call("save", path="a", content="new") == "Wrote a."

@@ -1,8 +1,10 @@
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+from agent_cli.tooling.toolbox import BUNDLED
 from tests.toolbox.calls import Caller
 
 TOOLS = Path(__file__).parents[2] / "tools"
@@ -21,4 +23,4 @@ def work(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
 def call(work: Path, monkeypatch: pytest.MonkeyPatch) -> Caller:
     monkeypatch.syspath_prepend(TOOLS)
     names = [file.stem for file in TOOLS.glob("[!_]*.py")]
-    return Caller(getattr(import_module(name), name) for name in names)
+    return Caller(replace(getattr(import_module(name), name), source=BUNDLED) for name in names)

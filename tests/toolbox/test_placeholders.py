@@ -6,8 +6,8 @@ import pytest
 
 from agent_cli import ToolError
 from agent_cli.process.git import find_root
-from agent_cli.sandbox.placeholders import placeholders
-from agent_cli.sources.programs import writable_directories
+from agent_cli.process.programs import writable_directories
+from agent_cli.sandbox.bubblewrap.placeholders import placeholders
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
 from agent_cli.undo.worktree import scan
@@ -38,7 +38,7 @@ def test_a_placeholder_is_no_nested_repository(project):
 def test_the_file_tools_leave_out_or_explain_a_placeholder(project):
     environment = Environment(cwd=project / "sub", variables={})
     with calling(CallContext(environment=environment, restrictions=UNRESTRICTED)):
-        assert import_module("list_files").list_files.function()["files"] == ["deep/"]
+        assert import_module("list_files").list_files.function().value["files"] == ["deep/"]
         with pytest.raises(ToolError, match="does not exist"):
             import_module("read_file").read_file.function(".mcp.json")
         with pytest.raises(ToolError, match="while a sandboxed command or job runs"):
