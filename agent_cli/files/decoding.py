@@ -24,9 +24,12 @@ class Decoded:
     """With the line endings as they were saved, and without a byte-order mark."""
     encoding: str
     """A name that both people and `str.encode` know. It is `UTF_8` for ASCII too."""
+    has_invalid_bytes: bool = False
 
     def note(self, name: str) -> str | None:
-        """What to tell of an encoding other than UTF-8, since it is a guess."""
+        """What to tell of an encoding other than UTF-8, which is a guess, or of lost bytes."""
+        if self.has_invalid_bytes:
+            return f"{name} was read as {self.encoding}. \ufffd stands for bytes that do not fit."
         return None if self.encoding == UTF_8 else f"{name} was read as {self.encoding}."
 
 
@@ -36,13 +39,16 @@ def decode(data: bytes, declared: str | None = None) -> Decoded:
     Args:
         declared: The encoding that an HTTP header names.
     """
-    encoding = _detect(data, declared)["encoding"]
+    encoding = _detect(data, UTF_8 if data.startswith(codecs.BOM_UTF8) else declared)["encoding"]
     if encoding is None:
         raise NotTextError("it is binary, not text")
     text = data.decode(encoding, "replace").removeprefix("\ufeff")
     # chardet calls ASCII Windows-1252, but what is added to such a file must be UTF-8.
     is_ascii = text.isascii() and len(text) == len(data)
-    return Decoded(text, UTF_8 if is_ascii or encoding.upper().startswith(UTF_8) else encoding)
+    name = UTF_8 if is_ascii or encoding.upper().startswith(UTF_8) else encoding
+    # A sample may end in the middle of a character.
+    is_marred = "\ufffd" in text[:-1] and "\ufffd" not in data.decode(encoding, "ignore")
+    return Decoded(text, name, is_marred)
 
 
 def language_of(text: str) -> str | None:

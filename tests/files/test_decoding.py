@@ -130,3 +130,8 @@ def test_a_declared_encoding_counts_unless_the_text_is_unicode(encoding, declare
 
 def test_the_language_is_named():
     assert language_of(RUSSIAN) == "ru"
+
+
+def test_a_byte_order_mark_outweighs_a_stray_byte():
+    decoded = decode("\ufeffKöln ".encode() + b"\xa9 2026")
+    assert decoded.text == "Köln \ufffd 2026" and "do not fit" in decoded.note("f")

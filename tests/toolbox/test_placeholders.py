@@ -5,12 +5,12 @@ from importlib import import_module
 import pytest
 
 from agent_cli import ToolError
+from agent_cli.files.tree import GitIgnore, walk
 from agent_cli.process.git import find_root
 from agent_cli.process.programs import writable_directories
 from agent_cli.sandbox.bubblewrap.placeholders import placeholders
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
-from agent_cli.undo.worktree import scan
 
 
 @pytest.fixture
@@ -29,9 +29,8 @@ def test_a_placeholder_is_no_root(project):
 
 
 def test_a_placeholder_is_no_nested_repository(project):
-    asked = set()
-    scan(bytes(project), [], lambda directory: asked.add(directory) or set())
-    assert asked == {bytes(project)}
+    entries = walk(project, ignore=GitIgnore(Environment.of_process(), []))
+    assert [entry.name for entry in entries] == ["sub", "deep"]
 
 
 @pytest.mark.usefixtures("call")

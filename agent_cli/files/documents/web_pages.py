@@ -26,7 +26,7 @@ def page_text(html: str) -> str:
         _fill_spans(table)
     if len(page.find_all()) <= MAX_TAGS:
         with suppress(RecursionError):  # Unclosed tags can nest hundreds deep.
-            return marks.resolved(_to_markdown(page)).strip()
+            return marks.resolved(_to_markdown(page)).strip() + "\n"
     return marks.resolved(_to_lines(page))
 
 
