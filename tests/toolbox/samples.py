@@ -126,8 +126,7 @@ def workbook(hidden=(), **sheets):
     main = "xl/workbook.xml"
     states = dict.fromkeys(sheets, "visible") | dict.fromkeys(hidden, "hidden")
     listed = "".join(
-        f'<x:sheet name="{name}" r:id="{name}" state="{states[name]}"/>'
-        for name in sheets
+        f'<x:sheet name="{name}" r:id="{name}" state="{states[name]}"/>' for name in sheets
     )
     formats = '<x:numFmts><x:numFmt numFmtId="164" formatCode="00000"/></x:numFmts>'
     styles = '<x:cellXfs><x:xf numFmtId="0"/><x:xf numFmtId="9"/><x:xf numFmtId="164"/></x:cellXfs>'
