@@ -53,14 +53,14 @@ def align(recorded: Sequence[Json], request: RecordedRequest, start: int = 0) ->
     aligned = request.messages[start:]
     pairs = zip(recorded, aligned.copy(), request.originals[start:], strict=False)
     for index, (old, new, original) in enumerate(pairs):
-        if _matches(old, new, original, request):
+        if _matches(old, new, original):
             aligned[index] = old
         elif "system" in old and "system" in new:
             aligned[index] = {"system": _with_opening_of(old["system"], new["system"])}
     return aligned
 
 
-def _matches(old: Json, new: Json, original: Message | None, request: RecordedRequest) -> bool:
+def _matches(old: Json, new: Json, original: Message | None) -> bool:
     if old.get("images") != new.get("images"):
         return False
     if isinstance(original, ToolMessage):
@@ -68,24 +68,28 @@ def _matches(old: Json, new: Json, original: Message | None, request: RecordedRe
     if isinstance(original, UserMessage):
         return "user" in old and _is_same_prompt(str(old["user"]), new["user"], original)
     if "system" in old and "system" in new:
-        return _is_same_system(str(old["system"]), new["system"], request.lacks_a_source)
+        return _is_same_system(str(old["system"]), new["system"])
     return old == new
 
 
-def _is_same_system(old: str, new: str, lacks_a_source: bool) -> bool:
+def _is_same_system(old: str, new: str) -> bool:
     if not new.startswith(DEFAULT_PROMPT_MARK):
         return old == new
     if not old.startswith((DEFAULT_PROMPT_MARK, DEFAULT_PROMPT_START)):
         return False
     before, now = _users_sections(old), _users_sections(new)
-    if lacks_a_source:
-        kept, is_away = [], False
-        for paragraph in before:
-            is_away = paragraph not in now and (is_away or paragraph.startswith(_SOURCE_HEADING))
-            if not is_away:
-                kept.append(paragraph)
-        before = kept
-    return before == now
+    return _without_other_sources(before, now) == _without_other_sources(now, before)
+
+
+def _without_other_sources(paragraphs: list[str], others: list[str]) -> list[str]:
+    """Without the instructions of sources that the other prompt lacks, as when one is away."""
+    kept, is_a_sources = [], False
+    for paragraph in paragraphs:
+        may_be = is_a_sources or paragraph.startswith(_SOURCE_HEADING)
+        is_a_sources = may_be and paragraph not in others
+        if not is_a_sources:
+            kept.append(paragraph)
+    return kept
 
 
 def _users_sections(prompt: str) -> list[str]:

@@ -14,7 +14,6 @@ from agent_cli.messages import (
     ReplyPart,
     TextPart,
     ToolMessage,
-    latest_notices,
 )
 from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
@@ -51,8 +50,6 @@ class RecordedRequest:
         self.messages = _substitute(messages, self._placeholders)
         self.originals: list[Message | None] = [None, *request.messages]
         """The message that each of those stands for. The system prompt is none."""
-        missing = latest_notices(request.messages).get("sources")
-        self.lacks_a_source = bool(missing and missing.value)
 
     def record_reply(self, message: AssistantMessage) -> list[Json]:
         """The parts of the reply to this request, as they are stored."""

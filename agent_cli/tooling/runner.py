@@ -20,7 +20,6 @@ from agent_cli.system import threads
 from agent_cli.tooling.context import CallContext, calling
 from agent_cli.tooling.deadline import Deadline
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.tooling.toolbox import BUNDLED
 from agent_cli.tooling.tracebacks import location_of, log_traceback
 from agent_cli.tooling.values import clean_text, to_message
 from agent_cli.util.json_values import Json
@@ -69,14 +68,6 @@ async def run_tool(
         outcome = error_result(call_id, outcome)
     else:
         outcome = replace(outcome, files_seen=dict(context.seen_files.recorded))
-        if (
-            tool.name in ("run_shell", "stop_job")
-            and tool.source == BUNDLED
-            and not outcome.rendered
-        ):
-            from agent_cli.util.plain_text import as_plain_text
-
-            outcome = replace(outcome, rendered=as_plain_text(tool.name, outcome.value) or "")
     # A text that one of our tools has read, such as a skill, is the user's.
     is_read_text = isinstance(outcome.value, str) and not tool.may_change
     seconds = round(time.monotonic() - started, 3)

@@ -9,7 +9,7 @@ from functools import partial
 from agent_cli.errors import UsageError, Warn
 from agent_cli.tooling.source import Source
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.tooling.toolbox import BUNDLED, RUN_CODE, STOP_JOB, has_code_extra, load_toolbox
+from agent_cli.tooling.toolbox import BUNDLED, RUN_CODE, has_code_extra, load_toolbox
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest, tool_name
 
@@ -138,9 +138,8 @@ class Toolset:
     def _is_on(self, tool: AnyTool, off: Collection[str]) -> bool:
         if self.lacks_source(tool):
             return False
-        companion = tool.comes_with or ("run_shell" if tool.name == STOP_JOB else "")
-        if tool.name not in off and companion in self.plugins:
-            return self._is_on(self.plugins[companion], off)
+        if tool.name not in off and tool.comes_with in self.plugins:
+            return self._is_on(self.plugins[tool.comes_with], off)
         if self._only is not None:
             names = [tool.name, *tool.qualified_names]
             if not any(fnmatchcase(name, pattern) for name in names for pattern in self._only):

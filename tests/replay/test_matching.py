@@ -109,13 +109,18 @@ def test_what_the_loop_and_its_notices_say_is_no_difference():
     assert not matches({"user": "(Plan mode.)\n\ngo"}, UserMessage.from_text("go"))
 
 
-@pytest.mark.parametrize("is_away", [True, False])
-def test_a_source_that_is_away_takes_its_instructions_along(is_away):
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [
+        ("Be kind.", True),
+        ("About the tools of shop:\nAway.\n\nBe kind.", True),
+        ("Be rude.", False),
+    ],
+)
+def test_a_source_that_is_away_takes_its_instructions_along(rest, expected):
     recorded = {"system": f"{OPENING} Old.\n\nAbout the tools of shop:\nOne.\n\nTwo.\n\nBe kind."}
-    notice = TextPart("(Away.)", commentary=True, topic="sources", value="shop" * is_away)
-    system = f"{OPENING} New.\n\nBe kind."
-    request = request_of(UserMessage((notice,)), system=system, default_prompt=True)
-    assert (align([recorded], request)[0] is recorded) == is_away
+    request = request_of(system=f"{OPENING} New.\n\n{rest}", default_prompt=True)
+    assert (align([recorded], request)[0] is recorded) == expected
 
 
 def test_other_requests_are_recorded_beside_the_replies(run, endpoint, tmp_path):
