@@ -10,6 +10,7 @@ from agent_cli.util.secrets import MASK
 from tests.support.replies import Raw, calls, delta, text
 
 KEY = "sk-0123456789abcdefghij"
+REWRITE = "await write_file(path='a.py', content=(await read_file(path='a.py'))['text'])"
 
 
 @tool(mutates=True)
@@ -51,12 +52,7 @@ def test_the_cost_of_a_part_is_not_the_cost():
     [
         ("write_file", {"path": "a.py", "content": f"KEY = '{MASK}'"}),
         ("run_shell", {"command": f"echo '{MASK}' > a.py"}),
-        (
-            "run_code",
-            {
-                "code": "await write_file(path='a.py', content=(await read_file(path='a.py'))['text'])"
-            },
-        ),  # noqa: E501
+        ("run_code", {"code": REWRITE}),
     ],
 )
 def test_a_mask_is_never_written_over_its_key(run, endpoint, tmp_path, call):

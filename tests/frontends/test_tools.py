@@ -3,6 +3,7 @@
 from pathlib import Path
 from textwrap import dedent
 
+from tests.support.command import Outcome
 from tests.support.replies import calls, text
 
 RATES = """
@@ -22,9 +23,16 @@ def write(agent, source, name="mine.py"):
     (agent.home / "tools" / name).write_text(head + dedent(source))
 
 
+def run_failing(agent, *arguments):
+    """`agent(...)` would take the traceback for a crash."""
+    process = agent.start("tools", "run", *arguments)
+    out, err = process.communicate(timeout=60)
+    return Outcome(process.returncode, out.decode(), err.decode())
+
+
 def test_a_traceback_has_the_plugins_frames_and_none_of_ours(agent):
     write(agent, RATES)
-    outcome = agent("tools", "run", "convert", "currency=usd")
+    outcome = run_failing(agent, "convert", "currency=usd")
     assert (outcome.code, list(outcome.json)) == (1, ["error"])
     assert "return look_up(currency)" in outcome.err and "mine.py:9, in look_up" in outcome.err
     assert "agent_cli/" not in outcome.err and "threading" not in outcome.err
@@ -44,7 +52,7 @@ def test_an_error_that_was_meant_has_no_traceback(agent):
 
 def test_a_plugin_that_does_not_load_shows_its_traceback(agent):
     write(agent, "\ndef start():\n    1 / 0\nstart()\n")
-    assert "in start\n    1 / 0" in agent("tools", "run", "start").err
+    assert "in start\n    1 / 0" in run_failing(agent, "start").err
 
 
 def test_a_breakpoint_stops_the_clock_and_elsewhere_names_the_cure(agent, endpoint):
@@ -99,7 +107,7 @@ def test_a_connection_from_another_call_names_the_cure(agent, endpoint):
             return kept[0].execute("SELECT 1").fetchall()
     """  # noqa: E501
     write(agent, source)
-    assert "check_same_thread=False" in agent("tools", "run", "use").json["error"]
+    assert "check_same_thread=False" in run_failing(agent, "use").json["error"]
 
 
 def test_the_whole_value_is_printed_with_its_text_notes_and_files_beside(agent):

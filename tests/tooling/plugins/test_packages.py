@@ -105,7 +105,7 @@ def test_add_shows_the_file_asks_once_and_runs_none_of_it(agent, publish):
         terminal = agent.on_terminal("tools", "add", "birds.py")
         terminal.wait(r"\x1b[2K\u202e")
         terminal.wait("Add it and install them?")
-        terminal.send(f"{answer}\r")
+        terminal.type(f"{answer}\r")
         assert terminal.exit_code() == code
     assert not (agent.cwd / "ran").exists()
     assert agent("tools", "run", "birds").json == "2.0"
