@@ -104,6 +104,8 @@ class Chat:
         if earlier > 0:
             self.say(f"… {pluralize(earlier, 'earlier turn')}; /export writes them all.", "dim")
         self.replay()
+        if self.session.pending:
+            await self.follow(self.session.ask_about_pending())
 
     def stop_editing(self) -> bool:
         """Give up an edit, and return whether there was one."""

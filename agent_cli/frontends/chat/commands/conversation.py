@@ -1,7 +1,6 @@
 """Commands that act on the conversation."""
 
 import base64
-import json
 import time
 from functools import partial
 
@@ -14,6 +13,7 @@ from agent_cli.frontends.chat.state import Chat
 from agent_cli.messages import AssistantMessage
 from agent_cli.storage import catalog, export
 from agent_cli.system.threads import in_thread
+from agent_cli.util.json_values import to_json
 
 _MAX_LISTED = 100
 _MAX_COMPLETED = 15
@@ -93,7 +93,8 @@ async def rename(chat: Chat, name: str) -> None:
 @command("retry")
 async def retry(chat: Chat, _: str) -> None:
     """Ask again, or continue an interrupted turn."""
-    await chat.follow(chat.session.retry())
+    session = chat.session
+    await chat.follow(session.ask_about_pending() if session.pending else session.retry())
 
 
 @command("attach", "[FILE]", takes_path=True)
@@ -120,10 +121,10 @@ async def export_conversation(chat: Chat, name: str) -> None:
     name = unquoted(name) or f"conversation-{time.strftime('%Y%m%d-%H%M%S')}.md"
     path = chat.assistant.environment.path(name)
     if path.suffix.lower() == ".json":
-        document = export.as_json(chat.session.id, chat.session.conversation)
-        text = json.dumps(document, ensure_ascii=False, indent=2) + "\n"
+        document = export.as_json(chat.session.id, chat.session.contents)
+        text = to_json(document, indent=2) + "\n"
     else:
-        text = export.as_markdown(chat.session.conversation)
+        text = export.as_markdown(chat.session.contents)
     try:
         with path.open("x", encoding="utf-8", errors="replace") as file:
             file.write(text)
