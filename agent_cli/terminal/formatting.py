@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from agent_cli.events import Citation, ToolResult, Usage
+from agent_cli.messages import labelled
 from agent_cli.process.terminal_output import final_text
 from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.text import one_line
@@ -41,6 +42,11 @@ def is_output(event: ToolResult) -> bool:
     return "exit_code" in _fields(event)
 
 
+def is_cut(event: ToolResult) -> bool:
+    """Whether the result was too long for the model, and only its start and end are left."""
+    return all(isinstance(_fields(event).get(key), str) for key in ("note", "start", "end"))
+
+
 def output_text(output: str) -> str:
     """A command's output without its colours, and with only the last state of a progress bar."""
     text = final_text(_UNFINISHED_ESCAPE.sub("", output))
@@ -53,8 +59,10 @@ def result_body(event: ToolResult, *, whole: bool = False) -> str:
     if is_output(event) and fields.keys() >= {"stdout", "stderr"}:
         streams = [output_text(str(fields[name])) for name in ("stdout", "stderr")]
         return "\n".join(filter(None, streams)) or "no output"
-    if is_output(event) and event.display.text:
-        return output_text(event.display.text)
+    if is_output(event) and is_cut(event):
+        end = fields["end"].removesuffix(labelled("exit_code", str(fields["exit_code"])))
+        place = f" All of it is in {fields['saved_to']}" if "saved_to" in fields else ""
+        return f"[Only the end of the output is kept here.{place}]\n{output_text(end)}"
     value = event.display.text or event.result
     if isinstance(value, str) and value.strip():
         return value.replace("\r\n", "\n").rstrip("\n")

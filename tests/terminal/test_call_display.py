@@ -10,6 +10,7 @@ from agent_cli.messages import Call, ToolMessage, UserMessage
 from agent_cli.permissions.approval import ApprovalRequest
 from agent_cli.terminal import formatting
 from agent_cli.terminal.render.transcript import Transcript
+from agent_cli.tooling.saved_results import cut_to_fit
 
 CALL = events.ToolCall(id="a", name="run", arguments={})
 TEN = "".join(f"\x1b[31mline {number}\x1b[0m\x1b[K\r\n" for number in range(10))
@@ -92,9 +93,11 @@ def test_a_whole_result_has_every_line(transcript):
 
 @pytest.mark.parametrize(("code", "mark"), [(0, "✓"), (3, "✗")])
 def test_a_cut_command_shows_its_outcome_and_last_lines(transcript, code, mark):
-    transcript.show(result({"exit_code": code, "saved_to": "/a"}, rendered=TEN))
+    text = f"{TEN * 100}[exit_code: {code}]"
+    whole = ToolMessage("a", value=command(code, TEN * 100), rendered=text)
+    transcript.show(result_event(Call("a", "run", ""), cut_to_fit(whole, 1000, None)))
     lines = shown(transcript)
-    assert (lines[0][0], lines[-1]) == (mark, "line 9")
+    assert (lines[0][0], lines[1], lines[-1]) == (mark, "└ … more lines /result 1", "line 9")
 
 
 def test_a_tools_own_text_notes_and_files_are_shown(transcript):

@@ -333,7 +333,9 @@ def _excerpt(result: ToolResult, width: int, pointer: str) -> str:
     chosen = lines[-count:] if from_end else lines[:count]
     shown = [line if len(line) <= max_length else line[: max_length - 1] + "…" for line in chosen]
     hidden = len(lines) - len(shown)
-    if hidden and from_end:
+    if hidden and formatting.is_cut(result):  # Its true number of lines is not known.
+        shown.insert(0 if from_end else len(shown), f"… more lines{pointer}")
+    elif hidden and from_end:
         shown.insert(0, f"… {pluralize(hidden, 'earlier line')}{pointer}")
     elif hidden:
         shown.append(f"… {pluralize(hidden, 'more line')}{pointer}")

@@ -14,6 +14,7 @@ from agent_cli.frontends.chat.state import Chat
 from agent_cli.process.child import Program
 from agent_cli.process.run import Sink, run
 from agent_cli.process.terminal_output import final_text
+from agent_cli.terminal import formatting
 from agent_cli.util.secrets import redact, without_keys
 from agent_cli.util.text import cut_middle, one_line
 
@@ -50,7 +51,7 @@ async def run_in_shell(chat: Chat, line: str) -> None:
             status="ok",
             seconds=time.monotonic() - started,
             display=events.ResultDisplay(
-                text=output or "no output", failed=finished.exit_code != 0
+                text=formatting.output_text(output) or "no output", failed=finished.exit_code != 0
             ),
         )
     )
