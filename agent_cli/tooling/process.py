@@ -1,15 +1,15 @@
-"""Runs a program for a tool, in bounded time and memory, and leaves no process behind."""
+"""Runs a program for a tool: within the call's restrictions, and with its output on the screen."""
 
 import asyncio
 import codecs
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from agent_cli.errors import ToolError
 from agent_cli.process.child import Program, StartError
-from agent_cli.process.run import run
+from agent_cli.process.run import Finished, run
 from agent_cli.process.terminal_output import final_text
 from agent_cli.system.environment import Environment
 from agent_cli.system.threads import in_thread
@@ -45,14 +45,6 @@ _TOOL_VARIABLES = {
 }
 
 
-class Finished(NamedTuple):
-    """A program that has exited."""
-
-    result: dict[str, Any]
-    left_processes: bool
-    """Whether processes were still running in its group. They have been stopped."""
-
-
 async def run_command(
     argv: Sequence[str | os.PathLike[str]],
     *,
@@ -73,8 +65,7 @@ async def run_command(
     if isinstance(argv, str) or not argv:
         raise TypeError("run_command takes a list of words, as in ['git', 'status']")
     words = [os.fspath(word) for word in argv]
-    finished = await run_confined(words, stdin=stdin, timeout=timeout, cwd=cwd)
-    return finished.result
+    return value_of(await run_confined(words, stdin=stdin, timeout=timeout, cwd=cwd))
 
 
 async def run_confined(
@@ -89,37 +80,16 @@ async def run_confined(
     with ExitStack() as stack:
         confined = await in_thread(lambda: stack.enter_context(call.restrictions.confine(argv)))
         live = stack.enter_context(closing(_LiveOutput(call.show_output)))
-        finished = await _run(confined, stdin, timeout, cwd, live.add)
-    result = finished.result
-    for name, advice in _ADVICE.items():
-        if result["exit_code"] and (name in result["stderr"] or name in result["stdout"]):
-            result["stderr"] += f"\n[{advice}]"
-    return finished
-
-
-async def capture(argv: list[str], stdin: str | None, timeout: float) -> dict[str, Any]:
-    """Like `run_command`, for a program of our own: it runs outside the sandbox and unseen."""
-    finished = await _run(argv, stdin, timeout, None, lambda lines: None)
-    return finished.result
-
-
-async def _run(
-    argv: list[str],
-    stdin: str | None,
-    timeout: float,
-    cwd: str | os.PathLike[str] | None,
-    on_lines: Callable[[str], None],
-) -> Finished:
-    try:
-        finished = await run(
-            program_for(argv, current_call_or_process().environment, cwd),
-            stdin=None if stdin is None else stdin.encode(),
-            timeout=timeout,
-            on_stdout=_Lines(on_lines).add,
-            on_stderr=_Lines(on_lines).add,
-        )
-    except StartError as error:
-        raise ToolError(str(error)) from None
+        try:
+            finished = await run(
+                program_for(confined, call.environment, cwd),
+                stdin=None if stdin is None else stdin.encode(errors="replace"),
+                timeout=timeout,
+                on_stdout=_Lines(live.add).add,
+                on_stderr=_Lines(live.add).add,
+            )
+        except StartError as error:
+            raise ToolError(str(error)) from None
     if finished.exit_code is None:
         stdout = await in_thread(lambda: _excerpt(finished.stdout))
         stderr = await in_thread(lambda: _excerpt(finished.stderr))
@@ -127,14 +97,18 @@ async def _run(
             f"The command was stopped at its time limit of {timeout:g} s.\n"
             f"stdout so far: {stdout}\nstderr so far: {stderr}"
         )
-    result = {
-        "exit_code": finished.exit_code,
-        "stdout": finished.stdout.decode(errors="replace"),
-        "stderr": finished.stderr.decode(errors="replace"),
-    }
-    if finished.dropped_bytes:
-        result["dropped_bytes"] = finished.dropped_bytes
-    return Finished(result, finished.left_processes)
+    return finished
+
+
+def value_of(finished: Finished) -> dict[str, Any]:
+    """What `run_command` returns for a program that has exited."""
+    stdout = finished.stdout.decode(errors="replace")
+    stderr = finished.stderr.decode(errors="replace")
+    for name, advice in _ADVICE.items():
+        if finished.exit_code and (name in stderr or name in stdout):
+            stderr += f"\n[{advice}]"
+    value = {"exit_code": finished.exit_code, "stdout": stdout, "stderr": stderr}
+    return value | {"dropped_bytes": finished.dropped_bytes} if finished.dropped_bytes else value
 
 
 def program_for(

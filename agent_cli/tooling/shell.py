@@ -1,21 +1,20 @@
 """Runs a model's shell command, and tells it what the exit code and the output do not show."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from agent_cli.errors import ToolError
 from agent_cli.messages import labelled
 from agent_cli.process.child import Program
 from agent_cli.process.programs import shell_command
-from agent_cli.process.run import Ending
+from agent_cli.process.run import Ending, Finished
 from agent_cli.process.terminal_output import final_text
 from agent_cli.system.threads import in_thread
-from agent_cli.tooling.context import CallContext, Restrictions
-from agent_cli.tooling.process import program_for, run_confined
+from agent_cli.tooling.context import CallContext
+from agent_cli.tooling.process import program_for, run_confined, value_of
 from agent_cli.tooling.results import ToolResult
-from agent_cli.util.quick_dataclass import quick_dataclass
 
 if TYPE_CHECKING:
     from agent_cli.process.job import Job
@@ -40,14 +39,6 @@ _TOO_LONG = "{:,} bytes of the output were dropped. Send it to a file, or filter
 _JOB_VARIABLES = {"PYTHONUNBUFFERED": "1"}
 
 
-@quick_dataclass(kw_only=True)
-class SandboxRestrictions(Restrictions):
-    """The restrictions of a call whose programs run in the sandbox."""
-
-    explain_failure: Callable[[str], str | None]
-    """Says from a failed command's output how the sandbox probably caused that."""
-
-
 async def run_line(command: str, timeout: float, call: CallContext) -> ToolResult:
     """Run a line in the shell."""
     return await run_words(_shell_words(command, call), call, timeout=timeout)
@@ -62,11 +53,11 @@ async def run_words(
     cwd: Path | None = None,
 ) -> ToolResult:
     """The value of `run_command`, its text, and notes on stopped processes or on the sandbox."""
-    value, left_processes = await run_confined(argv, stdin=stdin, timeout=timeout, cwd=cwd)
-    ending = Ending(value["exit_code"], left_processes)
-    if ending.exit_code or len(value["stdout"]) + len(value["stderr"]) > _MAX_EXPLAINED_CHARACTERS:
-        return await in_thread(lambda: _result(value, ending, call))
-    return _result(value, ending, call)
+    finished = await run_confined(argv, stdin=stdin, timeout=timeout, cwd=cwd)
+    is_long = len(finished.stdout) + len(finished.stderr) > _MAX_EXPLAINED_CHARACTERS
+    if finished.exit_code or is_long:  # Explaining and cleaning can then take a while.
+        return await in_thread(lambda: _result(finished, call))
+    return _result(finished, call)
 
 
 async def start_job(command: str, call: CallContext) -> "Job":
@@ -100,14 +91,16 @@ def jobs_of(call: CallContext) -> "Jobs":
     return call.jobs
 
 
-def _result(value: dict[str, Any], ending: Ending, call: CallContext) -> ToolResult:
+def _result(finished: Finished, call: CallContext) -> ToolResult:
+    value = value_of(finished)
+    ending = Ending(finished.exit_code, finished.left_processes)
     ends = [value[stream][-_MAX_EXPLAINED_CHARACTERS:] for stream in ("stdout", "stderr")]
     notes = _notes(ending, "\n".join(ends), call)
     stdout = final_text(value["stdout"])
     stderr = final_text(value["stderr"].replace(_SURVIVORS_LINE, ""))
     sections = filter(None, [stdout, stderr and f"[stderr]\n{stderr}"])
     text = "".join(section.removesuffix("\n") + "\n" for section in sections)
-    dropped = value.get("dropped_bytes")
+    dropped = finished.dropped_bytes
     return ToolResult(
         value | {"stdout": stdout, "stderr": stderr},
         text + labelled("exit_code", str(ending.exit_code)),

@@ -16,8 +16,8 @@ from agent_cli.undo.turn_lock import TurnLock
 if TYPE_CHECKING:
     from agent_cli.undo.checkpoints import Checkpoints
 
-# After a pause the files are scanned again, for the user's edits. The pause must be long enough
-# for a person, and so much longer than a scan that nobody notices that.
+# Before a sandboxed command that follows a pause, the files are scanned for the user's edits. The
+# pause must be long enough for a person, and so much longer than a scan that nobody notices that.
 _MIN_PAUSE_SECONDS = 1
 _MIN_PAUSE_IN_SCANS = 20
 _FILE_CLOCK_LAG_SECONDS = 0.02
@@ -69,7 +69,7 @@ class Checkpoint:
                 self._open()
             if self._closed or self._turn_lock is None:
                 return
-            if not any(paths):
+            if not any(paths) and not self._gap:
                 self._scan_after_a_pause(self._turn_lock)
             for path in filter(None, paths):
                 self._save_before_write(bytes(path), self._turn_lock)

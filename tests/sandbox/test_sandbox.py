@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from agent_cli.errors import ToolError, UsageError
-from agent_cli.permissions.rules import Globs
+from agent_cli.permissions.paths import Globs
 from agent_cli.sandbox.sandbox import Sandbox
 from agent_cli.sandbox.variables import withheld
 from agent_cli.system.environment import Environment

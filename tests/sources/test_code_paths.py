@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from agent_cli.config.file import SOURCE_KINDS
+from agent_cli.config.source_kinds import SOURCE_KINDS
 from agent_cli.sources import code_paths
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig
