@@ -134,12 +134,12 @@ def _in_worker(tool: AnyTool, namespace: Namespace | None = None) -> AnyTool:
 def _cause(error: BaseException, file: Path | None) -> str:
     if isinstance(error, UsageError):
         return str(error)
-    log_traceback(error)
     lines = [
         frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(file)
     ]
     where = f" (line {lines[-1]})" if lines else ""
     if not isinstance(error, ModuleNotFoundError) or not error.name:
+        log_traceback(error)
         return f"{type(error).__name__}: {one_line(str(error), 300)}{where}"
     cure = "Install that beside it."
     if file:
