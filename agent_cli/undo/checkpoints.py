@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import field, replace
 from pathlib import Path
 
 from agent_cli.config.paths import data_dir
-from agent_cli.errors import AgentError
+from agent_cli.errors import AgentError, Warn
 from agent_cli.files.tree import GitIgnore
 from agent_cli.process.git import run_git
 from agent_cli.process.job import has_running_job
@@ -75,10 +75,11 @@ class Checkpoints:
         environment: Environment,
         root: Path,
         store: Path,
-        warn: Callable[[str], None],
+        warn: Warn,
         *,
         writable: Sequence[Path] = (),
         data_directory: Path | None = None,
+        inform: Warn = lambda text: None,
     ) -> None:
         """Prepare to keep a project's checkpoints in the directory `store`.
 
@@ -88,6 +89,7 @@ class Checkpoints:
         """
         self.root = root.resolve()
         self.warn = warn
+        self._inform = inform
         self._environment = environment
         self._writable = list(dict.fromkeys([self.root, *(path.resolve() for path in writable)]))
         self._data_directory = data_directory or data_dir()
@@ -248,7 +250,7 @@ class Checkpoints:
     def transaction(self) -> Iterator[Recorder]:
         """Open the project's store for one transaction."""
         with open_log(self._file) as log:
-            yield Recorder(log, self.root, self._coverage())
+            yield Recorder(log, self.root, self._coverage(), self._inform)
 
     def relative_name(self, path: bytes) -> str:
         return os.fsdecode(path).removeprefix(f"{self.root}/")

@@ -67,8 +67,10 @@ class Coverage:
         lister = _Lister(self, ignored, listing, with_ignored)
         for top in tops:
             for entry in lister.walk(top):
-                with suppress(FileNotFoundError):
-                    listing.found[os.fsencode(entry)] = entry.stat(follow_symlinks=False)
+                try:
+                    listing.found[os.fsencode(entry.path)] = entry.stat(follow_symlinks=False)
+                except OSError:  # It has just gone, or its directory may be listed but not entered.
+                    listing.skipped.add(os.fsencode(entry.path))
                 if len(listing.found) > MAX_FILES:
                     raise AgentError(f"there are over {MAX_FILES:,} files")
         return listing
@@ -90,28 +92,32 @@ class _Lister:
         try:
             if self.with_ignored:
                 self._note_environment(str(top), set(os.listdir(top)))  # noqa: PTH208
-            yield from walk(top, skip=self._skips, on_left_out=lambda path, _: self._skip(path))
+            yield from walk(top, skip=self._skips, on_left_out=self._note_skipped)
         except OSError as error:
             raise AgentError(f"{top} cannot be listed: {error.strerror}") from None
 
     def _skips(self, entry: Entry) -> bool:
+        is_skipped = self._is_left_out(entry)
+        if is_skipped:
+            self._note_skipped(entry.path)
+        elif not self.with_ignored and entry.is_dir(follow_symlinks=False):
+            dot_git = f"{entry.path}/.git"
+            if os.path.lexists(dot_git) and not is_placeholder(Path(dot_git)):
+                with suppress(AgentError):  # To git too, a broken repository is a plain directory.
+                    self.ignored |= self.coverage.git.ignored_in(Path(entry))
+        return is_skipped
+
+    def _is_left_out(self, entry: Entry) -> bool:
         path = entry.path
         if entry.name == ".git" or path in self.ignored or path in self.coverage.excluded:
-            return self._skip(path)
-        if path in self._installed and self._is_untracked(Path(path)):
-            return self._skip(path)
-        if not entry.is_dir(follow_symlinks=False):
+            return True
+        if not self.with_ignored:
             return False
-        if self.with_ignored:
-            return self._is_cache(entry) and self._is_untracked(Path(path)) and self._skip(path)
-        if os.path.lexists(f"{path}/.git") and not is_placeholder(Path(path, ".git")):
-            with suppress(AgentError):  # To git too, a broken repository is a plain directory.
-                self.ignored |= self.coverage.git.ignored_in(Path(path))
-        return False
+        is_cache = entry.is_dir(follow_symlinks=False) and self._is_cache(entry)
+        return (is_cache or path in self._installed) and self._is_untracked(Path(path))
 
-    def _skip(self, path: str) -> bool:
+    def _note_skipped(self, path: str, reason: object = None) -> None:
         self.listing.skipped.add(os.fsencode(path))
-        return True
 
     def _is_cache(self, directory: Entry) -> bool:
         if directory.name in _CACHES:

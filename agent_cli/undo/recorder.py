@@ -15,17 +15,20 @@ from os import stat_result
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_cli.errors import AgentError
+from agent_cli.errors import AgentError, Warn
 from agent_cli.undo import turn_lock, worktree
 from agent_cli.undo.change_log import ChangeLog, FileChange, Origin
 from agent_cli.undo.coverage import Coverage, Listing
 from agent_cli.undo.turn_lock import CLOCK_TOLERANCE_SECONDS, CallTimes
 from agent_cli.undo.worktree import FileState
+from agent_cli.util.text import pluralize
 
 # If the process died mid-call, a change to the call's path within this time counts as the tool's.
 WRITE_GRACE_SECONDS = 2
 MAX_SANDBOX_BYTES = 10_000_000_000
 MAX_UNIGNORED_BYTES = 1_000_000_000
+_NOTICEABLE_BYTES = 200_000_000
+_NOTICEABLE_FILES = 20_000
 
 
 class _Scope(NamedTuple):
@@ -50,7 +53,7 @@ class _Scope(NamedTuple):
 class Recorder:
     """Opens and closes the turns of one project, within one transaction of its store."""
 
-    def __init__(self, log: ChangeLog, root: Path, coverage: Coverage) -> None:
+    def __init__(self, log: ChangeLog, root: Path, coverage: Coverage, inform: Warn) -> None:
         self.log = log
         self.listing_seconds = 0.0
         """How long the latest scan took to list the files."""
@@ -59,6 +62,7 @@ class Recorder:
         self._save = log.contents.save
         self._has = log.contents.has
         self._root = root
+        self._inform = inform
 
     def lock_file(self, turn: str) -> Path:
         return self.log.file.with_name(f"{turn}.running")
@@ -242,7 +246,7 @@ class Recorder:
     ) -> list[bytes]:
         """Bring the scope's table up to date, and return the paths that are new or changed.
 
-        A first scan gives `must_stop`. In the sandbox it fails unless every file has a copy.
+        A turn's first scan gives `must_stop`. In the sandbox it fails if the copies do not fit.
         """
         # File times are coarse, so a file that is newer may change again and keep its stamp.
         stable_before = time.time() - CLOCK_TOLERANCE_SECONDS
@@ -251,9 +255,8 @@ class Recorder:
         changed = [path for path in found if known.get(path) != worktree.stamp(found[path])]
         prefixes = tuple(directory.rstrip(b"/") + b"/" for directory in scope.directories)
         deleted = [path for path in known.keys() - found.keys() if path.startswith(prefixes)]
-        needs_all = must_stop is not None and scope.is_everything
-        if needs_all and not self.log.contents.has_room(sum(found[p].st_size for p in changed)):
-            raise AgentError(f"the disk of {self.log.file.parent} has no room for copies")
+        if must_stop:
+            self._prepare_to_copy(scope, [found[path].st_size for path in changed])
         self._tell_open_turns(scope.table, [*changed, *deleted])
         for path in deleted:
             self._execute(f"DELETE FROM {scope.table} WHERE path = ?", (path,))
@@ -267,6 +270,16 @@ class Recorder:
             stamp = worktree.stamp(info) if info.st_ctime < stable_before and not lacks_copy else 0
             self._execute(f"REPLACE INTO {scope.table} VALUES (?, ?, ?, ?)", (path, stamp, *state))
         return changed
+
+    def _prepare_to_copy(self, scope: _Scope, sizes: list[int]) -> None:
+        size = sum(each for each in sizes if each <= self.log.contents.max_file_bytes)
+        if scope.is_everything and not self.log.contents.has_room(size):
+            raise AgentError(f"the disk of {self.log.file.parent} has no room for copies")
+        if size > _NOTICEABLE_BYTES or len(sizes) > _NOTICEABLE_FILES:
+            self._inform(
+                f"Saving {pluralize(len(sizes), 'file')} ({size / 10**6:,.0f} MB) for undo. "
+                "Later turns save only what has changed."
+            )
 
     def _tell_open_turns(self, table: str, paths: list[bytes]) -> None:
         for (turn,) in self._execute("SELECT id FROM turns WHERE open").fetchall():

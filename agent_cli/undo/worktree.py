@@ -10,8 +10,9 @@ import hashlib
 import os
 import stat
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from agent_cli.system.copying import copy_content
 
@@ -97,8 +98,8 @@ def hashed_state(path: bytes, info: os.stat_result) -> FileState:
         return unread_state(info)
 
 
-def digest_of(file: BinaryIO) -> bytes:
-    return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+def digest_of(file: BufferedReader) -> bytes:
+    return hashlib.file_digest(file, "sha256").digest()
 
 
 def current_state(path: bytes, *expected: FileState) -> FileState:
@@ -112,7 +113,7 @@ def current_state(path: bytes, *expected: FileState) -> FileState:
     return read(path, info)[0]
 
 
-def open_file(path: bytes) -> BinaryIO:
+def open_file(path: bytes) -> BufferedReader:
     """Open a regular file. This does not block, even if a pipe has taken its place."""
     return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 

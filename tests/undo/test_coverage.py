@@ -94,6 +94,16 @@ def test_it_says_when_no_copy_can_be_kept(plain, monkeypatch, module, name, valu
         monkeypatch.setattr(module, name, value)
 
 
+def test_a_long_first_checkpoint_is_announced_once(plain, monkeypatch):
+    monkeypatch.setattr(recorder, "_NOTICEABLE_FILES", 1)
+    monkeypatch.setattr(recorder, "CLOCK_TOLERANCE_SECONDS", 0)
+    told = []
+    project = Project(plain.root, plain.store, inform=told.append)
+    for _ in range(2):
+        project.turn("true", sandboxed=True)
+    assert len(told) == 1 and "Saving 2 files" in told[0]
+
+
 def test_a_store_that_cannot_be_made_keeps_no_copy(plain):
     plain.store.write_text("")
     assert "could not be undone" in plain.checkpoints.begin(None, sandboxed=True).why_no_undo()
