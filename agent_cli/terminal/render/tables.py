@@ -23,7 +23,9 @@ _MIN_CELL_WIDTH = 12
 _GAP = 3
 _SIGNIFICANT_DIGITS = 12
 _MAX_CHART_WIDTH = 100
-_CHART_HEIGHT = 18
+_PLOT_LINES = 15
+_FRAME_LINES = 4
+_NAME_OF_IDS = re.compile(r"(id|key|no|nr|number|code|zip|phone)\W*$", re.IGNORECASE)
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _COLOURS = ("cyan", "yellow", "magenta", "green", "blue", "red")
 _FILLS = "█▓░▒#=%+:/"
@@ -78,12 +80,14 @@ def _column(name: str, sql_type: str, values: list[object], *, is_whole: bool) -
     scale = max(map(_decimals, numbers)) if is_numeric and is_exact else None
     if declared := re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", sql_type):
         scale = int(declared[1])
+    # Years and ids take no thousands marks.
+    is_amount = max(map(abs, numbers), default=0) >= 10_000 and not _NAME_OF_IDS.search(name)
     cells = [Text(displayable(one_line(name, _MAX_CELL_WIDTH)), "bold")]
     for value in values:
         if value is None:
             cells.append(Text("NULL", "dim"))
         elif is_numeric and isinstance(value, int | float):
-            cells.append(Text(_cell_number(value, scale)))
+            cells.append(Text(_cell_number(value, scale, is_amount=is_amount)))
         else:
             text = displayable(value if isinstance(value, str) else to_json(value))
             cells.append(Text(text.expandtabs(4) if is_whole else one_line(text, _MAX_CELL_WIDTH)))
@@ -95,11 +99,12 @@ def _decimals(number: float) -> int:
     return max(0, -int(Decimal(str(number)).as_tuple().exponent))
 
 
-def _cell_number(number: float, scale: int | None) -> str:
-    """A whole number may be a year or an id, so it gets no thousands marks."""
+def _cell_number(number: float, scale: int | None, *, is_amount: bool) -> str:
     if scale:
         return f"{Decimal(str(number)):,.{scale}f}"
-    return str(number) if isinstance(number, int) else _number(number)
+    if isinstance(number, int):
+        return f"{number:,}" if is_amount else str(number)
+    return _number(number)
 
 
 def _number(number: float) -> str:
@@ -162,10 +167,7 @@ def _bars(chart: Chart, keys: dict[str, Text], width: int) -> list[RenderableTyp
     }
     points = sorted(chart.points, key=lambda point: (order[point[0]], list(keys).index(point[2])))
     heights = [y for _, y, _ in points]
-    scale = max(map(_decimals, (float(f"{y:.{_SIGNIFICANT_DIGITS}g}") for y in heights)))
-    is_money = scale <= 2 or max(map(abs, heights)) >= 100
-    scale = 0 if all(float(y).is_integer() for y in heights) else 2
-    values = [f"{y:,.{scale}f}" if is_money else f"{y:.4g}" for y in heights]
+    values = _bar_values(heights)
     label_width = min(max(map(cell_len, [chart.x, *map(str, order)])), width // 3)
     value_width = max(map(len, values))
     room = max(width - label_width - value_width - 4, 1)
@@ -189,6 +191,12 @@ def _bars(chart: Chart, keys: dict[str, Text], width: int) -> list[RenderableTyp
     return [_unwrapped(lines)]
 
 
+def _bar_values(heights: list[float]) -> list[str]:
+    if all(float(y).is_integer() for y in heights):
+        return [f"{y:,.0f}" for y in heights]
+    return [f"{y:,.2f}" if max(map(abs, heights)) >= 10 else f"{y:.3g}" for y in heights]
+
+
 def _fitted(label: str, width: int, style: str = "") -> Text:
     text = Text(displayable(label), style)
     text.truncate(width, overflow="ellipsis", pad=True)
@@ -201,7 +209,6 @@ def _plot(chart: Chart, width: int) -> list[RenderableType]:
     plotext.terminal.limit(False, False)  # It would measure a stream that is not the screen.
     figure = plotext.figure
     figure.clear()
-    figure.plot_size(width, _CHART_HEIGHT)
     labels = list(dict.fromkeys(str(x) for x, _, _ in chart.points))
     places = {label: float(number) for number, label in enumerate(labels)}
     points = [
@@ -215,6 +222,8 @@ def _plot(chart: Chart, width: int) -> list[RenderableType]:
         marker = plotext.marker("braille" if is_plain_line else _MARKERS[number], colour)
         figure.draw(figure.signal(xs, ys, marker=marker).lines(chart.kind == "line"))
     heights = _round_ticks([y for _, y, _ in points], 5)
+    steps = len(heights) - 1  # Each tick gets a line of its own, at equal distances.
+    figure.plot_size(width, _PLOT_LINES // steps * steps + _FRAME_LINES)
     figure.ruler("y").lim(heights[0], heights[-1]).ticks(heights, list(map(_number, heights)))
     figure.ruler("x").ticks(*_x_ticks(chart, sorted({x for x, _, _ in points}), labels, width))
     lines = [Text.from_ansi(line) for line in figure.build().string().rstrip("\n").split("\n")]
@@ -227,9 +236,9 @@ def _x_ticks(
 ) -> tuple[list[float], list[str]]:
     count = max(width // 18, 2)
     if chart.scale == "number":
-        ticks = [x for x in _round_ticks(places, count) if places[0] <= x <= places[-1]] or places[
-            :1
-        ]
+        ticks = [
+            x for x in _round_ticks(places, 2 * count) if places[0] <= x <= places[-1]
+        ] or places[:1]
         if all(x.is_integer() for x in places):
             ticks = [x for x in ticks if x.is_integer()]
         return ticks, [f"{x:.0f}" if chart.has_years else _number(x) for x in ticks]
