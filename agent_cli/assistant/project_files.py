@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_cli.config import paths
 from agent_cli.config.settings import Settings
 from agent_cli.errors import Warn
-from agent_cli.project import layout, one_time
+from agent_cli.project import layout
 from agent_cli.project.config import ProjectConfig
 from agent_cli.project.trust import Project
 from agent_cli.sources import sources_in
@@ -39,10 +42,10 @@ def load_hooks(workspace: "Workspace", settings: Settings) -> "LoadedHooks | Non
         files.insert(0, read_hook_file(users_file))
         names = "; ".join(dict.fromkeys(files[0].ignored))
         message = f"Not supported in {users_file}: {names}."
-        if names and not one_time.was_shown(message):
+        if names and not _was_shown(message):
             workspace.notices.inform_once(message)
             if options.save:
-                one_time.mark_shown(message)
+                _mark_shown(message)
     writable = workspace.call_context(settings).writable
     return LoadedHooks(files, workspace.environment, workspace.root, writable)
 
@@ -80,7 +83,7 @@ def report_unsupported(project: Project, inform: Warn, *, remember: bool) -> Non
         may_have_any = group == "claude" or layout.HOOKS in parts
         if not may_have_any or not project.trusted_parts.issuperset(parts):
             continue
-        if one_time.was_shown(_notice_key(project, group)):
+        if _was_shown(_notice_key(project, group)):
             continue
         if names := unsupported_in(project, group):
             listed = printable(one_line("; ".join(names), _MAX_NOTICE_CHARACTERS))
@@ -90,7 +93,7 @@ def report_unsupported(project: Project, inform: Warn, *, remember: bool) -> Non
 
 
 def mark_unsupported_shown(project: Project, group: str) -> None:
-    one_time.mark_shown(_notice_key(project, group))
+    _mark_shown(_notice_key(project, group))
 
 
 def _notice_key(project: Project, group: str) -> str:
@@ -121,3 +124,18 @@ def _unsupported_in_claude_files(project: Project, parts: Collection[str]) -> It
     for name in layout.UNSUPPORTED_CLAUDE_DIRECTORIES:
         if (root / name).is_dir():
             yield f"the directory {name}"
+
+
+def _was_shown(key: str) -> bool:
+    """Whether the user has had this one-time notice."""
+    return _marker(key).exists()
+
+
+def _mark_shown(key: str) -> None:
+    with suppress(OSError):  # Then the notice is only shown again.
+        paths.write_privately(_marker(key), "")
+
+
+def _marker(key: str) -> Path:
+    digest = sha256(key.encode(errors="replace")).hexdigest()
+    return paths.data_dir() / "shown-notices" / digest[:32]

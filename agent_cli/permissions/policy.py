@@ -20,12 +20,7 @@ from agent_cli.permissions.rules import (
     Effect,
     Rule,
 )
-from agent_cli.permissions.use import (
-    ToolUse,
-    is_editing_tool,
-    is_named_by,
-    subject_of,
-)
+from agent_cli.permissions.use import ToolUse, is_editing_tool, is_named_by, subject_of
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import Restrictions
 from agent_cli.tooling.tool import AnyTool
@@ -33,7 +28,6 @@ from agent_cli.tooling.toolbox import BUNDLED
 
 if TYPE_CHECKING:
     from agent_cli.sandbox.sandbox import Sandbox
-
 
 _PLANNING = (
     "Plan mode is on, and {tool} may change things. Use the tools that only read, and then "
@@ -131,13 +125,31 @@ class Policy:
         """Whether one of the rules names the call's tool, and may cover the call."""
         others = WRITING if is_editing_tool(use.tool) else ()
         named = [rule for rule in rules if is_named_by(rule, use.tool) or rule.tool in others]
-        return any(self.restricts(rule, use) for rule in named) or bool(
-            self._why_unchecked(use, named)
-        )
+        is_unclear = bool(self._why_unchecked(use, named))
+        return is_unclear or any(self.restricts(rule, use) for rule in named)
 
     def confines(self, tool: AnyTool) -> bool:
         """Whether the sandbox is on, and is known to confine all that this tool does."""
         return bool(self.sandbox and tool.command and tool.source == BUNDLED)
+
+    def way_out(self, use: ToolUse) -> str:
+        """The name in rules of what the call asks for beyond the sandbox, if anything."""
+        if self.sandbox and use.keywords.get(use.tool.unsandboxed):
+            return UNSANDBOXED_SHELL
+        if self.sandbox and use.keywords.get(use.tool.network) and not self.sandbox_network:
+            return NETWORK_SHELL
+        return ""
+
+    def path_set(self, rules: Iterable[Rule]) -> PathSet:
+        """Rules that differ only in their patterns are matched as one."""
+        groups: dict[tuple[Path, tuple[str, ...]], list[str]] = {}
+        for rule in rules:
+            groups.setdefault((rule.base or self.root, rule.exceptions), []).append(rule.pattern)
+        parts = []
+        for (base, exceptions), patterns in groups.items():
+            excepted = self._globs(exceptions, base, for_deny=False) if exceptions else None
+            parts.append((self._globs(patterns, base, for_deny=True), excepted))
+        return PathSet(parts)
 
     def _why_unchecked(self, use: ToolUse, rules: Iterable[Rule]) -> str:
         """Why the call's line may run a command that one of these rules is about, unseen."""
@@ -149,14 +161,6 @@ class Policy:
 
     def _ask_rules_for(self, use: ToolUse) -> list[Rule]:
         return [rule for rule in self.ask if self.restricts(rule, use)]
-
-    def way_out(self, use: ToolUse) -> str:
-        """The name in rules of what the call asks for beyond the sandbox, if anything."""
-        if self.sandbox and use.keywords.get(use.tool.unsandboxed):
-            return UNSANDBOXED_SHELL
-        if self.sandbox and use.keywords.get(use.tool.network) and not self.sandbox_network:
-            return NETWORK_SHELL
-        return ""
 
     def _may_run_while_planning(self, use: ToolUse) -> bool:
         return self.confines(use.tool) and not self.way_out(use)
@@ -211,21 +215,12 @@ class Policy:
         other = replace(use, arguments=use.arguments | changed, keywords=use.keywords | changed)
         decision = self.decide(other, replace(standing or Standing(), hook_allows=False))
         is_same_host = None not in other.hosts and set(other.hosts) <= set(use.hosts)
-        return decision.action == "approve" or (is_same_host and decision.action != "deny")
+        is_answered = set(self._ask_rules_for(other)) <= set(self._ask_rules_for(use))
+        stays = is_same_host and is_answered and decision.action != "deny"
+        return stays or decision.action == "approve"
 
     def _with_effect(self, effect: Effect) -> list[Rule]:
         return [rule for rule in self.rules if rule.effect == effect]
-
-    def path_set(self, rules: Iterable[Rule]) -> PathSet:
-        """Rules that differ only in their patterns are matched as one."""
-        groups: dict[tuple[Path, tuple[str, ...]], list[str]] = {}
-        for rule in rules:
-            groups.setdefault((rule.base or self.root, rule.exceptions), []).append(rule.pattern)
-        parts = []
-        for (base, exceptions), patterns in groups.items():
-            excepted = self._globs(exceptions, base, for_deny=False) if exceptions else None
-            parts.append((self._globs(patterns, base, for_deny=True), excepted))
-        return PathSet(parts)
 
     def _globs(self, patterns: Iterable[str], base: Path, *, for_deny: bool) -> Globs:
         return Globs(patterns, base, for_deny=for_deny, home=self.environment.home)

@@ -7,7 +7,7 @@ from agent_cli.permissions.policy import Policy
 from agent_cli.permissions.rules import ABILITIES, SHELL, Rule, narrowly_misses
 from agent_cli.permissions.use import abilities_of, is_editing_tool, is_named_by, subject_of
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.tooling.toolbox import STOP_JOB, toolbox_names
+from agent_cli.tooling.toolbox import toolbox_names
 from agent_cli.util.text import suggest
 
 
@@ -26,7 +26,7 @@ def check_rules(
     a subagent, so only a narrow miss is reported.
     """
     # It is no mistake to have a rule for a bundled tool that is switched off.
-    known = {*tools, *others, *ABILITIES, *toolbox_names(), STOP_JOB}
+    known = {*tools, *others, *ABILITIES, *toolbox_names()}
     for rule in dict.fromkeys(policy.rules):
         report = inform if rule.effect == "allow" else warn
         named = [tool for tool in tools.values() if is_named_by(rule, tool)]

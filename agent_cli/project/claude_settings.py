@@ -51,7 +51,6 @@ class ClaudeSettings:
     disabled_servers: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     """Names for what is not supported."""
-    rules = None
 
 
 def read_settings(root: Path, names: Iterable[str], *, trusted: bool) -> ClaudeSettings:

@@ -73,8 +73,8 @@ class BeforeCall(Hook):
         """Run one hook. Raises DeniedError if it objects or fails."""
         fields = _call_fields(pending) | self.runner.subagent_fields(pending.turn)
         outcome = await self.runner.run(hook, fields)
-        session = self.runner.session
-        session.stop_reason = session.stop_reason or outcome.stop_reason
+        state = self.runner.state
+        state.stop_reason = state.stop_reason or outcome.stop_reason
         if outcome.failure:
             raise DeniedError(f"The call is denied, because a guard failed. {outcome.failure}")
         if reason := outcome.objection or outcome.stop_reason:
@@ -114,8 +114,8 @@ class AfterCall(Hook):
         fields["tool_response"] = to_claude_response(fields["tool_input"], result.value)
         # The result of an edit holds nothing that a hook could have to redact.
         outcome = await self.runner.run(hook, fields, guards=not is_editing_tool(tool))
-        session = self.runner.session
-        session.stop_reason = session.stop_reason or outcome.stop_reason
+        state = self.runner.state
+        state.stop_reason = state.stop_reason or outcome.stop_reason
         if outcome.failure:
             withheld = result.with_output({"error": f"{_WITHHELD} {outcome.failure}"})
             return replace(withheld, status="error", summary=""), outcome
@@ -128,7 +128,7 @@ class AfterCall(Hook):
 
 
 def _refuse_if_stopped(runner: HookRunner) -> None:
-    if reason := runner.session.stop_reason:
+    if reason := runner.state.stop_reason:
         raise DeniedError(f"A hook has stopped the turn: {reason}")
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
@@ -29,7 +29,7 @@ _YES = ("y", "yes")
 
 
 @dataclass(eq=False)
-class Session:
+class HookState:
     """What the hooks know of one conversation, from its first prompt until it is left."""
 
     conversation: Conversation
@@ -37,8 +37,7 @@ class Session:
     transcript_path: Callable[[], str] = lambda: ""
     source: str = "startup"
     """How it began, as the SessionStart hooks are told."""
-    end: Callable[[str], Awaitable[None]] | None = None
-    """Runs the SessionEnd hooks with a reason. It is None until the session has started."""
+    has_started: bool = False
     summarised_count: int = 0
     """How many messages were summarised when the SessionStart hooks last ran."""
     pending_context: list[str] = field(default_factory=list)
@@ -57,7 +56,7 @@ class HookRunner:
     """Runs hooks for one conversation, outside the sandbox and in the project's root."""
 
     loaded: LoadedHooks
-    session: Session
+    state: HookState
     context: CallContext
     policy: Policy
     inform: Warn
@@ -73,7 +72,7 @@ class HookRunner:
         """What every hook within a subagent is told of it."""
         if not turn.is_subagent:
             return {}
-        agent_id = self.session.agent_ids.setdefault(turn.conversation, uuid.uuid4().hex)
+        agent_id = self.state.agent_ids.setdefault(turn.conversation, uuid.uuid4().hex)
         return {"agent_id": agent_id, "agent_type": self.agent_type}
 
     def matching(
@@ -100,8 +99,8 @@ class HookRunner:
         """
         if hook.is_async:
             task = asyncio.create_task(self._run_in_background(hook, fields))
-            self.session.background.add(task)
-            task.add_done_callback(self.session.background.discard)
+            self.state.background.add(task)
+            task.add_done_callback(self.state.background.discard)
             return Outcome()
         outcome = await self._execute(hook, fields)
         if outcome.message:
@@ -129,14 +128,14 @@ class HookRunner:
         ask_user = self.context.ask_user
         if not ask_user or hook.blocks_on_failure:
             return False
-        async with self.session.question_lock:
-            if not outcome.could_run and hook in self.session.waived:
+        async with self.state.question_lock:
+            if not outcome.could_run and hook in self.state.waived:
                 return True
             how_long = "this time" if outcome.could_run else "in this conversation"
             answer = await ask_user(f"{failure}\nGo on without it {how_long}? y or n")
             is_waived = answer.strip().lower() in _YES
             if is_waived and not outcome.could_run:
-                self.session.waived.add(hook)
+                self.state.waived.add(hook)
             return is_waived
 
     def _applies(self, hook: CommandHook, pending: PendingCall | None) -> bool:
@@ -172,8 +171,8 @@ class HookRunner:
         policy = self.policy
         mode = _PERMISSION_MODES[policy.mode]
         return {
-            "session_id": self.session.id,
-            "transcript_path": self.session.transcript_path(),
+            "session_id": self.state.id,
+            "transcript_path": self.state.transcript_path(),
             "cwd": str(self.context.environment.cwd),
             "permission_mode": "bypassPermissions"
             if policy.approve_all and not policy.plan

@@ -12,7 +12,7 @@ from agent_cli.permissions.policy import Policy
 from agent_cli.tooling.context import CallContext
 from agent_cli.user_hooks.calls import AfterCall, BeforeCall
 from agent_cli.user_hooks.loaded import LoadedHooks
-from agent_cli.user_hooks.runner import HookRunner, Session
+from agent_cli.user_hooks.runner import HookRunner, HookState
 from agent_cli.user_hooks.turns import TurnHooks, judge_prompt
 from agent_cli.util.json_values import Json
 
@@ -30,8 +30,8 @@ class UserHooks:
         transcript_path: Callable[[], str] = lambda: "",
         source: str = "startup",
     ) -> None:
-        self._session = Session(conversation, transcript_path=transcript_path, source=source)
-        self._session.id = id or self._session.id
+        self._state = HookState(conversation, transcript_path=transcript_path, source=source)
+        self._state.id = id or self._state.id
         self._inform = inform
         self._warn = warn
         self._runner: HookRunner | None = None
@@ -53,7 +53,7 @@ class UserHooks:
         """
         runner = HookRunner(
             loaded=loaded,
-            session=self._session,
+            state=self._state,
             context=context,
             policy=policy,
             inform=self._inform,
@@ -62,7 +62,7 @@ class UserHooks:
         )
         if not agent_name:
             self._runner = runner
-        return [TurnHooks(runner, [], recording_changes), BeforeCall(runner)], [AfterCall(runner)]
+        return [TurnHooks(runner, recording_changes), BeforeCall(runner)], [AfterCall(runner)]
 
     async def check_prompt(self, text: str) -> None:
         """Raises BlockedPromptError if the hooks would keep this message from the model."""
@@ -89,15 +89,16 @@ class UserHooks:
 
     async def end(self, reason: str) -> None:
         """Run the SessionEnd hooks, and give those in the background a moment to finish."""
-        session = self._session
-        end, session.end = session.end, None
+        state = self._state
+        has_started, state.has_started = state.has_started, False
         try:
-            if end:
-                await end(reason)
-            if session.background:
-                await asyncio.wait(session.background, timeout=_SECONDS_FOR_BACKGROUND_HOOKS)
+            if has_started and self._runner:
+                for hook in self._runner.matching("SessionEnd", [reason]):
+                    await self._runner.run(hook, {"reason": reason})
+            if state.background:
+                await asyncio.wait(state.background, timeout=_SECONDS_FOR_BACKGROUND_HOOKS)
         finally:
-            unfinished = [task for task in session.background if task.cancel()]
+            unfinished = [task for task in state.background if task.cancel()]
             await asyncio.gather(*unfinished, return_exceptions=True)
         if unfinished:
             self._inform("A hook in the background was stopped, since its conversation has ended.")

@@ -10,7 +10,7 @@ from agent_cli.core.hooks import Hook, RunTurn, TurnContext
 from agent_cli.errors import AgentError, BlockedPromptError
 from agent_cli.events import Result
 from agent_cli.messages import TextPart, UserMessage
-from agent_cli.user_hooks.runner import HookRunner, Session
+from agent_cli.user_hooks.runner import HookRunner
 
 MAX_STOP_OBJECTIONS = 8
 
@@ -18,8 +18,6 @@ MAX_STOP_OBJECTIONS = 8
 @dataclass(frozen=True)
 class TurnHooks(Hook):
     runner: HookRunner
-    open_sessions: list[Session]
-    """The assistant's sessions. Those of the conversations that it has left are ended here."""
     recording_changes: Callable[[], AbstractAsyncContextManager[None]]
     """Makes undo cover what changes inside it."""
     _objections: Counter[TurnContext] = field(default_factory=Counter)
@@ -32,11 +30,11 @@ class TurnHooks(Hook):
 
     async def around_turn(self, turn: TurnContext, proceed: RunTurn) -> Result:
         if not turn.is_subagent:
-            self.runner.session.stop_reason = ""
+            self.runner.state.stop_reason = ""
         return await proceed()
 
     async def before_step(self, turn: TurnContext, number: int) -> None:
-        if reason := self.runner.session.stop_reason:
+        if reason := self.runner.state.stop_reason:
             raise AgentError(f"A hook stopped the turn: {reason}")
         if turn.is_subagent:
             return
@@ -83,40 +81,22 @@ class TurnHooks(Hook):
 
     async def _start_session(self) -> None:
         """Run the SessionStart hooks, if they have not run since the start or the last summary."""
-        session = self.runner.session
-        conversation = session.conversation
-        has_started = session.end is not None
-        session.end = self._end_session
-        if has_started and conversation.summarised_count <= session.summarised_count:
+        state = self.runner.state
+        conversation = state.conversation
+        has_started, state.has_started = state.has_started, True
+        if has_started and conversation.summarised_count <= state.summarised_count:
             return
-        source = "compact" if has_started else await self._leave_other_sessions()
-        session.summarised_count = conversation.summarised_count
+        source = "compact" if has_started else state.source
+        state.summarised_count = conversation.summarised_count
         async for outcome in self.runner.run_all("SessionStart", {"source": source}, [source]):
-            session.pending_context.append(outcome.context)
+            state.pending_context.append(outcome.context)
             if outcome.objection:
                 self.runner.inform(outcome.objection)
 
-    async def _leave_other_sessions(self) -> str:
-        """End them, and return the `source` of the session that takes their place."""
-        session = self.runner.session
-        is_resumed = bool(session.conversation.messages)
-        others = [each for each in self.open_sessions if each is not session]
-        self.open_sessions[:] = [session]
-        for other in others:
-            if other.end:
-                await other.end("resume" if is_resumed else "clear")
-        if is_resumed:
-            return "resume"
-        return "clear" if others else session.source
-
-    async def _end_session(self, reason: str) -> None:
-        for hook in self.runner.matching("SessionEnd", [reason]):
-            await self.runner.run(hook, {"reason": reason})
-
     def _take_session_context(self) -> list[str]:
-        session = self.runner.session
-        context = session.pending_context
-        session.pending_context = []
+        state = self.runner.state
+        context = state.pending_context
+        state.pending_context = []
         return context
 
 
