@@ -11,6 +11,7 @@ _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 _SERVERS_DEFAULTS = ("ascii", "iso8859-1")
 """Servers send these labels with text in any encoding."""
 _TERMINAL_ESCAPE = re.compile(rb"\x1b(?:\(B\x1b)?[\[\]]")
+_NEAR_TIE = 0.6
 _LANGUAGE_SAMPLE = 2_000
 
 
@@ -65,14 +66,18 @@ def _detect(data: bytes, declared: str | None = None) -> dict[str, str | None]:
     import chardet
 
     candidates = _candidates(declared)
-    found = chardet.detect(
+    ranked = chardet.detect_all(
         _TERMINAL_ESCAPE.sub(b" ", data),  # It would take a log in colours for binary.
+        ignore_threshold=True,
         max_bytes=max(len(data), 1),
         encoding_era=chardet.EncodingEra.ALL if candidates else chardet.EncodingEra.MODERN_WEB,
         prefer_superset=True,
         include_encodings=candidates,
         no_match_encoding=candidates[0] if candidates else "cp1252",
     )
+    # A short Western text often scores a little higher as Central European, where £5 is Ł5.
+    near = (one for one in ranked if one["confidence"] >= _NEAR_TIE * ranked[0]["confidence"])
+    found = next((one for one in near if one["encoding"] == "Windows-1252"), ranked[0])
     return {"encoding": found["encoding"], "language": found["language"]}
 
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Iterator
 from functools import cache, partial
 from itertools import chain
 
-from agent_cli.assistant.attachments import STDIN, Attachment, TextFile, read_stream
+from agent_cli.assistant.attachments import STDIN, Attachment, read_stream
 from agent_cli.errors import UsageError, Warn
 from agent_cli.files.decoding import UTF_8, NotTextError, decode
 from agent_cli.system.pipes import wait_readable
@@ -30,13 +30,6 @@ def read_piped(stdin: int, warn: Warn) -> Attachment | None:
     if not wait_readable(stdin, _SECONDS_BEFORE_A_NOTICE):
         warn("Waiting for stdin. If nothing is coming, add --no-stdin.")
     return read_stream(stdin, partial(_read, stdin), warn)
-
-
-def read_all(stdin: int, warn: Warn) -> str:
-    piped = read_piped(stdin, warn)
-    if piped and not isinstance(piped, TextFile):
-        raise UsageError("stdin is too large, or a picture. Use --attach.")
-    return piped.text if isinstance(piped, TextFile) else ""
 
 
 async def read_lines(stdin: int, warn: Warn) -> AsyncGenerator[str]:

@@ -262,9 +262,14 @@ def test_a_file_that_gives_no_text_names_the_cause(name, data, cause):
         read_document(data, name)
 
 
+def test_a_faulty_part_leaves_the_rest_readable():
+    document = read_document(word_file(paragraph("heron"), header="<w:p>"), "a.docx")
+    assert document.text == "heron\n" and "cannot be read" in document.notes[0]
+
+
 def test_a_slow_file_fails_alone(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(DocumentError, match="takes over 0 s"):
-        patch.setattr(documents, "MAX_SECONDS", 0)
+        patch.setattr(documents.workers, "MAX_SECONDS", 0)
         read_document(pdf("slow"), "slow.pdf")
     assert "next" in text_of(pdf("next"))
 

@@ -1,8 +1,4 @@
-"""The one reader of files: text in any encoding, HTML, PDF, office files and notebooks.
-
-A document is parsed in a worker process with limits on time and memory, so that a bad one fails
-alone.
-"""
+"""The one reader of files: text in any encoding, HTML, PDF, office files and notebooks."""
 
 import hashlib
 import zlib
@@ -32,12 +28,10 @@ from agent_cli.files.documents.formats import (
     not_read,
     too_large,
 )
+from agent_cli.files.documents.workers import in_worker
 from agent_cli.files.images import MAX_IMAGE_BYTES as MAX_IMAGE_BYTES
 from agent_cli.files.images import Image as Image
 from agent_cli.files.images import image_type as image_type
-
-if TYPE_CHECKING:
-    from agent_cli.process.worker import Worker
 
 __all__ = [
     "MAX_DOCUMENT_BYTES",
@@ -82,7 +76,7 @@ def read_document(
     note = decoded.note(name)
     document = Document(with_unix_newlines(decoded.text), notes=(note,) if note else ())
     if render_html:
-        text = _in_worker("web_pages:page_text", name, document.text)
+        text = in_worker("web_pages:page_text", name, document.text)
         return replace(document, text=text, kind="HTML")
     if has_notebook_name(name):
         from agent_cli.files.documents.notebooks import notebook_text, parse_notebook
@@ -98,7 +92,7 @@ def draw_pages(data: bytes, name: str, numbers: Sequence[int]) -> list[Image]:
         raise DocumentError(f"{name} is not a PDF, and only a PDF's pages can be shown.")
     if len(data) > MAX_DOCUMENT_BYTES:
         raise too_large(name)
-    pictures = _in_worker("pdf:draw_pages", name, data, name, list(numbers))
+    pictures = in_worker("pdf:draw_pages", name, data, name, list(numbers))
     pages = zip(numbers, pictures, strict=True)
     return [Image(picture, f"{name}, page {number}") for number, picture in pages]
 
@@ -116,36 +110,8 @@ def _unpacked(data: bytes, name: str) -> bytes:
 
 def _parsed(parser: str, data: bytes, name: str) -> Document:
     key = (hashlib.sha256(data).digest(), name)
-    document = _recent.pop(key, None) or _in_worker(parser, name, data, name)
+    document = _recent.pop(key, None) or in_worker(parser, name, data, name)
     _recent[key] = document
     for old in list(_recent)[:-_KEPT_DOCUMENTS]:
         _recent.pop(old, None)
     return document
-
-
-def _in_worker(function: str, name: str, *arguments: object) -> Any:
-    from agent_cli.process.worker import MemoryLimitError, TimeLimitError, WorkerError
-
-    try:
-        return _worker().call_blocking(f"{__name__}.{function}", *arguments, timeout=MAX_SECONDS)
-    except DocumentError:
-        raise
-    except TimeLimitError:
-        raise DocumentError(f"{name} takes over {MAX_SECONDS} s to read. Split it first.") from None
-    except MemoryLimitError as error:
-        raise DocumentError(f"{name} is too large to read. {error} Split it first.") from None
-    except Exception as error:  # A parser's own fault says nothing about the file.
-        cause = error if isinstance(error, WorkerError) else f"({error})"
-        raise DocumentError(f"The reader failed on {name}. {cause} Save it as a PDF.") from None
-
-
-@cache
-def _worker() -> "Worker":
-    """One for the whole process, since starting it costs more than reading most documents."""
-    import atexit
-
-    from agent_cli.process.worker import Worker
-
-    worker = Worker(max_memory=MAX_MEMORY_BYTES)
-    atexit.register(worker.close)
-    return worker

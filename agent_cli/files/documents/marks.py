@@ -8,6 +8,9 @@ LOWERED = "\ufdd1"
 HIDDEN = "\ufdd2"
 END = "\ufdd3"
 
+VERTICAL_ALIGNMENTS = {"superscript": RAISED, "subscript": LOWERED}
+"""As Word and Excel name them."""
+
 _SMALL = "0123456789+-−=()"
 _SUPERSCRIPTS = str.maketrans(_SMALL + "–", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁼⁽⁾⁻")
 _SUBSCRIPTS = str.maketrans(_SMALL + "–", "₀₁₂₃₄₅₆₇₈₉₊₋₋₌₍₎₋")

@@ -22,8 +22,9 @@ _KINDS = {
     "rtf": "RTF",
     "epub": "EPUB",
 }
+_UNPREPARED = "headers and comments are left out, 10⁶ reads as 106, and µ can read as m"
 _NOT_IN_OLD_FORMATS = {
-    "doc": "headers and comments are left out, 10⁶ reads as 106, and µ can read as m",
+    "doc": _UNPREPARED,
     "ppt": "footers and pictures are left out, 10⁶ reads as 106, and µ can read as m",
     "xlsx": "hidden cells, comments and pictures are left out, and 10⁶ reads as 106",
 }
@@ -46,9 +47,7 @@ def read_office(data: bytes, name: str) -> Document:
     except (anydoc.ResourceLimitError, TooLargeError):
         advice = DATA_ADVICE if form == "xlsx" else "Split it first."
         raise DocumentError(f"{name} is too large to read once it is unpacked. {advice}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, etree.XMLSyntaxError):
-        raise _damaged(name) from None
-    except (anydoc.ConvertError, NotImplementedError, ValueError) as error:
+    except (anydoc.ConvertError, ValueError) as error:
         raise DocumentError(
             f"{name} is a {kind} file that cannot be read ({error}). Save it again, or as a PDF."
         ) from None
@@ -65,12 +64,16 @@ def _read(data: bytes, form: anydoc.Format, name: str) -> tuple[str, list[str]]:
     elif data.startswith(formats.OLE_SIGNATURE) or _is_binary_workbook(data, form):
         losses = _NOT_IN_OLD_FORMATS[form]
         notes = [f"{name} is in a binary format: {losses}. A copy in today's format reads in full."]
-    elif form == "xlsx":
-        return workbook_text(Package(data)), []
     else:
-        package = Package(data)
-        notes = _PREPARE[form](package, name)
-        data = package.packed()
+        try:
+            package = Package(data)
+            if form == "xlsx":
+                return workbook_text(package), []
+            notes = _PREPARE[form](package, name)
+            data = package.packed()
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, etree.XMLSyntaxError):
+            # anydoc knows an encrypted part, and reads around a faulty one.
+            notes = [f"A part of {name} cannot be read, so text may be missing: {_UNPREPARED}."]
     quote_label = "Speaker's notes: " if form in ("ppt", "pptx", "odp") else ""
     text = Writer(anydoc.to_document(data, form), quote_label=quote_label).text()
     if form == "odp":  # anydoc puts a slide's title before all else on it.

@@ -12,7 +12,6 @@ from agent_cli.files.documents.package import (
     plain_text,
 )
 
-_POSITIONS = {"superscript": marks.RAISED, "subscript": marks.LOWERED}
 _RAISED_HALF_POINTS = 4
 
 
@@ -59,7 +58,7 @@ def _mark_run(run: Element, styles: dict[str, Element]) -> None:
         text = marks.in_font(chr(int(code, 16)), attribute(symbol, "font")) if code else "-"
         run.replace(symbol, create(run, "t", text=text))
 
-    start = _POSITIONS.get(attribute(setting("vertAlign"), "val"))
+    start = marks.VERTICAL_ALIGNMENTS.get(attribute(setting("vertAlign"), "val"))
     lift = attribute(setting("position"), "val")
     if lift.isdecimal() and int(lift) >= _RAISED_HALF_POINTS:
         start = start or marks.RAISED

@@ -19,7 +19,6 @@ from agent_cli.files.documents.package import (
 )
 from agent_cli.util.text import pluralize
 
-_POSITIONS = {"superscript": marks.RAISED, "subscript": marks.LOWERED}
 _MARGINS = {"oddHeader": "Page header", "oddFooter": "Page footer"}
 _MARGIN_CODE = re.compile(r'&(?:"[^"]*"|K\w{6}|\d+|[A-Z])')
 
@@ -68,7 +67,7 @@ def _mark_runs(part: Element) -> None:
         font = attribute(find(run, "rPr", "rFont"), "val")
         if marks.is_symbol_font(font):
             text.text = marks.in_font(text.text or "", font)
-        if start := _POSITIONS.get(attribute(find(run, "rPr", "vertAlign"), "val")):
+        if start := marks.VERTICAL_ALIGNMENTS.get(attribute(find(run, "rPr", "vertAlign"), "val")):
             text.text = f"{start}{text.text or ''}{marks.END}"
 
 
