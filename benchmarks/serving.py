@@ -6,8 +6,9 @@ import re
 import resource
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -78,10 +79,15 @@ def serving(seconds_a_reply: float) -> Iterator[Server]:
                 port = re.search(r":(\d+)/v1", first_line)
                 if not port:
                     raise SystemExit(f"The server did not start: {first_line}")
+                threading.Thread(target=_show_all_but_requests, args=[process.stderr]).start()
                 yield Server(process.pid, int(port[1]))
             finally:
                 process.terminate()
-                sys.stderr.write(process.stderr.read())
+                process.wait()
+
+
+def _show_all_but_requests(log: Iterable[str]) -> None:
+    sys.stderr.writelines(line for line in log if " 200 " not in line)
 
 
 def serving_under_load(_: argparse.Namespace) -> None:

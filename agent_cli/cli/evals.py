@@ -7,8 +7,9 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from agent_cli.cli.ask import MAX_JOBS
-from agent_cli.cli.completions import models, profiles
-from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags, flag
+from agent_cli.cli.command import flag
+from agent_cli.cli.completions import agents, models, profiles
+from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags
 from agent_cli.errors import UsageError
 from agent_cli.util.quick_dataclass import quick_dataclass
 
@@ -28,10 +29,18 @@ class ComparedFlags(EndpointFlags):
 
 
 @quick_dataclass
+class ComparedToolFlags(ToolFlags):
+    agent: list[str] | None = flag(
+        "Prompt", "--agent NAME|FILE", "Use this agent. Give several to compare them.", agents
+    )  # type: ignore[assignment]
+
+
+@quick_dataclass
 class EvalFlags:
     schema: str | None = flag(
         "Prompt", "--schema FILE|FIELDS", "Ask for answers in JSON that fits a schema."
     )
+    case: list[str] | None = _runs("--case NAME", "Run only the cases of this name or glob.")
     repeat: int = _runs("--repeat N", "Run each case this often, for a pass rate.", default=1)
     jobs: int = _runs("--jobs -j N", "Run this many cases at a time; 4 by default.", default=4)
     judge: str | None = _runs("--judge NAME", "Grade rubrics with this profile or model.", profiles)
@@ -43,7 +52,7 @@ class EvalFlags:
 def evaluate(
     endpoints: ComparedFlags,
     turn: TurnFlags,
-    tools: ToolFlags,
+    tools: ComparedToolFlags,
     flags: EvalFlags,
     file: Annotated[str, Argument(metavar="FILE", help="The suite, in TOML.")],
 ) -> None:
@@ -56,13 +65,13 @@ def evaluate(
 
     with Pipe("answer", quiet=flags.quiet, yes=tools.yes) as pipe:
         _check(flags)
-        suite = Suite(file, pipe.notify)
+        suite = Suite(file, pipe.notify, flags.case or ())
         answer_format = answer_format_from(flags.schema, pipe.notify)
-        compared = _compared(endpoints)
-        candidates = [options_from(each, tools, turn, notify=pipe.notify) for each in compared]
+        compared = _compared(endpoints, tools)
+        candidates = [options_from(*each, turn, notify=pipe.notify) for each in compared]
         recording = candidates[0].recording  # One replay serves them all, in the recorded order.
         judge_options = options_from(
-            compared[0],
+            compared[0][0],
             ToolFlags(no_project=tools.no_project),
             TurnFlags(
                 max_cost=turn.max_cost, max_total_tokens=turn.max_total_tokens, no_save=turn.no_save
@@ -84,14 +93,20 @@ def evaluate(
     raise Exit(pipe.exit_code)
 
 
-def _compared(flags: ComparedFlags) -> list[EndpointFlags]:
-    """The flags for each of the profiles or models to compare."""
+def _compared(
+    flags: ComparedFlags, tools: ComparedToolFlags
+) -> list[tuple[EndpointFlags, ToolFlags]]:
+    """The flags for each of the agents, and each of the profiles or models, to compare."""
     profile_names = _unique_or_default(flags.profile)
     model_names = _unique_or_default(flags.model)
     if len(profile_names) > 1 and len(model_names) > 1:
         raise UsageError("Compare several profiles or several models, not both at once.")
     return [
-        EndpointFlags(**vars(flags) | {"profile": profile, "model": model})
+        (
+            EndpointFlags(**vars(flags) | {"profile": profile, "model": model}),
+            ToolFlags(**vars(tools) | {"agent": agent}),
+        )
+        for agent in _unique_or_default(tools.agent)
         for profile in profile_names
         for model in model_names
     ]

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from typer import Exit, Option, Typer
 
-from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags, with_flag_groups
+from agent_cli.cli.command import with_flag_groups
+from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags
 from agent_cli.errors import UsageError
 from agent_cli.system.environment import Environment
-from agent_cli.util import secrets
 
 if TYPE_CHECKING:
     from agent_cli.frontends.serve.process import ServerSetup
 
 _KEY_VARIABLE = "AGENT_CLI_SERVE_KEY"
+_APPROVE_KEY_VARIABLE = "AGENT_CLI_APPROVE_KEY"
 
 app = Typer(help="Serve agents to an editor, an MCP client or over HTTP.", no_args_is_help=True)
 
@@ -67,19 +68,30 @@ def http(
 ) -> None:
     """Offer each named agent as a model, by OpenAI's chat completions API.
 
-    Clients must send the key that is in the variable AGENT_CLI_SERVE_KEY.
+    Clients must send the key that is in the variable AGENT_CLI_SERVE_KEY. Calls that wait are
+    decided with the one in AGENT_CLI_APPROVE_KEY.
     """
-    key = Environment.of_process().variables.get(_KEY_VARIABLE, "").strip()
+    variables = Environment.of_process().variables
+    key = variables.get(_KEY_VARIABLE, "").strip()
+    approve_key = variables.get(_APPROVE_KEY_VARIABLE, "").strip()
     if not key:
         raise UsageError(
             f"Set {_KEY_VARIABLE} to the key that clients must send, as in "
             f"export {_KEY_VARIABLE}=$(openssl rand -hex 24)."
         )
+    if approve_key == key:
+        raise UsageError(
+            f"{_APPROVE_KEY_VARIABLE} is the same as {_KEY_VARIABLE}, so any client could approve "
+            "its own calls. Give it a key of its own."
+        )
     if not host.strip():  # The system would take it to mean every address.
         raise UsageError("--host is empty. Give an address, such as 127.0.0.1.")
-    from agent_cli.frontends.serve.http.server import HttpSettings, serve
+    from agent_cli.frontends.serve.http.app import HttpSettings
+    from agent_cli.frontends.serve.http.server import serve
 
-    settings = HttpSettings(host=host, port=port, key=key, max_turns=max_turns)
+    settings = HttpSettings(
+        host=host, port=port, key=key, approve_key=approve_key, max_turns=max_turns
+    )
     _run(partial(serve, settings), endpoint, turn, tools)
 
 
@@ -95,7 +107,6 @@ def _run(
     from agent_cli.frontends.serve.process import Log, ServerSetup, options_for_agent, run_server
     from agent_cli.terminal.streams import Streams
 
-    secrets.protect_variables([_KEY_VARIABLE])
     streams = Streams()
     log = Log(streams)
     options = options_from(endpoint, tools, turn, notify=log.write)

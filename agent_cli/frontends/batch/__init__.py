@@ -3,18 +3,23 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
+from hashlib import file_digest
+from pathlib import Path
 from typing import Protocol, TextIO
 
-from agent_cli.assistant.assistant import Assistant
+from agent_cli.assistant.assistant import Assistant, Batch
 from agent_cli.assistant.attachments import Attachment, TextFile
 from agent_cli.assistant.options import Options
+from agent_cli.assistant.session import Session
 from agent_cli.errors import AgentError, UnusableModelError, UsageError
 from agent_cli.events import Result
 from agent_cli.frontends.ask import Pipe
 from agent_cli.frontends.batch.inputs import Inputs, Item, Lines, Records, RowFiles, why_not_done
 from agent_cli.frontends.batch.progress import Progress
+from agent_cli.messages import ImagePart
+from agent_cli.system import signals
 from agent_cli.system.threads import in_thread
 from agent_cli.terminal.streams import describe_unexpected, emit_json
 from agent_cli.util.json_values import Json
@@ -50,23 +55,26 @@ def run(pipe: Pipe, options: Options, job: Job) -> None:
         if has_placeholder(name) and not os.path.lexists(options.environment.path(name))
     ]
     shared_names = [name for name in job.attach if name not in templates]
-    assistant, attachments = pipe.prepare(options, shared_names)
+    workspace, attachments = pipe.check(options, shared_names)
     progress = Progress(streams.err, quiet=pipe.quiet)
-    row_files = RowFiles(templates, options.environment, assistant.may_read, progress.tell)
     inputs: Inputs
     if job.input_format:
-        inputs = Records(streams.stdin, job.prompt, job.input_format, attach=templates)
+        inputs = Records(
+            streams.stdin, job.prompt, job.input_format, progress.tell, attach=templates
+        )
     else:
         inputs = Lines(
             streams.stdin, job.prompt, progress.tell, count=progress.is_shown, attach=templates
         )
 
-    def open_output(stack: ExitStack) -> RowSink:
+    def open_output(stack: AsyncExitStack, assistant: Assistant, row_files: RowFiles) -> RowSink:
         if job.output is None:
             return Printer(streams.out, job.workers * _ROWS_AHEAD_PER_WORKER)
         from agent_cli.frontends.batch.output import OutputFile
 
-        identity = _identity(assistant, options, job.prompt, attachments) + templates
+        paths = map(options.environment.path, shared_names)
+        contents = list(map(_content_identity, paths, attachments))
+        identity = _identity(assistant, job.prompt, contents) + templates
         file = OutputFile(job.output, identity, streams.out, progress.tell)
         stack.callback(file.close)
         progress.done_before = file.resume(
@@ -80,11 +88,16 @@ def run(pipe: Pipe, options: Options, job: Job) -> None:
         return file
 
     async def work() -> int:
-        with ExitStack() as stack:
-            batch = Batch(assistant, attachments, row_files, open_output(stack), progress)
+        async with AsyncExitStack() as stack:
+            assistant = await stack.enter_async_context(Assistant.open(workspace, pipe))
+            batch = await stack.enter_async_context(assistant.batch())
+            signals.resume_collection()
+            row_files = RowFiles(templates, options.environment, assistant.may_read, progress.tell)
+            output = open_output(stack, assistant, row_files)
+            workers = Workers(assistant, batch, attachments, row_files, output, progress)
             stack.callback(progress.close)
             progress.start(inputs.total)
-            await batch.run(inputs.items(), job.workers)
+            await workers.run(inputs.items(), job.workers)
         if progress.failed == progress.unapproved:
             return _UNAPPROVED if progress.unapproved else 0
         if options.recorder:
@@ -92,22 +105,34 @@ def run(pipe: Pipe, options: Options, job: Job) -> None:
         return 1
 
     with closing(inputs):
-        pipe.run(assistant, work)
+        pipe.carry_out(work)
 
 
-def _identity(
-    assistant: Assistant, options: Options, prompt: str, attachments: Sequence[Attachment]
-) -> list[object]:
+def _identity(assistant: Assistant, prompt: str, attachments: list[str]) -> list[object]:
     """What all the rows share. Output files hold its digest, so its form must not change."""
     settings = assistant.settings
+    options = assistant.options
     return [
         prompt,
-        [file.text if isinstance(file, TextFile) else file.url for file in attachments],
+        attachments,
         settings.prompt.system,
         settings.prompt.append_system,
         [options.answer_format.schema] if options.answer_format else None,
         settings.llm.endpoint.model,
     ]
+
+
+def _content_identity(path: Path, attachment: Attachment) -> str:
+    """What a file holds, in a form that does not depend on how documents are read."""
+    if isinstance(attachment, ImagePart):
+        return attachment.url
+    if not path.is_file():  # A pipe cannot be read again.
+        return attachment.text if isinstance(attachment, TextFile) else ""
+    if isinstance(attachment, TextFile):
+        with suppress(UnicodeError):
+            return path.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
 
 
 class RowSink(Protocol):
@@ -147,10 +172,11 @@ class Printer:
 
 
 @dataclass
-class Batch:
+class Workers:
     """Hands the items to workers, and their results to the output."""
 
     assistant: Assistant
+    batch: Batch
     attachments: Sequence[Attachment]
     row_files: RowFiles
     output: RowSink
@@ -183,22 +209,12 @@ class Batch:
             self._fatal_error = error
 
     async def _ask(self, item: Item) -> None:
-        assistant = self.assistant.clone(self.progress)
         try:
-            attachments = list(self.attachments)
-            if item.files:
-                attachments += await in_thread(lambda: list(map(self.row_files.read, item.files)))
-            result = await assistant.send(item.prompt, attachments)
+            result, failure = await self._converse(item)
         except asyncio.CancelledError:
             self._add(item, Result(status="interrupted"), cut_short=True)
             raise
-        except AgentError as error:
-            result = assistant.unfinished_result("error", str(error))
-        except Exception as error:
-            result = assistant.unfinished_result("error", describe_unexpected(error))
-        is_fatal = result.status == "budget_limit" or isinstance(
-            assistant.failure, UnusableModelError
-        )
+        is_fatal = result.status == "budget_limit" or isinstance(failure, UnusableModelError)
         if result.error and is_fatal:
             self._end_early(result.error["message"])
         elif reason := why_not_done(result):
@@ -206,6 +222,22 @@ class Batch:
             self.progress.tell(f"Row {item.number} ({start}): {reason}")
         self.progress.count(result)
         self._add(item, result, cut_short=is_fatal)
+
+    async def _converse(self, item: Item) -> tuple[Result, AgentError | None]:
+        """An exception fails this row, and no other."""
+        async with await Session.open(self.assistant, self.progress, batch=self.batch) as session:
+            try:
+                attachments = list(self.attachments)
+                if item.files:
+                    attachments += await in_thread(
+                        lambda: list(map(self.row_files.read, item.files))
+                    )
+                result = await session.send(item.prompt, attachments)
+            except AgentError as error:
+                result = session.unfinished_result("error", str(error))
+            except Exception as error:
+                result = session.unfinished_result("error", describe_unexpected(error))
+            return result, session.failure
 
     def _end_early(self, cause: str) -> None:
         if not self._fatal_error:

@@ -13,6 +13,7 @@ from agent_cli.core.loop import AnswerFormat
 from agent_cli.events import Result
 from agent_cli.frontends.batch.inputs import Inputs, Item, why_not_done
 from agent_cli.frontends.batch.records import BOM, unique_names
+from agent_cli.sources.databases.export import STARTS_A_FORMULA, escape_formula
 from agent_cli.terminal.streams import emit_json
 from agent_cli.util.json_values import Json, parse_json, with_decimals
 from agent_cli.util.placeholders import as_text
@@ -24,9 +25,6 @@ MAX_ROW_CHARS = 100_000_000
 MAX_UNRECOGNIZED_CHARS = 1_000_000
 
 _STAMP = re.compile(r"([0-9a-f]{8})-([0-9a-f]{16})(?:-([0-9a-f]{16}))?(?:\.([0-9a-f]{8}))?")
-_FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]")
-_NEGATIVE_NUMBER = re.compile(r"-[.,]?\d[\d.,]*([eE][-+]?\d+)?%?")
-_PHONE_NUMBER = re.compile(r"\+ ?\(?\d[\d ()./-]{4,}( ?(x|ext\.?) ?\d+)? *", re.IGNORECASE)
 _LINE_ENDS = ("\n", "\r")
 
 
@@ -383,11 +381,8 @@ def _as_record(value: object) -> Json:
 
 
 def _to_cell(value: object) -> str:
-    """The value as text. An apostrophe keeps a spreadsheet from running it as a formula."""
-    text = fix_surrogates(as_text(value))
-    is_number = _NEGATIVE_NUMBER.fullmatch(text) or _PHONE_NUMBER.fullmatch(text)
-    return f"'{text}" if _FORMULA.match(text) and not is_number else text
+    return escape_formula(fix_surrogates(as_text(value)))
 
 
 def _from_cell(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+    return cell[1:] if cell.startswith("'") and STARTS_A_FORMULA.match(cell[1:]) else cell

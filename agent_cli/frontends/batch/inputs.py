@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from hashlib import sha256
+from hashlib import file_digest
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from agent_cli.assistant.attachments import Attachment, read_attachment, read_bytes
+from agent_cli.assistant.attachments import Attachment, read_attachment
 from agent_cli.errors import UsageError, Warn
 from agent_cli.events import Result
 from agent_cli.files.secret_files import is_secret
@@ -105,11 +105,11 @@ class Records(Inputs):
     """CSV or JSON Lines records. All are read and checked first, and wait in a temporary file."""
 
     def __init__(
-        self, source: int, prompt: str, input_format: str, *, attach: Sequence[str] = ()
+        self, source: int, prompt: str, input_format: str, warn: Warn, *, attach: Sequence[str] = ()
     ) -> None:
         super().__init__(prompt, attach)
         self._spool = TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115 - close() closes it.
-        lines = stdin.checked_lines(source)
+        lines = stdin.checked_lines(source, warn)
         if input_format == "csv":
             table = CsvReader(lines)
             self._check_header(table)
@@ -187,8 +187,9 @@ class RowFiles:
         """The digest of the file's content, or "" if it cannot be attached."""
         try:
             self._check(name)
-            return sha256(read_bytes(name, self._environment.cwd)).hexdigest()
-        except UsageError:
+            with self._environment.path(name).open("rb") as file:
+                return file_digest(file, "sha256").hexdigest()
+        except (UsageError, OSError):
             return ""
 
     def _check(self, name: str) -> None:

@@ -1,11 +1,11 @@
 """The checks of a suite, and how each is held against what the assistant did."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, time
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import (
@@ -23,7 +23,7 @@ from agent_cli.assistant.answer_format import JsonAnswer
 from agent_cli.assistant.answer_schema import read_schema
 from agent_cli.errors import UsageError
 from agent_cli.terminal import formatting
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import one_line, pluralize, tool_name
 
@@ -47,6 +47,9 @@ class Activity:
     """Whether the cost of some request is not known."""
     transcript: list[Json] = field(default_factory=list)
     """The prompts, the assistant's own calls and its answers, in order, for a judge to read."""
+    results: list[Json] = field(default_factory=list)
+    """What those calls gave, in the order in which they ended."""
+    _own_calls: dict[str, Json] = field(default_factory=dict)
 
     def add(self, event: events.Event) -> None:
         """Take note of an event of the run."""
@@ -57,10 +60,13 @@ class Activity:
                 self.transcript.append({"answer": event.answer})
             case events.ToolCall():
                 self.calls.append(event)
-                self.transcript.append({"call": event.name, "arguments": event.arguments})
+                self._own_calls[event.id] = {"call": event.name, "arguments": event.arguments}
+                self.transcript.append(self._own_calls[event.id])
+            case events.ToolResult():
+                self.results.append(self._own_calls[event.id] | {event.status: event.result})
             case events.Subagent(event=events.ToolCall() as call):
                 self.calls.append(call)
-            case events.Subagent(event=events.ReplyEnd()):
+            case events.Subagent(event=events.ReplyEnd() | events.Subagent()):
                 self.add(event.event)
             case events.ReplyEnd():
                 self.usage += event.usage
@@ -92,7 +98,7 @@ def _dates_as_text(table: object) -> object:
     def iso_format(value: date | time) -> str:
         return value.isoformat()
 
-    return json.loads(json.dumps(table, default=iso_format))
+    return parse_json(to_json(table, default=iso_format))
 
 
 def _require_text(text: str) -> str:
@@ -142,7 +148,7 @@ def _parse_schema(value: Any, info: ValidationInfo) -> JsonAnswer | None:
     if not value:
         return None
     try:
-        return read_schema(json.loads(json.dumps(value, default=str)), **(info.context or {}))
+        return read_schema(parse_json(to_json(value, default=str)), **(info.context or {}))
     except UsageError as error:
         raise ValueError(str(error)) from None
 
@@ -258,6 +264,8 @@ def _includes(actual: object, expected: object) -> bool:
         return len(actual) == len(expected) and all(map(_includes, actual, expected))
     if isinstance(actual, str) and isinstance(expected, str):
         return _normalize(actual) == _normalize(expected)
+    if isinstance(actual, float) and isinstance(expected, float):
+        return Decimal(repr(actual)) == Decimal(repr(expected))  # As floats, long ones are rounded.
     return actual == expected and isinstance(actual, bool) == isinstance(expected, bool)
 
 

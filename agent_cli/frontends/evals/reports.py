@@ -37,16 +37,18 @@ class Trial:
 
 @quick_dataclass
 class CaseRow:
-    """How one case went on one model."""
+    """How one case went on one model or agent."""
 
     name: str
+    agent: str | None
     profile: str | None
     model: str
     trials: list[Trial]
 
     @property
     def model_label(self) -> str:
-        return f"{self.profile} ({self.model})" if self.profile else self.model
+        names = ", ".join(filter(None, [self.agent, self.profile]))
+        return f"{names} ({self.model})" if names else self.model
 
     @property
     def finished(self) -> bool:
@@ -64,7 +66,7 @@ class CaseRow:
 
 
 Table = list[CaseRow]
-"""The rows of one model."""
+"""The rows of one model or agent."""
 
 
 class Report:
@@ -200,7 +202,16 @@ def _judge_summary(tables: list[Table]) -> str:
 
 
 def _comparison(tables: list[Table]) -> str:
-    lines = [["MODEL", "PASSED", "TOKENS IN", "TOKENS OUT", "COST", "TIME PER RUN"]]
+    lines = [
+        [
+            "AGENT" if tables[0][0].agent else "MODEL",
+            "PASSED",
+            "TOKENS IN",
+            "TOKENS OUT",
+            "COST",
+            "TIME PER RUN",
+        ]
+    ]
     for table in tables:
         trials = _all_trials(table)
         usage = _total_usage(trials)
@@ -222,6 +233,7 @@ def _row_as_json(row: CaseRow) -> Json:
         "name": row.name,
         "passed": row.passed,
         "pass_rate": _count_passes(row.trials) / len(row.trials),
+        "agent": row.agent,
         "profile": row.profile,
         "model": row.model,
         "usage": _total_usage(row.trials),

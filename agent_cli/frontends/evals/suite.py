@@ -3,14 +3,17 @@
 import re
 import tomllib
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PlainValidator, ValidationError
 
 from agent_cli.assistant.attachments import as_text, read_bytes
+from agent_cli.assistant.history import from_json
 from agent_cli.errors import UsageError, Warn
 from agent_cli.frontends.evals.checks import (
     Checks,
@@ -19,7 +22,9 @@ from agent_cli.frontends.evals.checks import (
     NonBlankText,
     SuiteTable,
 )
+from agent_cli.messages import Message
 from agent_cli.tooling.tool import AnyTool
+from agent_cli.util.json_values import exact_number
 from agent_cli.util.text import suggest, tool_name
 
 _Location = tuple[str | int, ...]
@@ -29,6 +34,13 @@ _STATEMENT_START = re.compile(r"""^[ \t]*(\[|[\w"'. -]+=)""", re.MULTILINE)
 _CASE_KEY = re.compile(r"""^[ \t\[]*["']?case\b""", re.MULTILINE)
 # Finding a line parses the text many times, which would be slow for a longer one.
 _MAX_LOCATED_CHARS = 300_000
+
+
+def _parse_history(value: object) -> list[Message]:
+    try:
+        return from_json(value)
+    except UsageError as error:
+        raise ValueError(str(error)) from None
 
 
 class CaseTurn(Checks):
@@ -43,6 +55,8 @@ class Case(Checks):
     name: NonBlankText
     prompt: NonBlankText | None = None
     turn: list[CaseTurn] = Field(default=[])
+    history: Annotated[list[Message], PlainValidator(_parse_history)] = Field(default=[])
+    """The messages that came before the first prompt."""
     results: JsonTable = Field(default={})
 
     @property
@@ -62,23 +76,36 @@ _TABLES |= dict.fromkeys(_CALL_CHECKS, ExpectedCall)
 class Suite:
     """The cases and canned results of a file. Raises UsageError if the file has a mistake."""
 
-    def __init__(self, path: str, warn: Warn) -> None:
+    def __init__(self, path: str, warn: Warn, only: Sequence[str] = ()) -> None:
+        """With `only`, it keeps just the cases whose names match one of these patterns."""
         self.path = path
         self._text = as_text(read_bytes(path), path, warn=_raise_usage_error)
         if len(self._text) > _MAX_LOCATED_CHARS and not _CASE_KEY.search(self._text):
             raise self._no_case_error()  # Parsing a large wrong file would take seconds.
         context = {"warn": warn, "base": Path(path).parent}
         try:
-            file = _SuiteFile.model_validate(tomllib.loads(self._text), context=context)
+            table = tomllib.loads(self._text, parse_float=_exact_float)
+            file = _SuiteFile.model_validate(table, context=context)
         except ValidationError as error:
             # An unknown key comes first, since a misspelt key is also a missing one.
             first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
             self._refuse(first["loc"], _explain(first["loc"], first["type"], first["msg"]))
         except (ValueError, RecursionError) as error:
             raise UsageError(f"{path} is not valid TOML: {error}. Fix it.") from None
-        self.cases = file.case
+        self._numbered_cases = list(enumerate(file.case))
         self.results = file.results
         self._check_cases()
+        if only:
+            self._keep_only(only)
+
+    @property
+    def cases(self) -> list[Case]:
+        return [case for _, case in self._numbered_cases]
+
+    @property
+    def canned_tools(self) -> set[str]:
+        """The names of the tools that have a canned result in any case."""
+        return {tool_name(name) for _, name in self._canned_tools()}
 
     @property
     def needs_judge(self) -> bool:
@@ -100,6 +127,16 @@ class Suite:
             if "never_calls" in location and name in tools:
                 self._check_arguments(location, call, tools[name])
 
+    def _keep_only(self, patterns: Sequence[str]) -> None:
+        names = [case.name for case in self.cases]
+        wanted = set()
+        for pattern in patterns:
+            found = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
+            if not found:
+                raise UsageError(f"{self.path} has no case '{pattern}'. {suggest(pattern, names)}")
+            wanted.update(found)
+        self._numbered_cases = [each for each in self._numbered_cases if each[1].name in wanted]
+
     def _check_arguments(self, location: _Location, call: ExpectedCall, tool: AnyTool) -> None:
         parameters = tool.parameters.get("properties")
         for key in call.arguments:
@@ -111,7 +148,7 @@ class Suite:
         if not self.cases:
             raise self._no_case_error()
         names = set()
-        for index, case in enumerate(self.cases):
+        for index, case in self._numbered_cases:
             problem = None
             if case.name in names:
                 problem = "has the name of an earlier one. Give it its own."
@@ -127,12 +164,12 @@ class Suite:
     def _canned_tools(self) -> Iterator[tuple[_Location, str]]:
         for name in self.results:
             yield ("results", name), name
-        for index, case in enumerate(self.cases):
+        for index, case in self._numbered_cases:
             for name in case.results:
                 yield ("case", index, "results", name), name
 
     def _all_checks(self) -> Iterator[tuple[_Location, Checks]]:
-        for index, case in enumerate(self.cases):
+        for index, case in self._numbered_cases:
             yield ("case", index), case
             for turn_index, turn in enumerate(case.turn):
                 yield ("case", index, "turn", turn_index), turn
@@ -152,6 +189,11 @@ class Suite:
         else:
             where = f"line {_find_line(location, self._text)}"
         raise UsageError(f"{self.path}, {where}: {message}") from None
+
+
+def _exact_float(digits: str) -> float:
+    number = Decimal(digits)
+    return exact_number(number) if number.is_finite() else float(digits)
 
 
 def _raise_usage_error(message: str) -> NoReturn:

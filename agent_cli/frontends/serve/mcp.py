@@ -1,6 +1,7 @@
 """`agent serve mcp`: each agent as a tool of an MCP server on the standard streams."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
@@ -13,10 +14,9 @@ from mcp.server.stdio import stdio_server
 from agent_cli import __version__
 from agent_cli.assistant.frontend import Frontend
 from agent_cli.events import Event, Step, Subagent, ToolCall
-from agent_cli.frontends.serve.pool import DEFAULT, AgentPool, Request
-from agent_cli.frontends.serve.process import Log, ServerSetup, describe, sendable
+from agent_cli.frontends.serve.pool import AgentPool, Outcome, Request
+from agent_cli.frontends.serve.process import Log, ServerSetup, cancel_once, describe, sendable
 from agent_cli.frontends.serve.stdio import Stdio
-from agent_cli.frontends.serve.tasks import cancel_once
 from agent_cli.util.text import one_line, suggest, tool_name
 
 _DEFAULT_DESCRIPTION = "Give a task or a question to an assistant that has the user's own tools."
@@ -52,8 +52,10 @@ class _AgentTools:
     def __init__(self, pool: AgentPool, log: Log) -> None:
         self._pool = pool
         self._log = log
-        named = {name: agent.description for name, agent in pool.agents.items()}
-        self._descriptions = named or {DEFAULT: _DEFAULT_DESCRIPTION}
+        self._descriptions = {
+            name: agent.description if agent else _DEFAULT_DESCRIPTION
+            for name, agent in pool.agents.items()
+        }
         self._agents_by_tool = {tool_name(agent): agent for agent in self._descriptions}
 
     async def list(
@@ -78,17 +80,34 @@ class _AgentTools:
             return _error_result("The argument 'prompt' must be a string with some text in it.")
         progress = _Progress(context.session.report_progress, self._log)
         turn = self._pool.start(Request(agent=agent, text=prompt), progress)
+        started = time.monotonic()
+        facts = {"outcome": "interrupted"}
         try:
             # The SDK cancels again at every await, which would break the turn's clean-up.
             outcome = await asyncio.shield(turn)
+            facts = outcome.facts
+            return self._result_of(outcome)
         except Exception as error:
-            return _error_result(describe(error))
+            facts = {"outcome": "error"}
+            return self._failure(describe(error))
         finally:
             cancel_once(turn)
+            self._log.request("tools/call", started, {"agent": agent, **facts})
+
+    def _result_of(self, outcome: Outcome) -> types.CallToolResult:
         result = outcome.result
-        if result.error:
-            return _error_result(sendable(result.error["message"]))
-        return types.CallToolResult(content=[types.TextContent(text=outcome.answer)])
+        if result.error and result.status not in ("unapproved", "waiting"):
+            return self._failure(sendable(result.error["message"]))
+        # The caller must be able to tell an answer from work that was not done.
+        details = {"answer": outcome.answer, "status": result.status, "pending": result.pending}
+        return types.CallToolResult(
+            content=[types.TextContent(text=outcome.answer)],
+            structured_content=None if result.status == "done" else details,
+        )
+
+    def _failure(self, message: str) -> types.CallToolResult:
+        self._log.write(message)
+        return _error_result(message)
 
 
 class _Progress(Frontend):

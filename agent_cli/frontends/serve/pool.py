@@ -1,7 +1,6 @@
 """The agents that a server offers, each opened once and shared by many conversations."""
 
 import asyncio
-import json
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -10,16 +9,23 @@ from typing import Self
 from agent_cli.assistant.agents import list_agents
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.attachments import Attachment
+from agent_cli.assistant.deciding import decide
 from agent_cli.assistant.frontend import Frontend
+from agent_cli.assistant.session import Session
+from agent_cli.assistant.workspace import Workspace
+from agent_cli.config.agent_file import AgentFile
+from agent_cli.core.hooks import Hook
 from agent_cli.core.loop import AnswerFormat
-from agent_cli.errors import AgentError
+from agent_cli.errors import AgentError, UsageError
 from agent_cli.events import Result
-from agent_cli.frontends.serve.process import ServerSetup, describe, options_for_agent, sendable
-from agent_cli.frontends.serve.tasks import Tasks
-from agent_cli.messages import Message, TextPart, UserMessage
+from agent_cli.frontends.serve.process import ServerSetup, Tasks, options_for_agent, sendable
+from agent_cli.messages import Message
+from agent_cli.terminal.formatting import call_text
+from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
 
 DEFAULT = "default"
+_MAX_ARGUMENT_CHARACTERS = 300
 
 
 class OpenError(AgentError):
@@ -36,6 +42,7 @@ class Request:
     history: Sequence[Message] = ()
     extra_system: str = ""
     answer_format: AnswerFormat | None = None
+    user: str | None = None
 
 
 @quick_dataclass
@@ -43,15 +50,31 @@ class Outcome:
     """How a request's turn ended."""
 
     result: Result
-    failure: AgentError | None
+    failure: AgentError | None = None
 
     @property
     def answer(self) -> str:
-        """The answer, as bare JSON if it had to fit a schema."""
-        data = self.result.data
-        return sendable(
-            self.result.answer if data is None else json.dumps(data, ensure_ascii=False)
-        )
+        """The answer, as bare JSON if it had to fit a schema. Of a turn that waits, what waits."""
+        result = self.result
+        if result.pending:
+            calls = [
+                call_text(call["name"], call["arguments"], _MAX_ARGUMENT_CHARACTERS)
+                for call in result.pending
+            ]
+            return sendable(f"This waits for a person's approval: {', '.join(calls)}.")
+        return sendable(result.answer if result.data is None else to_json(result.data))
+
+    @property
+    def facts(self) -> Json:
+        """What the log says of it."""
+        usage = self.result.usage
+        return {
+            "outcome": self.result.status,
+            "conversation": self.result.conversation,
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "cost": None if usage.cost is None else round(usage.cost, 6),
+        }
 
 
 class AgentPool:
@@ -60,14 +83,13 @@ class AgentPool:
     def __init__(self, setup: ServerSetup) -> None:
         """Raises UsageError if the flags or the config are wrong."""
         self._setup = setup
-        Assistant(setup.options, setup.log)  # Making one checks them, and starts nothing.
-        agents = [setup.agent] if setup.agent else list_agents(setup.options, setup.log.write)
-        self.agents = {agent.name: agent for agent in agents}
-        """The named agents that are served. `DEFAULT` is served too."""
-        self._default = setup.agent.name if setup.agent else DEFAULT
+        self._options = replace(setup.options, served=True)
+        Workspace(self._options)  # Making one checks them, and starts nothing.
+        self.agents = self._find_agents()
+        """The served agents by name. `DEFAULT` with None stands for the usual settings."""
         self._opening: dict[str, asyncio.Task[Assistant]] = {}
         self._openers = Tasks()
-        self._turns = Tasks()
+        self.turns = Tasks()
         self._admission = asyncio.Lock()
         self._open_assistants = AsyncExitStack()
 
@@ -75,64 +97,63 @@ class AgentPool:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._turns.aclose()
+        await self.turns.aclose()
         await self._openers.aclose()
         await self._open_assistants.aclose()
 
-    @property
-    def has_one_agent(self) -> bool:
-        return self.agents.keys() <= {self._default}
-
-    @property
-    def running_turns(self) -> int:
-        return len(self._turns)
-
     def has_answer_format(self, request: Request) -> bool:
         """Whether the request or its agent asks for an answer that fits a schema."""
-        agent = self.agents.get(self._real_name(request.agent))
+        agent = self.agents[request.agent]
         return bool(request.answer_format or (agent and agent.schema is not None))
 
     async def open(self, name: str) -> Assistant:
         """The agent's assistant. If it fails to open, the next request tries again."""
-        name = self._real_name(name)
         if name not in self._opening:
             self._opening[name] = self._openers.start(self._open(name))
         return await asyncio.shield(self._opening[name])
 
-    def start(self, request: Request, frontend: Frontend) -> asyncio.Task[Outcome]:
+    def start(
+        self, request: Request, frontend: Frontend, hooks: Sequence[Hook] = ()
+    ) -> asyncio.Task[Outcome]:
         """Start the request's turn. Cancel the task to stop it."""
-        return self._turns.start(self._run(request, frontend))
+        return self.turns.start(self._run(request, frontend, hooks))
 
-    def cancel_turns(self) -> None:
-        self._turns.cancel()
+    def start_deciding(self, call_id: str, decision: bool | str) -> asyncio.Task[Outcome]:
+        """Approve a call that waits, or refuse it with a reason, and let its turn go on."""
 
-    def _real_name(self, name: str) -> str:
-        return self._default if name == DEFAULT else name
+        async def run() -> Outcome:
+            log = self._setup.log
+            return Outcome(
+                await decide(call_id, decision, by="http", frontend=log, options=self._options)
+            )
+
+        return self.turns.start(run())
+
+    def _find_agents(self) -> dict[str, AgentFile | None]:
+        if agent := self._setup.agent:
+            return {agent.name: agent}
+        problems: list[str] = []
+        agents = list_agents(self._options, problems.append)
+        if problems and not agents:  # The usual settings may have far more tools than they had.
+            raise UsageError(f"No agent can be served. {' '.join(problems)}")
+        for problem in problems:
+            self._setup.log.write(problem)
+        return {agent.name: agent for agent in agents} or {DEFAULT: None}
 
     async def _open(self, name: str) -> Assistant:
-        options = self._setup.options
+        options = self._options
         try:
-            if name in self.agents:
-                options = options_for_agent(options, self.agents[name])
-            assistant = Assistant(options, self._setup.log)
-            return await self._open_assistants.enter_async_context(assistant)
+            if agent := self.agents[name]:
+                options = options_for_agent(options, agent)
+            opening = Assistant.open(Workspace(options), self._setup.log)
+            return await self._open_assistants.enter_async_context(opening)
         except Exception:
             del self._opening[name]
             raise
 
-    async def _run(self, request: Request, frontend: Frontend) -> Outcome:
+    async def _run(self, request: Request, frontend: Frontend, hooks: Sequence[Hook]) -> Outcome:
         try:
-            outcome = await self._run_turn(request, frontend)
-        except Exception as error:
-            self._setup.log.write(f"{request.agent}: {describe(error)}")
-            raise
-        if outcome.result.error:
-            self._setup.log.write(f"{request.agent}: {outcome.result.error['message']}")
-        return outcome
-
-    async def _run_turn(self, request: Request, frontend: Frontend) -> Outcome:
-        try:
-            shared = await self.open(request.agent)
+            assistant = await self.open(request.agent)
         except AgentError as error:
             raise OpenError(str(error)) from None
         # Turns that start together advance in step, and then all wait for the model at once.
@@ -140,17 +161,13 @@ class AgentPool:
         async with self._admission:
             await asyncio.sleep(0)
         attachments = [*self._setup.attachments, *request.attachments]
-        history = _led_by(shared.opening_prompt(), request.history)
-        async with shared.independent_conversation(
-            frontend, history=history, extra_system=request.extra_system
-        ) as assistant:
-            result = await assistant.send(request.text, attachments, request.answer_format)
-            return Outcome(result, assistant.failure)
-
-
-def _led_by(opening_prompt: str, history: Sequence[Message]) -> Sequence[Message]:
-    """The history as the model first saw it. The client does not know the agent's own prompt."""
-    first = history[0] if history else None
-    if not (opening_prompt and isinstance(first, UserMessage)):
-        return history
-    return [replace(first, parts=(TextPart(opening_prompt), *first.parts)), *history[1:]]
+        async with await Session.open(
+            assistant,
+            frontend,
+            history=request.history,
+            extra_system=request.extra_system,
+            user=request.user,
+            hooks=hooks,
+        ) as session:
+            result = await session.send(request.text, attachments, request.answer_format)
+            return Outcome(result, session.failure)

@@ -1,9 +1,12 @@
-"""What all the servers do as a process: their start, their end, and their log on stderr."""
+"""What all the servers do as a process: their start, their tasks, their log and their end."""
 
+import asyncio
 import logging
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, TypeVar
 
 from agent_cli.assistant.agents import opening_prompt
 from agent_cli.assistant.attachments import Attachment
@@ -14,10 +17,13 @@ from agent_cli.errors import AgentError
 from agent_cli.events import Event, Notice, Retry, Subagent
 from agent_cli.system import signals
 from agent_cli.terminal.streams import Streams, describe_unexpected, tell
+from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.placeholders import placeholders_in
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates, one_line
+
+T = TypeVar("T")
 
 
 class Log(Frontend):
@@ -30,6 +36,13 @@ class Log(Frontend):
 
     def write(self, message: str) -> None:
         tell(self._streams.err, f"agent: {message}")
+
+    def request(self, what: str, started: float, facts: Json) -> None:
+        """Write a request's line. `facts` hold no text of it, and `started` is monotonic."""
+        facts = facts | {"seconds": round(time.monotonic() - started, 3)}
+        pairs = [f"{name}={to_json(value)}" for name, value in facts.items() if value is not None]
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        tell(self._streams.err, " ".join([now, what, *pairs]))
 
     async def show(self, event: Event) -> None:
         match event:
@@ -63,6 +76,37 @@ def options_for_agent(options: Options, agent: AgentFile) -> Options:
     elif placeholders_in(agent.prompt):
         variables = None
     return replace(options, agent=agent.reference, variables=variables)
+
+
+class Tasks:
+    """The tasks that are still running. Unlike in a TaskGroup, one that fails stops no other."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task
+
+    def cancel(self) -> None:
+        for task in self._running:
+            cancel_once(task)
+
+    async def aclose(self) -> None:
+        """Cancel them all, and wait until they have cleaned up."""
+        self.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+
+def cancel_once(task: asyncio.Task[Any]) -> None:
+    """Cancel the task, but not a second time, which would cut its clean-up short."""
+    if not task.cancelling():
+        task.cancel()
 
 
 def run_server(

@@ -46,7 +46,7 @@ def read_servers(path: Path, environment: Environment) -> list[SourceConfig]:
             raise UsageError(f"Write {where} as an object with a 'command' or a 'url'.")
         if not server.get("disabled") and server.get("enabled") is not False:
             settings = _translate(server, where)
-            configs.append(SourceConfig("mcp", name, settings, path.parent, environment))
+            configs.append(SourceConfig("mcp", name, settings, path.parent, environment, file=path))
     return configs
 
 

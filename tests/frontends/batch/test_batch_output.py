@@ -249,7 +249,7 @@ def test_a_table_has_the_fields_of_the_schema_and_no_formula(agent, endpoint):
         assert [row[:-1] for row in csv.reader(file)] == [
             ["id", "'@x", "id_2", "note", "tags", "more", "error"],
             ["-2", "'-2+cmd|'x'!A1", "-1.5", "' =1+1", '["a"]', "", ""],
-            ["'+3", "'\t1", "-1.5", "' =1+1", '["a"]', "", ""],
+            ["+3", "'\t1", "-1.5", "' =1+1", '["a"]', "", ""],
         ]
     assert table(agent, data, "--schema", "id: number, note, tags: string[], more?").code == 0
     assert len(endpoint.bodies) == 2

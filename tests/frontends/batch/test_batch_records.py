@@ -66,9 +66,7 @@ def test_columns_are_filled_in_once_and_other_braces_stay(ask):
         ("csv", "a,b;text\n1,5;c\n", "sep=,"),
         ("csv", "text\nid;text\n1;a\n", "title"),
         ("csv", "id,text\n1,a\n2,\n", "Line 3 of stdin gives an empty prompt"),
-        ("csv", "id,text\n1,a\n2,é\n".encode("cp1252"), "Line 3 of stdin is not UTF-8"),
-        ("csv", "id,text\n".encode("utf-16"), "Line 1 of stdin is not UTF-8"),
-        ("csv", "text\na\0\n", "Line 2 of stdin has a NUL byte"),
+        ("csv", "text\na\0\n", "stdin is binary"),
         ("csv", "Report\n\nid,text\n1,a\n", "title"),
         pytest.param("csv", "text\n" + "x" * 1_100_000, "Line 2 of stdin is over 1 MB", id="long"),
         ("jsonl", '{"text": "a"}\n\n{"id": 2}\n', "Line 3 of stdin has no column 'text'"),
@@ -120,3 +118,10 @@ def test_a_row_attaches_nothing_outside_its_folder_or_against_a_rule(agent, endp
     flags = ("--each", "--attach", "scans/{input}", "--deny", "read_file(denied.txt)")
     (row,) = agent("ask", *flags, "Read", stdin=name.encode()).rows
     assert "not sent" in row["error"]["message"] and not endpoint.bodies
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_read_and_named(ask, encoding):
+    outcome = ask("csv", "id,text\n1,Le café est déjà prêt à côté\n".encode(encoding), "{text}")
+    assert [row["answer"] for row in outcome.rows] == ["Le café est déjà prêt à côté"]
+    assert "stdin was read as" in outcome.err

@@ -269,7 +269,7 @@ LONG_PROMPT = '[[case]]\nname = "a"\nprompt = """\n[[case]]\nmax_step = 1\n"""\n
         ("# Nothing.", "has no case"),
         (CASE + "max_steps = ", "not valid TOML"),
         (CASE.encode("utf-16"), "UTF-16"),
-        (CASE.encode() + b'answer_contains = ["\xe9"]', "is not UTF-8"),
+        (CASE.encode() + b'answer_contains = ["\xe9"]', "save it as UTF-8"),
         (LONG_PROMPT + "max_step = 1", "line 7: Unknown key 'max_step'. Did you mean max_steps?"),
         (CASE.replace("prompt", "promt"), "line 3: Unknown key 'promt'"),
         (CASE.replace("[[case]]", "[case]"), "line 1: Begin each case with [[case]]"),
@@ -377,3 +377,111 @@ def test_a_suite_with_an_unanswered_case_leaves_the_recording(evaluate, endpoint
 def test_a_large_wrong_file_is_refused(evaluate):
     assert "has no case" in evaluate('[[package]]\nname = "a"\n' * 400_000).err
     assert "over the limit" in evaluate("#" * 11_000_000).err
+
+
+def test_a_fallback_earns_a_model_no_credit(agent, evaluate, endpoint):
+    agent.configure('fallback = "large"')
+    missing = failure(404, "No such model.")
+    endpoint.play(lambda body: text("right") if body["model"] == "large" else missing)
+    assert evaluate(CASE + 'answer_contains = ["right"]').code == 1
+    assert {body["model"] for body in endpoint.bodies} == {"m"}
+
+
+def test_a_call_counts_with_its_whole_arguments_in_a_subagents_script(evaluate, endpoint):
+    endpoint.play(
+        calls(("spawn_subagent", {"task": "Work."})),
+        calls(("run_code", {"code": "await echo(text='x' * 3000)"})),
+        text("Done."),
+    )
+    checks = f'never_calls = [{{ name = "echo", arguments.text = "{"x" * 3000}" }}]'
+    run = evaluate(CASE + checks, "--subagents", "--toolbox", "run_code", "--yes")
+    assert (run.code, "expected: no call of echo" in run.out) == (1, True)
+
+
+def test_long_decimals_are_compared_by_all_their_digits(evaluate, endpoint):
+    endpoint.play(calling(("echo", '{"n": 1.123456789012345678}')))
+    expected = {
+        'calls = [{ name = "echo", arguments.n = 1.123456789012345678 }]': True,
+        'calls = [{ name = "echo", arguments.n = 1.123456789012345679 }]': False,
+    }
+    assert verdicts(evaluate, expected) == expected
+
+
+def test_a_case_begins_with_its_history(evaluate, endpoint):
+    earlier = '[{ role = "user", content = "I am Ann." }, { role = "assistant", content = "Hi." }]'
+    endpoint.play(text("Ann."), verdict(True))
+    assert evaluate(f"{RUBRIC}history = {earlier}").code == 0
+    sent = [message["content"] for message in endpoint.bodies[0]["messages"][1:]]
+    assert sent == ["I am Ann.", "Hi.", "Go."]
+    assert "I am Ann." in endpoint.contents("user")[0]
+    run = evaluate(RUBRIC + 'history = [{ role = "wizard" }]')
+    assert (run.code, "line 5: Fix 'history'" in run.err) == (2, True)
+
+
+def test_one_case_runs_alone(evaluate, endpoint):
+    names = ["small refund", "large refund", "odd [1]"]
+    suite = "".join(CASE.replace("one", name) + "max_steps = 1\n" for name in names)
+    endpoint.play(text("Hi."))
+    for pattern, chosen in [("*refund", names[:2]), ("odd [1]", names[2:])]:
+        assert [row["name"] for row in evaluate(suite, "--json", "--case", pattern).json] == chosen
+    run = evaluate(suite, "--case", "smal refund")
+    assert (run.code, "Did you mean small refund?" in run.err) == (2, True)
+
+
+def test_agents_are_compared(agent, evaluate, endpoint):
+    for name in ("careful", "hasty"):
+        (agent.cwd / f"{name}.md").write_text(f"---\ndescription: An agent.\n---\nBe {name}.\n")
+    endpoint.play(lambda body: text(body["messages"][0]["content"]))
+    flags = ("--agent", "careful.md", "--agent", "hasty.md")
+    run = evaluate(CASE + 'answer_contains = ["careful"]', *flags)
+    assert [line.split()[:5] for line in run.out.splitlines()[-2:]] == [
+        ["careful", "(m)", "1", "of", "1"],
+        ["hasty", "(m)", "0", "of", "1"],
+    ]
+    rows = evaluate(CASE + "max_steps = 1", *flags, "--json").json
+    assert [row["agent"] for row in rows] == ["careful", "hasty"]
+
+
+def test_a_judge_sees_what_the_tools_gave(evaluate, endpoint):
+    endpoint.play(calls(("double", {"number": 2121})), text("Please."), verdict(True))
+    assert evaluate(RUBRIC).code == 0
+    assert '"ok": 4242' in endpoint.contents("user")[0]
+
+
+def test_a_canned_suite_replays_while_its_database_is_away(agent, evaluate, endpoint):
+    with closing(sqlite3.connect(agent.cwd / "shop.db")) as database:
+        database.execute("create table orders (id)")
+    query = ("shop_query", {"sql": "select 1"})
+    checks = 'calls = ["shop_query"]\nnever_calls = ["shop_schema"]\n'
+    canned = CASE + checks + "results.shop_query = 412"
+    endpoint.play(calling(query))
+    for suite, tape in [(canned, "canned.jsonl"), (CASE + checks, "real.jsonl")]:
+        assert evaluate(suite, "--sqlite", "shop.db", "--record", tape).code == 0
+    (agent.cwd / "shop.db").unlink()
+    assert evaluate(canned, "--sqlite", "shop.db", "--replay", "canned.jsonl").code == 0
+    assert evaluate(CASE + checks, "--sqlite", "shop.db", "--replay", "real.jsonl").code == 1
+    assert evaluate(canned, "--sqlite", "shop.db").code == 2
+
+
+def test_no_call_waits_in_a_suite(agent, evaluate, endpoint):
+    agent.configure("wait_for_approval = true")
+    endpoint.play(calling(("touch", {"file": "made"})))
+    assert evaluate(CASE + 'calls = ["touch"]').code == 0
+    assert agent("approvals", "--json").json == []
+    assert evaluate(CASE + 'calls = ["touch"]', "--wait-for-approval").code == 2
+
+
+def test_a_conversation_becomes_a_case_that_changes_nothing_again(agent, evaluate, endpoint):
+    arguments = {"text": 'A "b"\nc', "none": None, "list": [1, None]}
+    model = calling(("echo", arguments), ("touch", {"file": "made"}))
+    endpoint.play(text("Hello, Ann."), model)
+    agent("ask", "I am Ann.")
+    saved = agent("ask", "-c", "--yes", "--json", "Make it.").json["conversation"]
+    (agent.cwd / "made").unlink()
+    case = agent("conversations", "export", saved, "--format", "case").out
+    endpoint.play(model)
+    assert evaluate(CASE + "max_steps = 2\n" + case, "--yes", "--case", saved).code == 0
+    assert endpoint.contents("user") == ["I am Ann.", "Make it."]
+    assert not (agent.cwd / "made").exists()
+    endpoint.play(text("No."))
+    assert evaluate(case).code == 1

@@ -11,6 +11,7 @@ import httpx2
 from tests.support.command import wait_until
 
 KEY = "a-key-for-the-server"
+APPROVE_KEY = "a-key-for-approvals"
 
 
 def define_agent(directory, name, settings="", system="You help."):
@@ -162,15 +163,22 @@ class McpClient(RpcClient):
 
 class HttpClient(Server):
     def __init__(self, agent, *flags):
-        agent.env["AGENT_CLI_SERVE_KEY"] = KEY
+        agent.env |= {"AGENT_CLI_SERVE_KEY": KEY, "AGENT_CLI_APPROVE_KEY": APPROVE_KEY}
         super().__init__(agent, "http", "--port", "0", *flags)
         self.url = self.wait_for(lambda: re.findall(r"Listening on (\S+)\n", self.log))[0]
         headers = {"Authorization": f"Bearer {KEY}"}
         client = httpx2.Client(base_url=self.url, headers=headers, timeout=30, trust_env=False)
         self.http = agent.enter_context(client)
 
-    def post(self, prompt="go", **fields):
-        return self.http.post("/chat/completions", json=chat_body(prompt, **fields))
+    def post(self, prompt="go", headers=None, **fields):
+        return self.http.post(
+            "/chat/completions", json=chat_body(prompt, **fields), headers=headers
+        )
+
+    def approvals(self, path="", body=None, key=APPROVE_KEY):
+        method = "GET" if body is None else "POST"
+        headers = {"Authorization": f"Bearer {key}"}
+        return self.http.request(method, f"/approvals{path}", json=body, headers=headers)
 
     def stream(self, prompt="go", **fields):
         body = chat_body(prompt, stream=True, **fields)

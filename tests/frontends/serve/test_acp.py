@@ -309,3 +309,47 @@ def test_ending_in_the_middle_of_a_turn_saves_what_was_said(agent, endpoint, by_
     else:
         assert editor.leave() == 0
     assert "Once upon" in agent.saved()[0].read_text()
+
+
+def test_a_refusal_has_its_stop_reason_and_is_not_sent_again(agent, endpoint):
+    endpoint.play(text("", "content_filter"), text("ok"))
+    editor = Editor(agent).new_session()
+    assert (editor.turn("HERON"), editor.turn("go")) == ("refusal", "end_turn")
+    assert endpoint.contents("user") == ["go"]
+
+
+def test_a_question_shows_where_a_link_leads(agent, endpoint):
+    (agent.cwd / "real").mkdir()
+    (agent.cwd / "link").symlink_to("real")
+    endpoint.play(calls(("write_file", {"path": "link/a.txt", "content": "x"})), text("ok"))
+    editor = Editor(agent, "--toolbox", "write_file").new_session()
+    editor.prompt()
+    call = editor.question()["params"]["toolCall"]
+    assert call["locations"][0]["path"] == call["content"][-1]["path"] == f"{editor.cwd}/real/a.txt"
+
+
+def test_unsaved_changes_are_named_on_a_read_and_stop_a_write(agent, endpoint):
+    for name in ("plan.md", "saved.md"):
+        (agent.cwd / name).write_bytes(b"dig\r\n")
+    wanted = [("read_file", {"path": name}) for name in ("plan.md", "saved.md")]
+    wanted.append(("write_file", {"path": "plan.md", "content": "plant"}))
+    endpoint.play(*(calls(each, ids=f"c{n}") for n, each in enumerate(wanted)), text("ok"))
+    editor = Editor(agent, "--toolbox", "write_file", "--yes", fs={"readTextFile": True})
+    turn = editor.new_session().prompt()
+    for number, held in enumerate(["dig\nREST\n", "dig\n", "dig\nREST\n"]):
+        request = editor.wait_for(lambda n=number: editor.received("fs/read_text_file")[n:])[0]
+        editor.send(id=request["id"], result={"content": held})
+    editor.finish(turn)
+    assert ["unsaved" in each for each in endpoint.contents("tool")] == [True, False, True]
+    assert (agent.cwd / "plan.md").read_bytes() == b"dig\r\n"
+
+
+def test_the_mode_is_an_option(agent, endpoint):
+    endpoint.play(calls(("touch", {"file": "a"})), text("ok"))
+    editor = Editor(agent, "--yes").new_session()
+    editor.call(
+        "session/set_config_option", sessionId=editor.session, configId="mode", value="plan"
+    )
+    editor.turn()
+    assert [call["status"] for call in editor.calls] == ["failed"]
+    assert not (agent.cwd / "a").exists()

@@ -7,8 +7,9 @@ import httpx2
 import openai
 import pytest
 
-from tests.frontends.serve.clients import KEY, HttpClient, chat_body, define_agent
+from tests.frontends.serve.clients import APPROVE_KEY, KEY, HttpClient, chat_body, define_agent
 from tests.support.command import wait_until
+from tests.support.hooked_project import hooks
 from tests.support.replies import Raw, calls, delta, ending, failure, text
 
 USER = {"role": "user", "content": "go"}
@@ -29,7 +30,7 @@ def slow_reply(endpoint):
 def test_the_openai_library_lists_agents_and_talks_to_one(agent, endpoint):
     define_agent(agent.home, "poet", system="You write verse.")
     client = library(agent, HttpClient(agent))
-    assert [model.id for model in client.models.list()] == ["default", "poet"]
+    assert [model.id for model in client.models.list()] == ["poet"]
     assert client.models.retrieve("poet").description == "The poet agent."
     endpoint.play(calls(("double", {"number": 2}), content="Wait."), text("Four.", reasoning="Hm."))
     system = {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]}
@@ -50,10 +51,11 @@ def test_the_openai_library_lists_agents_and_talks_to_one(agent, endpoint):
 
 def test_an_answer_that_must_fit_a_schema_is_sent_only_once_it_does(agent, endpoint):
     define_agent(agent.home, "counter", 'schema: "n: integer"\n')
+    define_agent(agent.home, "plain")
     client = library(agent, HttpClient(agent))
     schema = {"type": "object", "required": ["n"]}
     wanted = {"type": "json_schema", "json_schema": {"name": "count", "schema": schema}}
-    for fields in ({"model": "default", "response_format": wanted}, {"model": "counter"}):
+    for fields in ({"model": "plain", "response_format": wanted}, {"model": "counter"}):
         endpoint.play(text("{}"), text('```json\n{"n": 1}\n```'))
         chunks = client.chat.completions.create(messages=[USER], stream=True, **fields)
         assert json.loads(streamed_text(chunks)) == {"n": 1}
@@ -93,6 +95,8 @@ def test_bad_requests_are_refused_in_openais_shape_before_the_model_is_asked(age
         {"messages": [{"role": "wizard", "content": "go"}]},
         {"messages": [{"role": "system", "content": 7}, USER]},
         {"messages": [USER, {"role": "assistant", "content": "Yes"}]},
+        {"messages": [USER, {"role": "user", "content": ""}]},
+        {"user": 7},
         {"messages": [{"role": "tool", "tool_call_id": "1", "content": "4"}, USER]},
         {"messages": [{"role": "user", "content": [not_an_image]}]},
         {"response_format": bad_schema},
@@ -166,12 +170,12 @@ def test_a_second_signal_stops_the_running_turns(agent, endpoint):
 
 def test_the_key_reaches_no_command_and_no_model(agent, endpoint):
     (agent.cwd / "notes").write_text(KEY)
-    command = "printenv AGENT_CLI_SERVE_KEY | rev; cat notes"
+    command = "printenv AGENT_CLI_SERVE_KEY AGENT_CLI_APPROVE_KEY | rev; cat notes"
     endpoint.play(calls(("run_shell", {"command": command})), text("ok"))
     HttpClient(agent, "--toolbox", "run_shell", "--yes").post()
     (result,) = endpoint.contents("tool")
     assert "[key removed]" in result
-    assert KEY[::-1] not in result
+    assert KEY[::-1] not in result and APPROVE_KEY[::-1] not in result
 
 
 def test_one_chosen_agent_is_the_default_and_the_only_one(agent, endpoint):
@@ -211,3 +215,77 @@ def test_it_does_not_start_with_a_wrong_setup(agent):
         outcome = agent("serve", "http", *flags)
         assert outcome.code == 2
         assert cause in outcome.err
+    agent.env["AGENT_CLI_APPROVE_KEY"] = KEY
+    assert "a key of its own" in agent("serve", "http", "--port", "0").err
+
+
+def test_an_agent_gets_only_the_tools_that_are_named(agent, endpoint):
+    endpoint.play(text("ok"))
+    HttpClient(agent).post()
+    assert "double" in endpoint.tools and "read_file" not in endpoint.tools
+    define_agent(agent.home, "poet")
+    server = HttpClient(agent)
+    assert server.post().status_code == 404
+    assert (server.post(model="poet").status_code, endpoint.tools) == (200, {})
+
+
+def test_a_broken_agent_is_not_replaced_by_the_usual_settings(agent):
+    define_agent(agent.home, "poet", "no_such_key: 1\n")
+    agent.env["AGENT_CLI_SERVE_KEY"] = KEY
+    outcome = agent("serve", "http", "--port", "0")
+    assert (outcome.code, "no_such_key" in outcome.err) == (2, True)
+
+
+def test_a_filtered_reply_and_a_denied_call_are_told_apart_from_an_answer(agent, endpoint):
+    server = HttpClient(agent)
+    endpoint.play(text("", "content_filter"))
+    assert server.post().json()["choices"][0]["finish_reason"] == "content_filter"
+    endpoint.play(calls(("touch", {"file": "a"})), text("I could not."))
+    assert server.post().json()["status"] == "unapproved"
+
+
+def test_what_clients_really_send_is_taken(agent, endpoint):
+    refusal = {"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]}
+    messages = [{"role": "user", "content": ""}, refusal, {"role": "system", "content": KEY}, USER]
+    wanted = {"type": "json_schema", "json_schema": {"name": "any"}}
+    endpoint.play(text('{"total": 12345678901234567.89}'))
+    response = HttpClient(agent).post(messages=messages, response_format=wanted)
+    assert response.json()["choices"][0]["message"]["content"] == '{"total": 12345678901234567.89}'
+    assert KEY not in json.dumps(endpoint.bodies)
+
+
+def test_a_blocked_prompt_does_not_come_back_as_history(agent, endpoint):
+    blocking = hooks("UserPromptSubmit", "if grep -q HERON; then exit 2; fi")
+    (agent.home / "hooks.json").write_text(json.dumps({"hooks": blocking}))
+    endpoint.play(text("ok"))
+    server = HttpClient(agent)
+    blocked = server.post("HERON")
+    assert (blocked.status_code, blocked.json()["error"]["code"]) == (400, "prompt_blocked")
+    assert server.post(messages=[{"role": "user", "content": "HERON"}, USER]).status_code == 200
+    assert "HERON" not in json.dumps(endpoint.bodies)
+
+
+def test_each_request_is_logged_without_its_text_and_its_user_is_saved(agent, endpoint):
+    endpoint.play(text("PRIVATE"))
+    server = HttpClient(agent)
+    health = httpx2.get(server.url.replace("/v1", "/health"), trust_env=False)
+    assert health.json() == {"status": "ok"}
+    conversation = server.post("PRIVATE", user="ann\nlee").json()["conversation"]
+    server.http.get("/models?PRIVATE", headers={"Authorization": "Bearer wrong"})
+    server.wait_for_log("GET /v1/models 401")
+    _, completed, _ = server.log.splitlines()
+    assert (
+        'POST /v1/chat/completions 200 agent="default" user="ann\\nlee" outcome="done"' in completed
+    )
+    assert conversation in completed and "PRIVATE" not in server.log
+    assert [row["user"] for row in agent("usage", "--by", "user", "--json").json] == ["ann\nlee"]
+
+
+def test_a_client_that_never_ends_its_request_does_not_hold_up_the_exit(agent):
+    server = HttpClient(agent)
+    head = f"Host: test\r\nAuthorization: Bearer {KEY}\r\nContent-Length: 100"
+    with socket.create_connection(("127.0.0.1", httpx2.URL(server.url).port)) as connection:
+        connection.sendall(f"POST /v1/chat/completions HTTP/1.1\r\n{head}\r\n\r\n{{".encode())
+        server.http.get("/models")
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(20) == 0

@@ -5,7 +5,7 @@ import pytest
 from mcp import types
 
 from agent_cli.errors import ToolError
-from agent_cli.files.documents import Image
+from agent_cli.files.images import Image
 from agent_cli.sources.mcp.content import tool_result
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))

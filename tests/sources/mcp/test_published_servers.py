@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pytest
 
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.files.documents import Image
+from agent_cli.files.images import Image
 from agent_cli.sources.mcp import open_source
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import CallContext, calling

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agent_cli.errors import UsageError
-from agent_cli.files.documents import Image
+from agent_cli.files.images import Image
 from agent_cli.sources.openapi import open_source
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig

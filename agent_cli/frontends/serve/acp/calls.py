@@ -8,21 +8,14 @@ from typing import Any
 from acp import schema
 
 from agent_cli.events import ToolResult
+from agent_cli.permissions.approval import ApprovalRequest
 from agent_cli.system.environment import Environment
 from agent_cli.terminal import formatting
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import BUNDLED
 from agent_cli.util.json_values import Json
+from agent_cli.util.text import one_line
 
-_KINDS: dict[str, schema.ToolKind] = {
-    "read_file": "read",
-    "list_files": "search",
-    "search_files": "search",
-    "edit_file": "edit",
-    "write_file": "edit",
-    "run_shell": "execute",
-    "fetch_page": "fetch",
-}
 _MAX_TITLE_CHARS = 200
 _MAX_OUTPUT_CHARS = 4000
 _HUNK_HEADER = re.compile(r"^@@ .* @@\n", re.MULTILINE)
@@ -46,13 +39,17 @@ class CallView:
     def started(self) -> schema.ToolCallStart:
         return schema.ToolCallStart(status="in_progress", **self._description())
 
-    def awaiting_approval(self, arguments: Json, preview: str) -> schema.ToolCallUpdate:
-        """`arguments` are those that will really be used, which a hook may have changed."""
-        self.arguments = arguments
-        content = self._preview_content(preview)
+    def awaiting_approval(self, request: ApprovalRequest) -> schema.ToolCallUpdate:
+        """The request has the arguments that will really be used, which a hook may have changed."""
+        self.arguments = request.arguments
+        content = self._preview_content(request.preview)
         if not self._diffs:  # The title is cut short, and the user must see all that will run.
-            content.insert(0, _code_block(formatting.in_full(arguments)))
-        return schema.ToolCallUpdate(status="pending", content=content, **self._description())
+            content.insert(0, _code_block(formatting.in_full(request.arguments)))
+        description = self._description()
+        if request.warning:  # Some editors show only the title.
+            content.insert(0, _code_block(request.warning))
+            description["title"] = f"{one_line(request.warning, 500)} {description['title']}"
+        return schema.ToolCallUpdate(status="pending", content=content, **description)
 
     def approved(self) -> schema.ToolCallProgress:
         return schema.ToolCallProgress(tool_call_id=self.id, status="in_progress")
@@ -68,10 +65,11 @@ class CallView:
     def finished(self, event: ToolResult) -> schema.ToolCallProgress:
         has_succeeded = formatting.status_text(event) == "ok"
         content = self._diffs if has_succeeded else []
+        lines = [formatting.result_body(event, whole=True), *formatting.result_extras(event)]
         return schema.ToolCallProgress(
             tool_call_id=self.id,
             status="completed" if has_succeeded else "failed",
-            content=content or [_code_block(formatting.result_text(event.result))],
+            content=content or [_code_block("\n".join(lines))],
             raw_output=event.result,
         )
 
@@ -90,16 +88,25 @@ class CallView:
 
     @property
     def _kind(self) -> schema.ToolKind:
-        """Only a bundled tool is known by its name. Some editors approve a `read` by themselves."""
-        if self.tool and self.tool.source == BUNDLED and self.name in _KINDS:
-            return _KINDS[self.name]
-        return "execute" if self.tool and self.tool.runs_program else "other"
+        """Some editors approve a `read` by themselves, so only a bundled tool is called one."""
+        tool = self.tool
+        if tool and (tool.command or tool.runs_program):
+            return "execute"
+        if tool and tool.writes:
+            return "edit"
+        if tool and tool.source == BUNDLED and not tool.may_change:
+            if tool.host:
+                return "fetch"
+            if tool.reads:  # One that needs no path looks through the directory.
+                return "read" if tool.reads in tool.parameters.get("required", ()) else "search"
+        return "other"
 
     @property
     def _path(self) -> str | None:
-        path = self.arguments.get("path")
-        if self._kind in ("read", "search", "edit") and isinstance(path, str) and "\0" not in path:
-            return os.path.normpath(self.environment.path(path))
+        """The file that the call really works on, with all links followed."""
+        path = self.tool and self.arguments.get(self.tool.writes or self.tool.reads)
+        if isinstance(path, str) and "\0" not in path:
+            return os.path.realpath(self.environment.path(path))
         return None
 
     @property

@@ -1,6 +1,5 @@
 """The front end of one ACP session: sends its events to the editor, and asks for permission."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +7,9 @@ from acp import Client, RequestError, schema
 from pydantic import ValidationError
 
 from agent_cli import events
-from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.frontend import Frontend
+from agent_cli.assistant.session import Session
+from agent_cli.core.call_events import result_event
 from agent_cli.core.compaction import context_tokens
 from agent_cli.events import Event, Usage
 from agent_cli.frontends.serve.acp.calls import CallView
@@ -23,6 +23,7 @@ from agent_cli.messages import (
     UserMessage,
 )
 from agent_cli.permissions.approval import Approval, ApprovalRequest
+from agent_cli.terminal.formatting import citations_text
 from agent_cli.util.json_values import Json
 
 CallKey = tuple[str, ...]
@@ -34,8 +35,8 @@ class Editor(Frontend):
 
     can_approve = True
 
-    assistant: Assistant
-    """Set by the session, which makes the assistant with this front end."""
+    session: Session
+    """Set once it is open, which takes this front end."""
 
     def __init__(self, client: Client, session_id: str, log: Log, *, shows_notices: bool) -> None:
         self._client = client
@@ -59,6 +60,8 @@ class Editor(Frontend):
                 await self.update(schema.AgentMessageChunk(content=_text(event.text)))
             case events.Reasoning():
                 await self.update(schema.AgentThoughtChunk(content=_text(event.text)))
+            case events.Citations():
+                await self.show(events.Text(text=f"\n\n{citations_text(event.citations)}\n"))
             case events.Retry() if self._step_has_text:
                 await self.tell(event.message, warning=False)
                 await self.show(
@@ -79,7 +82,7 @@ class Editor(Frontend):
 
     async def approve(self, request: ApprovalRequest) -> Approval:
         call = await self._call_for(request)
-        details = call.awaiting_approval(request.arguments, request.preview)
+        details = call.awaiting_approval(request)
         await self.update(schema.ToolCallProgress(**dict(details)))
         try:
             response = await self._client.request_permission(
@@ -117,7 +120,7 @@ class Editor(Frontend):
                 case AssistantMessage():
                     await self._replay_reply(message)
                 case ToolMessage():
-                    await self.show(_result_event(message))
+                    await self.show(result_event(Call(message.call_id, "", ""), message))
         await self.end_turn()
         await self._report_usage()
 
@@ -157,8 +160,8 @@ class Editor(Frontend):
         call = CallView(
             name=name,
             arguments=arguments,
-            tool=self.assistant.tools.get(name),
-            environment=self.assistant.environment,
+            tool=self.session.assistant.tools.get(name),
+            environment=self.session.assistant.environment,
         )
         self._running_calls[key] = call
         await self.update(call.started())
@@ -191,12 +194,12 @@ class Editor(Frontend):
         return max(candidates, key=lambda call: call.arguments == request.arguments)
 
     async def _report_usage(self) -> None:
-        window = self.assistant.model_in_use.facts.context_window
+        window = self.session.assistant.model_in_use.facts.context_window
         if window is None:  # The protocol has no update without it.
             return
         amount = self._usage.cost
         cost = None if amount is None else schema.Cost(amount=amount, currency="USD")
-        used = context_tokens(self.assistant.conversation)
+        used = context_tokens(self.session.conversation)
         await self.update(schema.UsageUpdate(used=used, size=window, cost=cost))
 
 
@@ -209,16 +212,6 @@ def _options(request: ApprovalRequest) -> list[schema.PermissionOption]:
         schema.PermissionOption(option_id=kind, kind=kind, name=name)
         for kind, name in names.items()
     ]
-
-
-def _result_event(message: ToolMessage) -> events.ToolResult:
-    return events.ToolResult(
-        id=message.call_id,
-        name="",
-        result=json.loads(message.content),
-        status=message.status,
-        seconds=message.seconds,
-    )
 
 
 def _text(text: str) -> schema.TextContentBlock:

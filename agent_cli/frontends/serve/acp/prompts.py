@@ -17,7 +17,7 @@ from agent_cli.assistant.attachments import (
 )
 from agent_cli.assistant.frontend import Draft
 from agent_cli.errors import UsageError, Warn
-from agent_cli.files import documents
+from agent_cli.files.images import Image, image_type
 from agent_cli.messages import image_part
 
 Block = (
@@ -53,11 +53,17 @@ def read_prompt(blocks: Sequence[Block], assistant: Assistant, warn: Warn) -> Dr
     return Draft(text, attachments)
 
 
+def linked_paths(blocks: Sequence[Block]) -> list[Path]:
+    """The local files that the prompt links to. They are read from the disk."""
+    links = [block.uri for block in blocks if isinstance(block, schema.ResourceContentBlock)]
+    return [path for path in map(_local_path, links) if path]
+
+
 def _image(block: schema.ImageContentBlock) -> Attachment:
     data = _decode(block.data, "The image")
-    if not documents.image_type(data):
+    if not image_type(data):
         raise UsageError("The image must be a PNG, JPEG, GIF or WebP. Convert it.")
-    return image_part(documents.Image(data))
+    return image_part(Image(data))
 
 
 def _embedded(
@@ -79,7 +85,7 @@ def _linked_file(uri: str, assistant: Assistant, warn: Warn) -> Attachment | Non
         if not real.is_file():
             return None
         if assistant.may_read(real):
-            return read_attachment(str(path), assistant.environment, warn)
+            return read_attachment(str(path), assistant.environment, warn, render_html=False)
         warn(f"A deny rule covers {path}, so only its name is sent.")
     except (UsageError, OSError, ValueError) as error:
         warn(f"Only the name of {path} is sent. {error}")

@@ -18,14 +18,15 @@ from agent_cli.config import paths
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.frontends.serve.acp.editor import Editor
 from agent_cli.frontends.serve.acp.prompts import Block
-from agent_cli.frontends.serve.acp.session import Session
-from agent_cli.frontends.serve.acp.transport import Transport
-from agent_cli.frontends.serve.process import ServerSetup, describe
+from agent_cli.frontends.serve.acp.session import AcpSession
+from agent_cli.frontends.serve.acp.unsaved import UnsavedChanges
+from agent_cli.frontends.serve.process import ServerSetup, describe, sendable
 from agent_cli.frontends.serve.stdio import Stdio
 from agent_cli.sources.mcp.settings import Unsupported
 from agent_cli.storage import catalog
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig
+from agent_cli.util.json_values import Json, to_json
 
 _INVALID_PARAMS = -32602
 _INTERNAL_ERROR = -32603
@@ -42,7 +43,7 @@ McpServer = schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer | s
 
 async def serve(setup: ServerSetup) -> None:
     """Serve until the editor closes standard input."""
-    transport = Transport(Stdio(setup.streams))
+    transport = _Transport(Stdio(setup.streams))
     server = _Server(setup, transport)
     connection = AgentSideConnection(cast(Agent, server), transport, listening=False)
     try:
@@ -53,15 +54,46 @@ async def serve(setup: ServerSetup) -> None:
         await server.close_sessions()
 
 
+class _Transport:
+    """The SDK's interface to `Stdio`. It masks keys in all that is sent."""
+
+    def __init__(self, stdio: Stdio) -> None:
+        self._stdio = stdio
+        self._held_updates: dict[str, list[Json]] = {}
+
+    def hold_updates(self, session_id: str) -> None:
+        """Keep a new session's updates until the response that tells the client its id."""
+        self._held_updates[session_id] = []
+
+    def drop_updates(self, session_id: str) -> None:
+        self._held_updates.pop(session_id, None)
+
+    async def receive(self) -> Json | None:
+        return await self._stdio.receive()
+
+    async def send(self, message: Json) -> None:
+        held = self._held_updates.get(_session_id(message.get("params")))
+        if held is not None:
+            held.append(message)
+            return
+        await self._stdio.write(sendable(to_json(message, default=str)) + "\n")
+        for update in self._held_updates.pop(_session_id(message.get("result")), []):
+            await self.send(update)
+
+    async def close(self) -> None:
+        """The streams stay open until the process ends."""
+
+
 class _Server:
     """The SDK calls the public methods, each with the fields of its request."""
 
-    def __init__(self, setup: ServerSetup, transport: Transport) -> None:
+    def __init__(self, setup: ServerSetup, transport: _Transport) -> None:
         self._setup = setup
         self._transport = transport
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, AcpSession] = {}
         self._loading = asyncio.Lock()
         self._shows_notices = False
+        self._has_buffers = False
         self._can_run_setup = False
 
     def on_connect(self, client: Client) -> None:
@@ -72,6 +104,7 @@ class _Server:
     ) -> schema.InitializeResponse:
         client = client_capabilities or schema.ClientCapabilities()
         self._shows_notices = bool(client.session and client.session.notices)
+        self._has_buffers = bool(client.fs and client.fs.read_text_file)
         self._can_run_setup = bool(client.auth and client.auth.terminal)
         setup = schema.TerminalAuthMethod(
             id="init", name="Choose a provider and a model", args=["--init"]
@@ -170,7 +203,7 @@ class _Server:
         self._sessions.clear()
         await asyncio.gather(*(session.close() for session in sessions))
 
-    def _session(self, session_id: str) -> Session:
+    def _session(self, session_id: str) -> AcpSession:
         if session_id not in self._sessions:
             raise RequestError(_NOT_FOUND, "That session is not open. Load it, or start a new one.")
         return self._sessions[session_id]
@@ -186,12 +219,13 @@ class _Server:
             sources += [_source(server, environment) for server in servers or []]
         return replace(options, environment=environment, sources=sources)
 
-    async def _open(self, session_id: str, options: Options, *, replay: bool) -> Session:
+    async def _open(self, session_id: str, options: Options, *, replay: bool) -> AcpSession:
         log = self._setup.log
         editor = Editor(self._client, session_id, log, shows_notices=self._shows_notices)
-        session = Session(options, editor, self._setup.attachments)
+        unsaved = UnsavedChanges(self._client, session_id) if self._has_buffers else None
+        session = AcpSession(editor, self._setup.attachments, unsaved)
         try:
-            await session.open(replay=replay)
+            await session.open(options, replay=replay)
         except AgentError as error:
             if paths.config_file().exists() or options.overrides.names_an_endpoint:
                 raise
@@ -202,7 +236,7 @@ class _Server:
 
     async def _reopen(
         self, session_id: str, cwd: str, servers: Sequence[McpServer] | None, *, replay: bool
-    ) -> Session:
+    ) -> AcpSession:
         saved = [each.id for each in catalog.listings() if session_id in (each.id, each.name)]
         if not saved:
             raise RequestError(_NOT_FOUND, "That session is not saved. Start a new one.")
@@ -226,6 +260,10 @@ class _Server:
             self._setup.log.write(message)
             code = _INVALID_PARAMS if isinstance(error, UsageError) else _INTERNAL_ERROR
             raise RequestError(code, message) from None
+
+
+def _session_id(part: object) -> str:
+    return str(part.get("sessionId", "")) if isinstance(part, dict) else ""
 
 
 def _real_path(cwd: str) -> Path:

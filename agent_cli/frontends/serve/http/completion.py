@@ -1,26 +1,25 @@
-"""Runs a request's turn, and sends its answer whole or as server-sent events."""
+"""A turn's answer as a chat completion, whole or as server-sent events."""
 
 import asyncio
-import json
 import os
 import time
+from typing import Self
 
-from starlette.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Send
 
 from agent_cli import events
 from agent_cli.assistant.frontend import Frontend
-from agent_cli.errors import AgentError
+from agent_cli.errors import AgentError, RefusalError
 from agent_cli.events import Event, Usage
-from agent_cli.frontends.serve.http import errors
 from agent_cli.frontends.serve.http.errors import HttpError
 from agent_cli.frontends.serve.http.request import ChatRequest
-from agent_cli.frontends.serve.pool import AgentPool, Outcome
+from agent_cli.frontends.serve.pool import Outcome
 from agent_cli.frontends.serve.process import Log, sendable
-from agent_cli.frontends.serve.tasks import cancel_once
-from agent_cli.util.json_values import Json
+from agent_cli.storage import approvals
+from agent_cli.util.json_values import Json, to_json
+from agent_cli.util.quick_dataclass import quick_dataclass
 
-_KEEP_ALIVE_SECONDS = 15
+_SECONDS_TO_TAKE_A_CHUNK = 60
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -28,39 +27,54 @@ _STREAM_HEADERS = [
 ]
 
 
-async def complete(
-    request: ChatRequest, pool: AgentPool, log: Log, scope: Scope, receive: Receive, send: Send
-) -> None:
-    """Answer a request whose body has been read. A client that hangs up stops the turn."""
-    stream = None
-    if request.stream:
-        stream = _Stream(request, log, send, holds_text=pool.has_answer_format(request.turn))
-    turn = pool.start(request.turn, stream or log)
-    hang_up = asyncio.ensure_future(receive())  # After the body, the only message is a disconnect.
-    try:
-        while not turn.done():
-            await asyncio.wait(
-                [turn, hang_up], timeout=_KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED
-            )
-            if hang_up.done():
-                return
-            if stream and not turn.done():
-                await stream.keep_alive()
-    finally:
-        cancel_once(turn)
-        hang_up.cancel()
-    error = _error_of(turn)
-    if error and stream and stream.has_started:
-        await stream.fail(error)
-    elif error:
-        await error.response()(scope, receive, send)
-    elif stream:
-        await stream.finish(turn.result())
-    else:
-        await JSONResponse(_completion(request, turn.result()))(scope, receive, send)
+@quick_dataclass(kw_only=True)
+class Answer:
+    """What a client gets of a turn. It holds no tool's result."""
+
+    text: str
+    reasoning: str
+    finish_reason: str
+    usage: Json | None
+    extras: Json
+    """Our own fields, beside OpenAI's."""
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        result = outcome.result
+        finish_reason = "length" if result.status == "truncated" else "stop"
+        if isinstance(outcome.failure, RefusalError):
+            finish_reason = "content_filter"
+        extras: Json = {"status": result.status, "conversation": result.conversation}
+        if result.pending:
+            extras["pending"] = result.pending
+        return cls(
+            text=outcome.answer,
+            reasoning=sendable(result.reasoning),
+            finish_reason=finish_reason,
+            usage=_usage(result.usage),
+            extras=extras,
+        )
+
+    @property
+    def is_current(self) -> bool:
+        """False once a call that it names as waiting waits no more."""
+        try:
+            for call in self.extras.get("pending", ()):
+                approvals.find(call["id"])
+        except approvals.NotWaitingError:
+            return False
+        return True
+
+    def completion(self, model: str) -> Json:
+        message = {"role": "assistant", "content": self.text}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
+        header = _header("chat.completion", model)
+        return {**header, "choices": [choice], "usage": self.usage, **self.extras}
 
 
-class _Stream(Frontend):
+class Stream(Frontend):
     """Sends a turn's text as chunks. Until the first, a failure can still get its own status."""
 
     shows_details = False
@@ -72,36 +86,35 @@ class _Stream(Frontend):
         self._log = log
         self._send = send
         self._holds_text = holds_text
-        self._header = _header("chat.completion.chunk", request)
+        self._header = _header("chat.completion.chunk", request.model)
         self._has_sent_text = False
         self._step_has_text = False
+        self._is_stuck = False
 
     async def show(self, event: Event) -> None:
         await self._log.show(event)
         match event:
-            case events.Step():
+            case events.Step() | events.ToolCall():
                 self._step_has_text = False
             case events.Reasoning():
                 await self._send_delta({"reasoning_content": sendable(event.text)})
             case events.Text() if not self._holds_text:
                 await self._send_text(sendable(event.text))
             case events.Retry() if self._step_has_text:
-                raise AgentError(
-                    "The model's reply broke off, and its start cannot be taken back. "
-                    "Send the request again."
-                )
+                raise AgentError("The model's reply broke off, and its start cannot be taken back.")
+        if self._is_stuck and isinstance(event, events.Text | events.Reasoning | events.Step):
+            raise AgentError("The client has stopped reading.")
 
     async def keep_alive(self) -> None:
         """Send a comment, so that a proxy does not give up while tools run."""
         await self._write(": keep-alive\n\n")
 
-    async def finish(self, outcome: Outcome) -> None:
+    async def finish(self, answer: Answer) -> None:
         if not self._step_has_text:
-            await self._send_text(outcome.answer)
-        await self._send_delta({}, _finish_reason(outcome))
+            await self._send_text(answer.text)
+        await self._write(_event(self._chunk({}, answer.finish_reason) | answer.extras))
         if self._request.include_usage:
-            usage = _usage(outcome.result.usage)
-            await self._write(_event({**self._header, "choices": [], "usage": usage}))
+            await self._write(_event({**self._header, "choices": [], "usage": answer.usage}))
         await self._write("data: [DONE]\n\n", is_last=True)
 
     async def fail(self, error: HttpError) -> None:
@@ -114,52 +127,41 @@ class _Stream(Frontend):
         self._step_has_text = True
         await self._send_delta({"content": text})
 
-    async def _send_delta(self, delta: Json, finish_reason: str | None = None) -> None:
-        await self._write(self._chunk(delta, finish_reason))
+    async def _send_delta(self, delta: Json) -> None:
+        await self._write(_event(self._chunk(delta)))
 
-    def _chunk(self, delta: Json, finish_reason: str | None = None) -> str:
+    def _chunk(self, delta: Json, finish_reason: str | None = None) -> Json:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-        return _event({**self._header, "choices": [choice]})
+        return {**self._header, "choices": [choice]}
 
     async def _write(self, text: str, *, is_last: bool = False) -> None:
         if not self.has_started:
             self.has_started = True
             start = {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS}
             await self._send(start)
-            text = self._chunk({"role": "assistant", "content": ""}) + text
-        body = {"type": "http.response.body", "body": text.encode(), "more_body": not is_last}
-        await self._send(body)
+            text = _event(self._chunk({"role": "assistant", "content": ""})) + text
+        await self._send_in_time(
+            {"type": "http.response.body", "body": text.encode(), "more_body": not is_last}
+        )
+
+    async def _send_in_time(self, message: Message) -> None:
+        """A client that does not read would keep its turn, and a stopping server, for ever."""
+        if self._is_stuck:
+            return
+        try:
+            async with asyncio.timeout(_SECONDS_TO_TAKE_A_CHUNK):
+                await self._send(message)
+        except TimeoutError:
+            self._is_stuck = True
 
 
-def _error_of(turn: asyncio.Task[Outcome]) -> HttpError | None:
-    if turn.cancelled():
-        return HttpError(503, "interrupted", "The server was stopped before the turn ended.")
-    try:
-        return errors.from_outcome(turn.result())
-    except Exception as error:
-        return errors.from_exception(error)
-
-
-def _completion(request: ChatRequest, outcome: Outcome) -> Json:
-    message = {"role": "assistant", "content": outcome.answer}
-    if outcome.result.reasoning:
-        message["reasoning_content"] = sendable(outcome.result.reasoning)
-    choice = {"index": 0, "message": message, "finish_reason": _finish_reason(outcome)}
-    usage = _usage(outcome.result.usage)
-    return {**_header("chat.completion", request), "choices": [choice], "usage": usage}
-
-
-def _header(kind: str, request: ChatRequest) -> Json:
+def _header(kind: str, model: str) -> Json:
     return {
         "id": f"chatcmpl-{os.urandom(12).hex()}",
         "object": kind,
         "created": int(time.time()),
-        "model": request.turn.agent,
+        "model": model,
     }
-
-
-def _finish_reason(outcome: Outcome) -> str:
-    return "length" if outcome.result.status == "truncated" else "stop"
 
 
 def _usage(usage: Usage) -> Json | None:
@@ -180,4 +182,6 @@ def _usage(usage: Usage) -> Json | None:
 
 
 def _event(payload: Json) -> str:
-    return f"data: {json.dumps(payload)}\n\n"
+    # Some clients split lines at these too.
+    text = to_json(payload).translate({c: f"\\u{c:04x}" for c in (0x85, 0x2028, 0x2029)})
+    return f"data: {text}\n\n"

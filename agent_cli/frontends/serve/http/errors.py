@@ -1,12 +1,12 @@
 """Failures as HTTP responses, in the shape of OpenAI's errors."""
 
-from starlette.responses import JSONResponse
-
-from agent_cli.errors import ContextOverflowError, UsageError
+from agent_cli.errors import BlockedPromptError, ContextOverflowError, RefusalError, UsageError
 from agent_cli.frontends.serve.pool import Outcome
 from agent_cli.frontends.serve.process import describe, sendable
+from agent_cli.storage.approvals import NotWaitingError
 from agent_cli.util.json_values import Json
 
+_ANSWERED = ("truncated", "unapproved", "waiting")
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
@@ -17,7 +17,7 @@ class HttpError(Exception):
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.status = status
-        self._code = code
+        self.code = code
         self._param = param
 
     @property
@@ -27,16 +27,21 @@ class HttpError(Exception):
             "message": sendable(str(self)),
             "type": _TYPES.get(self.status, usual_type),
             "param": self._param,
-            "code": self._code,
+            "code": self.code,
         }
         return {"error": error}
 
-    def response(self) -> JSONResponse:
-        headers = _HEADERS.get(self.status, {})
-        if self.status >= 500:
-            # OpenAI's libraries would send the request again, and so run its tools twice.
-            headers = {"X-Should-Retry": "false"}
-        return JSONResponse(self.body, self.status, headers)
+    @property
+    def headers(self) -> dict[str, str]:
+        # The turn has tried the model several times already.
+        return {"X-Should-Retry": "false"} if self.status >= 500 else _HEADERS.get(self.status, {})
+
+    def made_final(self) -> "HttpError":
+        """The error of a turn that has changed something, with a status that no client retries."""
+        if self.status < 500:
+            return self
+        message = f"{self} It may have changed things by then, so check before you ask again."
+        return HttpError(424, self.code, message)
 
 
 def invalid_request(message: str, param: str | None = None) -> HttpError:
@@ -47,19 +52,23 @@ def from_exception(error: Exception) -> HttpError:
     """The error for an exception that kept a turn from starting, or broke it off."""
     if isinstance(error, HttpError):
         return error
+    if isinstance(error, NotWaitingError):
+        return HttpError(404 if error.reason == "unknown" else 410, error.reason, str(error))
     if isinstance(error, UsageError):
         return invalid_request(str(error))
     return HttpError(500, "server_error", describe(error))
 
 
 def from_outcome(outcome: Outcome) -> HttpError | None:
-    """The error for a turn without an answer. One that was cut off still counts as an answer."""
+    """The error for a turn without an answer. One that was cut off or filtered counts as one."""
     result = outcome.result
-    if not result.error or result.status == "truncated":
+    if result.status in _ANSWERED or isinstance(outcome.failure, RefusalError) or not result.error:
         return None
     message = result.error["message"]
     if isinstance(outcome.failure, ContextOverflowError):
         return HttpError(400, "context_length_exceeded", message, "messages")
+    if isinstance(outcome.failure, BlockedPromptError):
+        return HttpError(400, "prompt_blocked", message, "messages")
     if result.status == "error":
         return HttpError(502, "turn_failed", message)
     return HttpError(422, result.status, message)

@@ -1,21 +1,26 @@
-"""Reads and checks the body of a request for a chat completion."""
+"""Reads and checks the bodies of requests."""
 
-import json
-from collections.abc import Collection
-from typing import Any, Literal
+import asyncio
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette import requests
 
 from agent_cli.assistant.answer_format import JsonAnswer
 from agent_cli.assistant.history import from_json
 from agent_cli.errors import UsageError
 from agent_cli.frontends.serve.http.errors import HttpError, invalid_request
 from agent_cli.frontends.serve.pool import Request
+from agent_cli.frontends.serve.process import sendable
 from agent_cli.messages import UserMessage
-from agent_cli.util.json_values import Json
+from agent_cli.util.json_values import Json, json_size, parse_json
 from agent_cli.util.quick_dataclass import quick_dataclass
-from agent_cli.util.text import fix_surrogates, one_line, suggest
+from agent_cli.util.text import one_line, suggest
 
+MAX_BODY_BYTES = 20_000_000
+_SECONDS_OF_SILENCE = 30
+_MAX_SCHEMA_CHARACTERS = 200_000
 _SYSTEM_ROLES = ("system", "developer")
 
 
@@ -30,7 +35,7 @@ class _StreamOptions(_Strict):
 
 
 class _NamedSchema(_Strict):
-    content: Json = Field(alias="schema")
+    content: Json | None = Field(None, alias="schema")
 
 
 class _ResponseFormat(_Strict):
@@ -47,6 +52,17 @@ class _Body(_Strict):
     n: Literal[1] | None = None
     tools: list[Any] | None = None
     functions: list[Any] | None = None
+    user: str | None = Field(None, max_length=256)
+    safety_identifier: str | None = Field(None, max_length=256)
+    """OpenAI's newer name for `user`."""
+
+
+class _Decision(_Strict):
+    approve: bool
+    reason: str | None = None
+
+
+_Model = TypeVar("_Model", bound=_Strict)
 
 
 @quick_dataclass(kw_only=True)
@@ -54,14 +70,36 @@ class ChatRequest:
     """The turn to run, and the form in which the client wants its answer."""
 
     turn: Request
+    model: str
     stream: bool
     include_usage: bool
 
 
-def parse_request(data: bytes, models: Collection[str]) -> ChatRequest:
-    """Raises HttpError for a body that cannot be served."""
-    body = _parse_body(data)
-    check_model(body.model, models)
+async def read_body(request: requests.Request) -> bytes:
+    _check_size(int(request.headers.get("content-length", 0)))
+    body = bytearray()
+    loop = asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(_SECONDS_OF_SILENCE) as timeout:
+            async for chunk in request.stream():
+                body += chunk
+                _check_size(len(body))
+                timeout.reschedule(loop.time() + _SECONDS_OF_SILENCE)
+    except TimeoutError:
+        raise HttpError(408, "timeout", "The body stopped arriving. Send it again.") from None
+    return bytes(body)
+
+
+def parse_decision(data: bytes) -> bool | str:
+    """True to approve, or else the reason for the refusal."""
+    body = _parse_body(data, _Decision)
+    return body.approve or body.reason or ""
+
+
+def parse_request(data: bytes, agents: Mapping[str, str]) -> ChatRequest:
+    """`agents` has the agent behind each model. Raises HttpError if the body cannot be served."""
+    body = _parse_body(data, _Body)
+    check_model(body.model, agents)
     if body.tools or body.functions:
         param = "tools" if body.tools else "functions"
         message = f"An agent runs only its own tools. Leave '{param}' out of the request."
@@ -73,18 +111,22 @@ def parse_request(data: bytes, models: Collection[str]) -> ChatRequest:
     except UsageError as error:
         raise invalid_request(str(error), "messages") from None
     last = messages[-1] if messages else None
-    if not (isinstance(last, UserMessage) and (last.text.strip() or last.images)):
+    is_last = bool(others) and others[-1].get("role") == "user" and _has_content(others[-1])
+    if not (is_last and isinstance(last, UserMessage) and (last.text.strip() or last.images)):
         raise invalid_request("The last message must be a user's, and not empty.", "messages")
     turn = Request(
-        agent=body.model,
+        agent=agents[body.model],
         text=last.text,
         attachments=last.images,
         history=messages[:-1],
-        extra_system=fix_surrogates("\n\n".join(map(_system_text, system))),
+        extra_system=sendable("\n\n".join(map(_system_text, system))),
         answer_format=_answer_format(body.response_format),
+        user=body.user or body.safety_identifier,
     )
     include_usage = bool(body.stream_options and body.stream_options.include_usage)
-    return ChatRequest(turn=turn, stream=bool(body.stream), include_usage=include_usage)
+    return ChatRequest(
+        turn=turn, model=body.model, stream=bool(body.stream), include_usage=include_usage
+    )
 
 
 def check_model(model: str, models: Collection[str]) -> None:
@@ -94,19 +136,30 @@ def check_model(model: str, models: Collection[str]) -> None:
         raise HttpError(404, "model_not_found", message, "model")
 
 
-def _parse_body(data: bytes) -> _Body:
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        message = f"The body is over the limit of {MAX_BODY_BYTES // 10**6} MB. Send less."
+        raise HttpError(413, "request_too_large", message)
+
+
+def _parse_body(data: bytes, model: type[_Model]) -> _Model:
     try:
-        value = json.loads(data)
-    except (ValueError, RecursionError) as error:
+        value = parse_json(data.decode("utf-8-sig"))
+    except ValueError as error:
         raise invalid_request(f"The body is not valid JSON: {error}.") from None
     if not isinstance(value, dict):
-        raise invalid_request("The body must be a JSON object with 'model' and 'messages'.")
+        raise invalid_request("The body must be a JSON object.")
     try:
-        return _Body.model_validate(value)
+        return model.model_validate(value)
     except ValidationError as error:
         problem = error.errors()[0]
-        param = fix_surrogates(".".join(map(str, problem["loc"])))
+        param = ".".join(map(str, problem["loc"]))
         raise invalid_request(f"Fix '{param}': {problem['msg']}.", param) from None
+
+
+def _has_content(message: Json) -> bool:
+    """An empty message is left out of a history, which must not make an earlier one the last."""
+    return bool(from_json([message]))
 
 
 def _system_text(message: Json) -> str:
@@ -128,7 +181,11 @@ def _answer_format(wanted: _ResponseFormat | None) -> JsonAnswer | None:
     param = "response_format.json_schema"
     if wanted.json_schema is None:
         raise invalid_request(f"Add '{param}', with the schema in it.", param)
+    schema = wanted.json_schema.content or {"type": "object"}
+    if json_size(schema, _MAX_SCHEMA_CHARACTERS) > _MAX_SCHEMA_CHARACTERS:
+        limit = f"{_MAX_SCHEMA_CHARACTERS:,} characters"
+        raise invalid_request(f"'{param}' has over {limit}. Send a smaller schema.", param)
     try:
-        return JsonAnswer(wanted.json_schema.content)
+        return JsonAnswer(schema)
     except ValueError as error:
         raise invalid_request(f"'{param}' is not a valid JSON Schema: {error}", param) from None

@@ -2,37 +2,35 @@
 
 import asyncio
 import socket
-from dataclasses import field
+from contextlib import closing
 from types import FrameType
 
 import uvicorn
 
+from agent_cli.config import paths
 from agent_cli.errors import UsageError
-from agent_cli.frontends.serve.http.app import App
+from agent_cli.frontends.serve.http.app import App, HttpSettings
+from agent_cli.frontends.serve.http.changes import ChangeLog
 from agent_cli.frontends.serve.pool import DEFAULT, AgentPool
 from agent_cli.frontends.serve.process import Log, ServerSetup
 from agent_cli.system import signals
-from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import pluralize
 
-
-@quick_dataclass(kw_only=True)
-class HttpSettings:
-    host: str
-    port: int
-    key: str = field(repr=False)
-    max_turns: int
+_SECONDS_FOR_LAST_RESPONSES = 2
 
 
 async def serve(settings: HttpSettings, setup: ServerSetup) -> None:
     """Serve until a signal comes."""
-    async with AgentPool(setup) as pool:
-        with _listen(settings.host, settings.port) as listener:
-            if pool.has_one_agent:  # If it cannot be opened, there is nothing to serve.
-                await pool.open(DEFAULT)
-            signals.resume_collection()  # Again, to spare the collector what has just been loaded.
-            app = App(pool, setup.log, key=settings.key, max_turns=settings.max_turns)
-            await _Server(app, pool, setup.log).serve([listener])
+    default = setup.agent.name if setup.agent else ""
+    path = paths.data_dir() / "served-changes.sqlite" if setup.options.save else None
+    with closing(ChangeLog(path, f"{setup.options.environment.cwd}\0{default}")) as changes:
+        async with AgentPool(setup) as pool:
+            with _listen(settings.host, settings.port) as listener:
+                if default or list(pool.agents) == [DEFAULT]:
+                    await pool.open(default or DEFAULT)  # If it fails, there is nothing to serve.
+                signals.resume_collection()  # Again, to spare the collector what has been loaded.
+                app = App(pool, changes, setup.log, settings, default)
+                await _Server(app, pool, setup.log).serve([listener])
 
 
 class _Server(uvicorn.Server):
@@ -45,6 +43,7 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._pool = pool
         self._log = log
+        self._is_stopping_at_once = False
         self._loop = asyncio.get_running_loop()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -52,15 +51,26 @@ class _Server(uvicorn.Server):
         for listener in sockets or []:
             self._log.write(f"Listening on {_url(listener)}")
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        closing_down = asyncio.create_task(super().shutdown(sockets))
+        while len(self._pool.turns) and not (closing_down.done() or self._is_stopping_at_once):
+            await asyncio.wait([closing_down], timeout=0.1)
+        # A client that neither ends its request nor reads the response would hold up the exit.
+        await asyncio.wait([closing_down], timeout=_SECONDS_FOR_LAST_RESPONSES)
+        self.force_exit = True
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await closing_down
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._loop.call_soon_threadsafe(self._stop)
 
     def _stop(self) -> None:
         if self.should_exit:
-            self.force_exit = True
-            self._pool.cancel_turns()
-        elif self._pool.running_turns:
-            turns = pluralize(self._pool.running_turns, "turn")
+            self._is_stopping_at_once = True
+            self._pool.turns.cancel()
+        elif running := len(self._pool.turns):
+            turns = pluralize(running, "turn")
             self._log.write(f"Waiting for {turns} to end. Press Ctrl-C to stop at once.")
         self.should_exit = True
 
