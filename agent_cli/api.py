@@ -116,7 +116,7 @@ class Agent:
             variables=variables or {},
             use_project=project,
             save=saves,
-            undoable=saves,
+            checkpoints="saved" if saves else "none" if save is False else "saved_if_sandboxed",
             name=save if isinstance(save, str) else None,
             resume=resume if isinstance(resume, str) else None,
             latest=resume is True,

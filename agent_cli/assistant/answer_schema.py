@@ -9,8 +9,8 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
 from agent_cli.assistant.answer_format import JsonAnswer
 from agent_cli.assistant.attachments import as_text, read_bytes
-from agent_cli.config.paths import expanded
 from agent_cli.errors import Warn
+from agent_cli.system.paths import expanded
 from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.text import suggest
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from agent_cli.assistant import agents
 from agent_cli.assistant.connector import Connector, ResolvedModel
 from agent_cli.assistant.frontend import Frontend
-from agent_cli.assistant.hooks import Checkpointing
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.policies import PolicyBuilder
 from agent_cli.assistant.saved_settings import reset_advice
@@ -38,6 +37,7 @@ from agent_cli.system.threads import in_thread
 from agent_cli.tooling.source import Prompt
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolset import ASK_USER, SPAWN_SUBAGENT, ActiveTools
+from agent_cli.undo.hook import Checkpointing
 from agent_cli.util import secrets
 from agent_cli.util.extras import require_extra
 from agent_cli.util.option_names import option
@@ -119,13 +119,6 @@ class Assistant:
     _resources: _Resources
     _open_subagents: "dict[str, Assistant]" = field(default_factory=dict)
     _opening_a_subagent: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-    def __new__(cls, *old: Any, **_: Any) -> Any:
-        if old:
-            from agent_cli.assistant.legacy import Legacy
-
-            return Legacy(*old)
-        return super().__new__(cls)
 
     @staticmethod
     @asynccontextmanager
@@ -365,15 +358,22 @@ class Assistant:
         """The project's history of changes to files. Its methods block."""
         return self.workspace.checkpoints(self.settings)
 
+    @property
+    def saves_checkpoints(self) -> bool:
+        wanted = self.options.checkpoints
+        return wanted == "saved" or (wanted == "saved_if_sandboxed" and self.is_sandboxed)
+
     def new_checkpointing(
         self, conversation_id: str | None, continuing: str | None = None
     ) -> Checkpointing:
         """`continuing` is the checkpoint of the same turn, from before it waited."""
-        if not self.options.undoable:
+        if not (self.saves_checkpoints or self.options.checkpoints == "temporary"):
             return Checkpointing(None)
+        sandboxed = self.is_sandboxed and self.saves_checkpoints
         return Checkpointing(
-            lambda: self.checkpoints.begin(conversation_id),
-            watches_project=self.workspace.is_repository,
+            lambda: self.checkpoints.begin(
+                conversation_id, sandboxed=sandboxed, continuing=continuing
+            )
         )
 
     def _has_tools_for(self, options: Options, settings: Settings) -> bool:

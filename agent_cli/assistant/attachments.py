@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from agent_cli.config.paths import expanded
 from agent_cli.config.settings import LlmSettings
 from agent_cli.errors import ToolError, UsageError, Warn
 from agent_cli.files.decoding import NotTextError, decode, with_unix_newlines
@@ -17,6 +16,7 @@ from agent_cli.files.images import Image, image_type
 from agent_cli.files.large_text import LargeText, keep, take_in
 from agent_cli.messages import ImagePart, TextPart, UserMessage, image_part, labelled
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import expanded
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact

@@ -9,7 +9,6 @@ from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.frontend import Frontend
 from agent_cli.assistant.hooks import (
     ChangeRecord,
-    Checkpointing,
     DirectoryInstructions,
     JobEndings,
     OneChangeAtATime,
@@ -33,6 +32,7 @@ from agent_cli.tooling.context import CallContext
 from agent_cli.tooling.runner import Limits
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolset import ActiveTools
+from agent_cli.undo.hook import Checkpointing
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import CHARACTERS_PER_TOKEN
 
@@ -122,7 +122,12 @@ class Chain:
             in_prompt = [section.file for section in prompt.sections]
             hooks.append(DirectoryInstructions(instructions, in_prompt))
         hooks += filter(None, [self._check(assistant), self.waiting])
-        hooks.append(PermissionCheck(assistant.policy, self.approvals, self.frontend.shows_details))
+        why_no_undo = self.checkpointing.why_no_undo if self.assistant.saves_checkpoints else None
+        hooks.append(
+            PermissionCheck(
+                assistant.policy, self.approvals, self.frontend.shows_details, why_no_undo
+            )
+        )
         hooks += [OneChangeAtATime(self.change_lock), self.checkpointing, self.changes]
         return hooks + users_inner
 
@@ -215,20 +220,21 @@ class Chain:
         from agent_cli.assistant.check import Check
 
         restrictions = assistant.policy.command_restrictions()
+        follows_every_turn = not (is_configured and assistant.options.chatting)
         return Check(
             command=loop.check,
             timeout=loop.check_timeout,
             max_characters=_limits(assistant).result_bytes // 4,
             context=replace(self._call_context(), restrictions=restrictions),
             checkpointing=self.checkpointing,
+            is_due=lambda: follows_every_turn or self.changes.has_any,
         )
 
     def _offers_questions(self, tools: Collection[AnyTool]) -> bool:
         """A question in mid-turn helps while the model plans or changes things."""
         assistant = self.assistant
         has_whole_offer = assistant.settings.tools.only_tools is not None
-        is_chat = assistant.options.chatting or assistant.options.model_may_ask
-        if not is_chat or not tools or has_whole_offer:
+        if not assistant.options.chatting or not tools or has_whole_offer:
             return False
         return assistant.policy.plan or any(tool.mutates for tool in tools)
 

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_cli.config import paths
 from agent_cli.config.cache import ModelInfo
 from agent_cli.config.file import Config
 from agent_cli.config.keys import Credentials, KeyFinder
@@ -17,6 +16,7 @@ from agent_cli.config.settings import Endpoint, LlmSettings, ModelFacts, PriceTi
 from agent_cli.errors import UsageError
 from agent_cli.llm.client import Client, ModelClient
 from agent_cli.process.git import find_root
+from agent_cli.system import paths
 from agent_cli.system.environment import Environment
 from agent_cli.system.threads import in_thread
 from agent_cli.util.json_values import Json

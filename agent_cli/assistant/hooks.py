@@ -1,24 +1,19 @@
-"""The hooks that every assistant has, such as those for checkpoints and for steering."""
+"""The hooks that every assistant has, such as those for steering and for the record of changes."""
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from agent_cli.core.hooks import Hook, PendingCall, RunCall, TurnContext, with_note
+from agent_cli.core.hooks import Hook, PendingCall, RunCall, TurnContext
 from agent_cli.messages import ToolMessage, UserMessage
 from agent_cli.process.jobs import Jobs
 from agent_cli.project.instructions import Instructions
 from agent_cli.storage.journal import Journal
 from agent_cli.storage.records import Change, ChangeEnded
-from agent_cli.system.threads import in_thread
 from agent_cli.util.quick_dataclass import quick_dataclass
-
-if TYPE_CHECKING:
-    from agent_cli.undo.checkpoints import Checkpoint
 
 
 @quick_dataclass
@@ -38,7 +33,7 @@ class DirectoryInstructions(Hook):
         if not sections:
             return result
         shown.update(section.file for section in sections)
-        return with_note(result, "instructions", "\n\n".join(each.text for each in sections))
+        return result.with_note("instructions", "\n\n".join(each.text for each in sections))
 
 
 @quick_dataclass
@@ -54,42 +49,6 @@ class OneChangeAtATime(Hook):
             return await proceed(pending)
 
 
-class Checkpointing(Hook):
-    """Takes one checkpoint, starting at the first call that may change files."""
-
-    def __init__(
-        self, begin: "Callable[[], Checkpoint] | None", *, watches_project: bool = False
-    ) -> None:
-        """Without `begin`, none is taken. Unless it `watches_project`, only named files count."""
-        self._watches_project = watches_project
-        self._begin = begin
-        self._checkpoint: Checkpoint | None = None
-
-    async def around_call(self, pending: PendingCall, proceed: RunCall) -> ToolMessage:
-        if pending.tool.mutates is False:
-            return await proceed(pending)
-        async with self.recording_changes(_path_argument(pending)):
-            return await proceed(pending)
-
-    @asynccontextmanager
-    async def recording_changes(self, path: Path | None = None) -> AsyncIterator[None]:
-        """Count what changes during the block as the turn's work, and not as the user's."""
-        if not self._begin or not (path or self._watches_project):
-            yield
-            return
-        self._checkpoint = self._checkpoint or self._begin()
-        checkpoint = self._checkpoint
-        await in_thread(lambda: checkpoint.before_change(path))
-        try:
-            yield
-        finally:
-            await in_thread(checkpoint.after_change)
-
-    async def finish(self) -> str | None:
-        """Complete the checkpoint. Returns its id, or None if nothing was changed."""
-        return await in_thread(self._checkpoint.finish) if self._checkpoint else None
-
-
 class ChangeRecord(Hook):
     """Saves each call of a turn that may change things, also a script's or a subagent's."""
 
@@ -98,7 +57,7 @@ class ChangeRecord(Hook):
         self._journal = journal
 
     async def around_call(self, pending: PendingCall, proceed: RunCall) -> ToolMessage:
-        if pending.tool.mutates is False:
+        if not pending.tool.may_change:
             return await proceed(pending)
         self.has_any = True
         made_by = "script" if pending.is_nested else "model"
@@ -139,12 +98,12 @@ class JobEndings(Hook):
         if pending.is_nested or pending.turn.is_subagent:
             return result
         endings = self.jobs.take_endings()
-        return with_note(result, "jobs", " ".join(endings)) if endings else result
+        return result.with_note("jobs", " ".join(endings)) if endings else result
 
 
 def _path_argument(pending: PendingCall) -> Path | None:
-    """The real path that the call's argument `path` names, if it has one."""
-    path = pending.keywords.get("path")
+    """The real path of the file that the call reads or writes, if it names one."""
+    path = pending.keywords.get(pending.tool.writes or pending.tool.reads or "path")
     if isinstance(path, str | Path):
         with suppress(ValueError):  # No file can have such a name.
             return pending.context.environment.real_path(path)

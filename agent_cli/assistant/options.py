@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from agent_cli.config.resolve import Overrides
 from agent_cli.core.loop import AnswerFormat
@@ -26,7 +26,6 @@ class Options:
     """The values for the placeholders of the agent's prompt. With None, the prompt is not used."""
     history: Sequence[Message] = ()
     """Messages that a new conversation begins with."""
-    model_may_ask: bool = False
     chatting: bool = False
     """A person leads the conversation, so the tools that need one are on offer."""
     served: bool = False
@@ -54,8 +53,7 @@ class Options:
     """Whoever makes a Recorder also saves it."""
 
     save: bool = True
-    undoable: bool = True
-    """Take checkpoints. Without `save`, they last only for the run."""
+    checkpoints: Literal["saved", "saved_if_sandboxed", "temporary", "none"] = "saved"
     name: str | None = None
     resume: str | None = None
     """The id or name of the conversation to resume."""

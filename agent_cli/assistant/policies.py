@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from agent_cli import sources
 from agent_cli.assistant.tool_loader import LoadedTools
 from agent_cli.assistant.workspace import Workspace
-from agent_cli.config import paths
 from agent_cli.config.keys import key_command_files
 from agent_cli.config.resolve import Overrides
 from agent_cli.config.settings import PermissionSettings, Settings
@@ -18,6 +17,7 @@ from agent_cli.permissions.policy import Policy
 from agent_cli.permissions.report import check_rules
 from agent_cli.permissions.rules import Rule, rules_in
 from agent_cli.project.layout import enclosing_roots
+from agent_cli.system import paths
 from agent_cli.util.json_values import Json
 
 if TYPE_CHECKING:

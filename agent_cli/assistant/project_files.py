@@ -8,13 +8,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_cli.config import paths
 from agent_cli.config.settings import Settings
 from agent_cli.errors import Warn
 from agent_cli.project import layout
 from agent_cli.project.config import ProjectConfig
 from agent_cli.project.trust import Project
 from agent_cli.sources import sources_in
+from agent_cli.system import paths
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util.text import one_line, printable
 

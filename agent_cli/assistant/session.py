@@ -16,7 +16,7 @@ from agent_cli.assistant.assistant import Assistant, Batch
 from agent_cli.assistant.attachments import Attachment, Overflow, TextFile, compose
 from agent_cli.assistant.chain import Chain
 from agent_cli.assistant.frontend import Draft, Frontend
-from agent_cli.assistant.hooks import ChangeRecord, Checkpointing
+from agent_cli.assistant.hooks import ChangeRecord
 from agent_cli.assistant.model_notices import ModelNotices
 from agent_cli.assistant.notices import Notices
 from agent_cli.assistant.options import Options
@@ -40,6 +40,7 @@ from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import calling
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.tooling.toolbox import expand_sets, toolbox_names
+from agent_cli.undo.hook import Checkpointing
 from agent_cli.util.option_names import advice, option
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import pluralize, tool_name

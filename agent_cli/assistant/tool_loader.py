@@ -15,11 +15,12 @@ from agent_cli.assistant.frontend import Frontend
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.tool_selection import Selection, select_tools
 from agent_cli.assistant.workspace import Workspace
-from agent_cli.config import cache, paths
+from agent_cli.config import cache
 from agent_cli.config.resolve import Overrides
 from agent_cli.config.settings import Settings
 from agent_cli.errors import UsageError
 from agent_cli.project import layout
+from agent_cli.system import paths
 from agent_cli.tooling.source import Source, SourceConfig
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import load_toolbox

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.workspace import Workspace
-from agent_cli.config import paths
 from agent_cli.config.resolve import with_paths_from
 from agent_cli.config.settings import ToolSettings
 from agent_cli.errors import UsageError
 from agent_cli.project import layout
 from agent_cli.sources import configured_sources, sources_in
+from agent_cli.system import paths
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.tooling.toolbox import TOOLBOX_SETS, expand_sets, toolbox_names

@@ -11,7 +11,7 @@ from agent_cli.assistant import agents
 from agent_cli.assistant.notices import Notices
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.saved_settings import restored
-from agent_cli.config import file, paths
+from agent_cli.config import file
 from agent_cli.config.resolve import Overrides, resolve
 from agent_cli.config.settings import Settings
 from agent_cli.errors import UsageError
@@ -19,6 +19,7 @@ from agent_cli.process.git import find_root
 from agent_cli.project import layout
 from agent_cli.storage import catalog
 from agent_cli.storage.journal import Journal
+from agent_cli.system import paths
 from agent_cli.tooling.context import CallContext
 
 if TYPE_CHECKING:
@@ -86,6 +87,7 @@ class Workspace:
             self.notices.warn,
             writable=self.call_context(settings).writable,
             data_directory=paths.data_dir(),
+            inform=self.notices.inform,
         )
 
     def results_of(self, journal: Journal) -> Path:
@@ -98,12 +100,6 @@ class Workspace:
     def has_checkpoints(self) -> bool:
         """Whether any project has a checkpoint. It spares a plain run the import of that code."""
         return self._checkpoint_store.exists()
-
-    @property
-    def is_repository(self) -> bool:
-        return os.path.lexists(self.root / ".git")
-
-    claude_rules = None
 
     def save_rules(self, rules: Sequence[str]) -> None:
         """Allow these in this project from now on."""
@@ -146,7 +142,8 @@ class Workspace:
 
     @property
     def _checkpoint_store(self) -> Path:
-        return (paths.data_dir() if self.options.save else self.scratch) / "checkpoints"
+        is_saved = self.options.checkpoints in ("saved", "saved_if_sandboxed")
+        return (paths.data_dir() if is_saved else self.scratch) / "checkpoints"
 
     def _conversation_to_resume(self, options: Options) -> str | None:
         if options.resume is not None:

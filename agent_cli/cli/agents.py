@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from agent_cli.cli.flags import AsJson
-from agent_cli.config import paths
 from agent_cli.errors import UsageError
+from agent_cli.system import paths
 from agent_cli.system.environment import Environment
 
 app = typer.Typer(help="List the named agents, or start a new one.")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
 
-from agent_cli.cli.flags import ConversationFlags, EndpointFlags, ToolFlags, TurnFlags, flag
+from agent_cli.cli.command import flag
+from agent_cli.cli.flags import ConversationFlags, EndpointFlags, ToolFlags, TurnFlags
 from agent_cli.errors import UsageError
 from agent_cli.util.quick_dataclass import quick_dataclass
 

@@ -104,7 +104,7 @@ def _compared(
     return [
         (
             EndpointFlags(**vars(flags) | {"profile": profile, "model": model}),
-            ToolFlags(**vars(tools) | {"agent": agent}),
+            replace(ToolFlags(**vars(tools)), agent=agent),
         )
         for agent in _unique_or_default(tools.agent)
         for profile in profile_names

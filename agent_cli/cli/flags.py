@@ -6,11 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from agent_cli.cli import completions as complete
-from agent_cli.cli.command import flag, flag_for_each, with_flag_groups
+from agent_cli.cli.command import flag, flag_for_each
 from agent_cli.config.source_kinds import SOURCE_KINDS
 from agent_cli.util.quick_dataclass import quick_dataclass
-
-__all__ = ["flag", "with_flag_groups"]
 
 _model = partial(flag, "Model")
 _prompt = partial(flag, "Prompt")

@@ -27,6 +27,7 @@ _COMMANDS = {
     "models": "models.models",
     "trust": "project.trust",
     "undo": "project.undo",
+    "approvals": "approvals.app",
     "usage": "usage.usage",
     "eval": "evals.evaluate",
     "agents": "agents.app",

@@ -51,7 +51,7 @@ def options_from(
         use_project=not tools.no_project,
         recording=open_recording(turn.record, turn.replay, environment),
         save=not turn.no_save,
-        undoable=not turn.no_save,
+        checkpoints="none" if turn.no_save else "saved",
         name=conversation.name,
         resume=conversation.resume,
         latest=conversation.continue_,

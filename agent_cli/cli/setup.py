@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from agent_cli.cli.flags import EndpointFlags, ToolFlags, flag
+from agent_cli.cli.command import flag
+from agent_cli.cli.flags import EndpointFlags, ToolFlags
 from agent_cli.util.quick_dataclass import quick_dataclass
 
 
@@ -45,7 +46,7 @@ def config(
     path: Annotated[bool, Option("--path", help="Print the file's path instead.")] = False,
 ) -> None:
     """Open your config in $EDITOR."""
-    from agent_cli.config import paths
+    from agent_cli.system import paths
 
     if path:
         print(paths.config_file())

@@ -10,8 +10,8 @@ import typer
 from agent_cli.cli import completions
 from agent_cli.cli.command import with_flag_groups
 from agent_cli.cli.flags import EndpointFlags, ToolFlags
-from agent_cli.config import paths
 from agent_cli.errors import UsageError
+from agent_cli.system import paths
 
 app = typer.Typer(help="List, try, write and add tools.", no_args_is_help=True)
 _NAME = typer.Argument(metavar="NAME", help="The name of a tool.", autocompletion=completions.tools)

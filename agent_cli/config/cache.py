@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_cli.config import paths
+from agent_cli.system import paths
 from agent_cli.util.json_values import Json
 
 

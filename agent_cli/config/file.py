@@ -6,7 +6,6 @@ from dataclasses import field, replace
 from functools import cache
 from pathlib import Path
 
-from agent_cli.config import paths
 from agent_cli.config.settings import CHAT_KEYS, ChatSettings
 from agent_cli.config.source_kinds import (
     SOURCE_KINDS,
@@ -16,6 +15,7 @@ from agent_cli.config.source_kinds import (
 )
 from agent_cli.config.validation import parse_settings, parse_table
 from agent_cli.errors import UsageError
+from agent_cli.system import paths
 from agent_cli.system.environment import Environment
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from agent_cli.config import cache, paths
+from agent_cli.config import cache
 from agent_cli.config.file import Config
 from agent_cli.config.settings import CHAT_KEYS, DEFAULT_TOOLBOX, ENDPOINT_KEYS, Endpoint, Settings
 from agent_cli.config.validation import parse_settings
 from agent_cli.errors import UsageError
+from agent_cli.system import paths
 from agent_cli.util import secrets
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass

@@ -167,7 +167,3 @@ def _checked_keywords(pending: PendingCall) -> Json:
             if checked := real_paths.get(str(keywords[name])):
                 keywords[name] = checked if isinstance(keywords[name], Path) else str(checked)
     return keywords
-
-
-def with_note(result: ToolMessage, key: str, note: str) -> ToolMessage:
-    return result.with_note(key, note)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from agent_cli.config.paths import data_dir
 from agent_cli.errors import UsageError
 from agent_cli.files.decoding import NotTextError, decode
 from agent_cli.files.documents import MAX_DOCUMENT_BYTES, is_document
 from agent_cli.files.documents.formats import SNIFFED_BYTES, not_read, too_large
+from agent_cli.system.paths import data_dir
 from agent_cli.util.secrets import redact
 
 MAX_TEXT_BYTES = 2_000_000_000

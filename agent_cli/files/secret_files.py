@@ -9,8 +9,8 @@ from fnmatch import translate
 from functools import cache
 from pathlib import Path
 
-from agent_cli.config import paths as own_paths
 from agent_cli.process.git import find_root
+from agent_cli.system import paths as own_paths
 from agent_cli.system.environment import Environment
 
 SECRET_DIRECTORIES = frozenset(

@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from agent_cli import events
-from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.attachments import Attachment, check_visible, read_attachment
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.session import Session, open_session
@@ -112,19 +111,6 @@ class Pipe(TerminalFrontend):
                 return await work()
 
         self.exit_code = signals.run(show_and_work())
-
-    def prepare(
-        self, options: Options, attach: Sequence[str]
-    ) -> tuple[Assistant, list[Attachment]]:
-        return Assistant(options, self), self.check(options, attach)[1]  # type: ignore
-
-    def run(self, assistant: Assistant, work: Callable[[], Awaitable[int]]) -> None:
-        async def open_and_work() -> int:
-            async with assistant:  # type: ignore
-                signals.resume_collection()
-                return await work()
-
-        self.carry_out(open_and_work)
 
     def answer(self, options: Options, prompt: str, attach: Sequence[str], *, piped: bool) -> None:
         workspace, attachments = self.check(options, attach)

@@ -10,18 +10,17 @@ from agent_cli.assistant.options import Options
 from agent_cli.assistant.session import Session
 from agent_cli.assistant.tool_loader import ToolLoader
 from agent_cli.assistant.workspace import NOT_TRUSTED, Workspace
-from agent_cli.config import paths
 from agent_cli.errors import AgentError
 from agent_cli.events import Event, Notice, ReplyEnd, Usage
 from agent_cli.sandbox.sandbox import Sandbox
-from agent_cli.system import signals
+from agent_cli.system import paths, signals
 from agent_cli.terminal.frontend import TerminalFrontend
 from agent_cli.terminal.streams import Streams, tell
 from agent_cli.tooling.tool import tool
 from agent_cli.util import network
 from agent_cli.util.text import pluralize, suggest
 
-_PLAIN_RUN = {
+_PLAIN_RUN: dict[str, object] = {
     "fallback": None,
     "system": None,
     "tool_choice": "auto",

@@ -9,14 +9,14 @@ import typer
 
 from agent_cli import local
 from agent_cli.assistant.connector import Connector
-from agent_cli.config import file, paths
+from agent_cli.config import file
 from agent_cli.config.file import Config
 from agent_cli.config.keys import VARIABLE_NAME
 from agent_cli.config.resolve import Overrides, checked_url, resolve
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.project.trust import Project
 from agent_cli.sources.web_search import SERVICES
-from agent_cli.system import signals
+from agent_cli.system import paths, signals
 from agent_cli.system.environment import Environment
 from agent_cli.terminal.editor import edit_file
 from agent_cli.terminal.setup_reporter import SetupReporter

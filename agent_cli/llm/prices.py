@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
-from agent_cli.config import paths
 from agent_cli.config.settings import LlmSettings, PriceTier
+from agent_cli.system import paths
 from agent_cli.util.json_values import Json
 
 # Our name for each price, and the package's.

@@ -10,10 +10,10 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import IO, Self
 
-from agent_cli.config import paths
 from agent_cli.errors import AgentError
 from agent_cli.process.child import Child, Program
 from agent_cli.process.programs import find_program, trusted_path
+from agent_cli.system import paths
 from agent_cli.system.environment import Environment
 from agent_cli.util import secrets
 from agent_cli.util.quick_dataclass import quick_dataclass

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from agent_cli.config.paths import config_dir
 from agent_cli.events import Approver
 from agent_cli.permissions.paths import Globs, exact_glob
 from agent_cli.permissions.rules import UNSANDBOXED_SHELL, WRITING, Rule, is_valid_rule
 from agent_cli.permissions.use import ToolUse, is_editing_tool, is_named_by, subject_of
+from agent_cli.system.paths import config_dir
 from agent_cli.tooling.toolbox import BUNDLED
 
 if TYPE_CHECKING:

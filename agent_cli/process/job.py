@@ -14,12 +14,12 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_cli.config.paths import data_dir
 from agent_cli.errors import ToolError
 from agent_cli.process.child import SAME_AS_STDOUT, Child, Program
 from agent_cli.process.job_log import JobLog
 from agent_cli.process.run import Ending, supervise
 from agent_cli.system import locks
+from agent_cli.system.paths import data_dir
 from agent_cli.system.threads import in_thread
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_cli.config import paths
 from agent_cli.config.agent_file import AgentFile, parse_agent
 from agent_cli.errors import UsageError, Warn
 from agent_cli.project.files import read_whole
 from agent_cli.project.layout import AGENTS, CLAUDE_AGENTS
+from agent_cli.system import paths
 from agent_cli.system.environment import Environment
 from agent_cli.util.text import suggest
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_cli.config import paths
 from agent_cli.errors import Warn
 from agent_cli.files.secret_files import looks_secret
 from agent_cli.project.files import follow_inside, is_file, read_start
+from agent_cli.system import paths
 from agent_cli.system.environment import Environment
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact

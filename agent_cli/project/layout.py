@@ -4,7 +4,7 @@ import os
 from hashlib import sha256
 from pathlib import Path
 
-from agent_cli.config import paths
+from agent_cli.system import paths
 
 CONFIG = ".agent/config.toml"
 TOOLS = ".agent/tools"

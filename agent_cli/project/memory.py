@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from agent_cli.config import paths
 from agent_cli.errors import ToolError, Warn
 from agent_cli.project.files import read_start
+from agent_cli.system import paths
 
 MAX_CHARACTERS = 16_000
 

@@ -10,10 +10,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agent_cli.config import paths
 from agent_cli.errors import UsageError
 from agent_cli.project import layout
 from agent_cli.project.files import follow_inside, is_file, read_start
+from agent_cli.system import paths
 from agent_cli.util.json_values import Json
 
 if TYPE_CHECKING:

@@ -16,7 +16,6 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from agent_cli.config import paths
 from agent_cli.config.cache import ModelInfo
 from agent_cli.config.settings import LlmSettings
 from agent_cli.errors import AgentError, ContextOverflowError, UsageError, Warn
@@ -25,6 +24,7 @@ from agent_cli.llm.request import Finish, Reply, Request
 from agent_cli.messages import AssistantMessage, ReasoningPart, TextPart
 from agent_cli.replay.matching import align, outline_of, outlines
 from agent_cli.replay.messages import RecordedRequest, RunContext, digest, dump, parse_part
+from agent_cli.system import paths
 from agent_cli.util.json_values import Json, parse_json, to_json
 from agent_cli.util.option_names import option
 from agent_cli.util.quick_dataclass import quick_dataclass

@@ -11,7 +11,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
 
-from agent_cli.config.paths import config_dir, data_dir
 from agent_cli.errors import ToolError, UsageError
 from agent_cli.process.watchdog import removed_if_orphaned
 from agent_cli.sandbox import failures, leftovers, protection, substitutes, variables
@@ -23,6 +22,7 @@ from agent_cli.sandbox.scan import KeyFiles, PathSet, Scan, covers
 from agent_cli.sandbox.visibility import Visibility
 from agent_cli.system import locks
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import config_dir, data_dir
 
 _SCRATCH_PREFIX = "agent-sandbox-"
 

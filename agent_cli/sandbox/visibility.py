@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from agent_cli.config.paths import config_dir, data_dir
 from agent_cli.sandbox.mounts import TMP, Access, Mount, existing, is_inside, mounts_for
 from agent_cli.sandbox.protection import git_directories
 from agent_cli.sandbox.scan import Scan, covers
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import config_dir, data_dir
 
 _SOCKET_DIRECTORIES = (Path("/run"), Path("/var/run"), Path("/var/tmp"))
 # These are in the home directory, and hold other people's code.

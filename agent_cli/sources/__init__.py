@@ -16,10 +16,10 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from agent_cli.config import paths
 from agent_cli.config.file import Config
 from agent_cli.config.source_kinds import SOURCE_KINDS, SourceTables
 from agent_cli.errors import AgentError
+from agent_cli.system import paths
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from agent_cli.config.validation import parse_table
-from agent_cli.errors import AgentError, ToolError, UsageError
+from agent_cli.errors import ToolError, UsageError
 from agent_cli.events import Display
 from agent_cli.sources.variables import expand_variables, read_secret
 from agent_cli.tooling.results import ToolResult
@@ -202,7 +202,7 @@ class _Searcher:
             raise ToolError(str(error)) from None
         return response, body
 
-    def _refusal(self, response: httpx2.Response, body: bytes) -> AgentError:
+    def _refusal(self, response: httpx2.Response, body: bytes) -> ToolError:
         text = body.decode(errors="replace")
         said = "" if text.lstrip().startswith("<") else one_line(text, 300)
         advice = self.service.advice.get(response.status_code, "")

@@ -12,11 +12,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from agent_cli.config import paths
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.permissions.approval import ApprovalRequest
 from agent_cli.storage import catalog, records
 from agent_cli.storage.records import Decided, Waited
+from agent_cli.system import paths
 from agent_cli.util.json_values import Json
 from agent_cli.util.text import one_line
 

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_cli.config import paths
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from agent_cli.storage import records
+from agent_cli.system import paths
 from agent_cli.system.locks import try_lock
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass

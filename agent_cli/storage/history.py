@@ -11,8 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_cli.config import paths
-from agent_cli.system import locks
+from agent_cli.system import locks, paths
 from agent_cli.util.secrets import redact
 
 _ENTRY = re.compile(r"^#.*?(?: conversation=(\S*))?\n((?:\+.*\n)+)", re.MULTILINE)

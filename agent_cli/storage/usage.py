@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, fields
 from datetime import date
 from pathlib import Path
 
-from agent_cli.config import paths
 from agent_cli.errors import Warn
 from agent_cli.events import Usage
+from agent_cli.system import paths
 from agent_cli.util.json_values import Json
 
 _MONTH_LENGTH = len("2026-12")

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from sys import getsizeof
 
-from agent_cli.config.paths import data_dir
 from agent_cli.errors import (
     DeniedError,
     InvalidCallError,
@@ -17,6 +16,7 @@ from agent_cli.errors import (
 from agent_cli.events import ErrorKind, ToolStatus
 from agent_cli.messages import ToolMessage
 from agent_cli.system import threads
+from agent_cli.system.paths import data_dir
 from agent_cli.tooling.context import CallContext, calling
 from agent_cli.tooling.deadline import Deadline
 from agent_cli.tooling.tool import AnyTool

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import field, replace
 from pathlib import Path
 
-from agent_cli.config.paths import data_dir
 from agent_cli.errors import AgentError, Warn
 from agent_cli.files.tree import GitIgnore
 from agent_cli.process.git import run_git
 from agent_cli.process.job import has_running_job
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import data_dir
 from agent_cli.system.placeholders import is_placeholder, really_exists
 from agent_cli.undo import diffs, restore
 from agent_cli.undo.change_log import ChangeLog, open_log

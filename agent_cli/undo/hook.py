@@ -19,11 +19,8 @@ T = TypeVar("T")
 class Checkpointing(Hook):
     """Takes one checkpoint, starting at the first call that may change files."""
 
-    def __init__(
-        self, begin: "Callable[[], Checkpoint] | None", *, watches_project: bool = True
-    ) -> None:
-        """Without `begin`, none is taken. Unless it `watches_project`, only named files count."""
-        self._watches_project = watches_project
+    def __init__(self, begin: "Callable[[], Checkpoint] | None") -> None:
+        """Without `begin`, none is taken."""
         self._begin = begin
         self._checkpoint: Checkpoint | None = None
 
@@ -36,7 +33,7 @@ class Checkpointing(Hook):
     @asynccontextmanager
     async def recording_changes(self, *paths: Path) -> AsyncIterator[None]:
         """Count what changes during the block as the turn's work, and not as the user's."""
-        checkpoint = self._current() if paths or self._watches_project else None
+        checkpoint = self._current()
         if checkpoint is None:
             yield
             return

@@ -11,6 +11,8 @@ from agent_cli import AgentError, tool
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.assistant.frontend import Draft, Frontend
 from agent_cli.assistant.options import Options
+from agent_cli.assistant.session import Session
+from agent_cli.assistant.workspace import Workspace
 from agent_cli.config.resolve import Overrides
 from agent_cli.storage import catalog
 from agent_cli.system.environment import Environment
@@ -83,29 +85,29 @@ class User(Frontend):
         return Draft("Also.") if self.action == "steer" else None
 
 
-async def crash(assistant, bytes_lost):
-    name = assistant.conversation_id
-    assistant.start_new()
-    if name:
-        path = catalog.path_of(name)
+async def after_a_crash(session, user, bytes_lost):
+    """The conversation, opened again from a file whose end was not written."""
+    await session.aclose()
+    if session.id:
+        path = catalog.path_of(session.id)
         path.write_bytes(path.read_bytes()[: max(path.stat().st_size - bytes_lost, 1)])
-        await assistant.resume(name)
+        with suppress(AgentError):
+            return await Session.open(session.assistant, user, resume=session.id)
+    return await Session.open(session.assistant, user)
 
 
-async def act(assistant, action, number):
+async def act(session, action):
     if action == "undo":
-        assistant.take_back()
+        session.take_back()
     elif action == "compact":
-        await assistant.compact()
+        await session.compact()
     elif action == "switch":
-        model = assistant.settings.llm.endpoint.model
-        await assistant.switch(assistant.overrides.changed(model=model + "2"))
-    elif action == "crash":
-        await crash(assistant, number)
+        model = session.assistant.settings.llm.endpoint.model
+        await session.switch(session.assistant.overrides.changed(model=model + "2"))
     elif action == "retry":
-        await assistant.retry()
+        await session.retry()
     else:
-        await assistant.send("Go.")
+        await session.send("Go.")
 
 
 async def live_through(endpoint, script):
@@ -117,12 +119,17 @@ async def live_through(endpoint, script):
     )
     user = User()
     user.plan("finish", 0)
-    async with Assistant(options, user) as assistant:
+    async with Assistant.open(Workspace(options), user) as assistant:
+        session = await Session.open(assistant, user)
         for action, number in [*script, ("finish", 0)]:
             user.plan(action, number)
+            if action == "crash":
+                session = await after_a_crash(session, user, number)
+                continue
             with suppress(AgentError, BrokenPipeError, asyncio.CancelledError):
-                await asyncio.create_task(act(assistant, action, number))
-    return assistant
+                await asyncio.create_task(act(session, action))
+        await session.aclose()
+    return session
 
 
 @settings(
@@ -135,10 +142,10 @@ async def live_through(endpoint, script):
 @given(st.lists(replies, min_size=4, max_size=16), st.lists(actions, min_size=3, max_size=10))
 def test_every_request_is_accepted_and_the_file_holds_the_same(endpoint, given_replies, script):
     endpoint.play(*given_replies, text("Fine."))
-    assistant = asyncio.run(live_through(endpoint, script))
+    session = asyncio.run(live_through(endpoint, script))
     assert endpoint.bodies
     assert endpoint.objections == []
-    stored = catalog.read(assistant.conversation_id)
+    stored = catalog.read(session.id)
     assert stored.damaged_line is None
-    assert stored.conversation.context() == assistant.conversation.context()
-    assert stored.conversation.spent == assistant.conversation.spent
+    assert stored.conversation.context() == session.conversation.context()
+    assert stored.conversation.spent == session.conversation.spent

@@ -4,15 +4,11 @@ import hashlib
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from typing import TYPE_CHECKING, Any
 
 from agent_cli.files.decoding import NotTextError, decode, with_unix_newlines
 from agent_cli.files.documents.base64_values import count_base64_placeholders, without_base64
 from agent_cli.files.documents.document import (
     MAX_DOCUMENT_BYTES,
-    MAX_MEMORY_BYTES,
-    MAX_SECONDS,
     Document,
     DocumentError,
 )
@@ -29,9 +25,6 @@ from agent_cli.files.documents.formats import (
     too_large,
 )
 from agent_cli.files.documents.workers import in_worker
-from agent_cli.files.images import MAX_IMAGE_BYTES as MAX_IMAGE_BYTES
-from agent_cli.files.images import Image as Image
-from agent_cli.files.images import image_type as image_type
 
 __all__ = [
     "MAX_DOCUMENT_BYTES",

@@ -60,7 +60,8 @@ class ChatCommand(TerminalFrontend):
         try:
             if options.use_project:
                 offer_trust(Project(environment), self.streams)
-            workspace = Workspace(replace(options, undoable=True, chatting=True))
+            options = options if options.save else replace(options, checkpoints="temporary")
+            workspace = Workspace(replace(options, chatting=True))
             check_visible(self._attachments, workspace.settings.llm)
             signals.run(self._open_and_chat(workspace))
         except signals.Signalled as ending:

@@ -91,8 +91,7 @@ class Evaluation:
         return await stack.enter_async_context(Assistant.open(Workspace(options), Frontend()))
 
     def _empty_table(self, assistant: Assistant) -> Table:
-        agent = assistant.overrides.agent
-        labels = (agent and agent.name, assistant.overrides.profile)
+        labels = (assistant.agent_name, assistant.overrides.profile)
         model = assistant.settings.llm.endpoint.model
         return [
             CaseRow(case.name, *labels, model, [Trial() for _ in range(self.repeat)])

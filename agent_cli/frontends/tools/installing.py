@@ -12,9 +12,8 @@ from urllib.parse import unquote, urlsplit
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.tool_selection import select_tools
 from agent_cli.assistant.workspace import Workspace
-from agent_cli.config import paths
 from agent_cli.errors import UsageError
-from agent_cli.system import signals
+from agent_cli.system import paths, signals
 from agent_cli.system.terminal import discard_typed
 from agent_cli.terminal.streams import Streams, emit, tell
 from agent_cli.tooling.plugins import is_sql, plugin_files

@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, s
 from dataclasses import replace
 from functools import partial
 
+from agent_cli.assistant.chain import call_limits
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.policies import PolicyBuilder
-from agent_cli.assistant.runtime import call_limits
 from agent_cli.assistant.tool_loader import LoadedTools, ToolLoader
 from agent_cli.assistant.workspace import Workspace
 from agent_cli.config.resolve import resolve

@@ -132,8 +132,10 @@ class _Monitor:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._pid, number)
         namespace = _pid_namespace(self._pid)
+        if namespace in (None, _pid_namespace(os.getpid())):  # It has ended, or its id is reused.
+            return
         for process in Path("/proc").glob("[0-9]*"):
-            if namespace and _pid_namespace(int(process.name)) == namespace:
+            if _pid_namespace(int(process.name)) == namespace:
                 with suppress(ProcessLookupError):
                     os.kill(int(process.name), number)
 

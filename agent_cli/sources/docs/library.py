@@ -15,7 +15,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from agent_cli.config import paths
 from agent_cli.errors import ToolError
 from agent_cli.files.atomic import open_real
 from agent_cli.files.decoding import language_of
@@ -24,7 +23,7 @@ from agent_cli.files.secret_files import holds_private_key
 from agent_cli.sources.docs.directory import Listing, fingerprint_to_store, list_files
 from agent_cli.sources.docs.index import Content, Index, IndexVersionError, Match, needs_rebuild
 from agent_cli.sources.docs.passages import passages_of
-from agent_cli.system import locks, threads
+from agent_cli.system import locks, paths, threads
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import ShowProgress
 from agent_cli.util.quick_dataclass import quick_dataclass

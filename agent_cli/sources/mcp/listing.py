@@ -8,9 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from agent_cli import __version__
-from agent_cli.config import paths
 from agent_cli.sources.mcp.command import ServerCommand
 from agent_cli.sources.mcp.settings import ServerOptions
+from agent_cli.system import paths
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass

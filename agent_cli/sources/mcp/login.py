@@ -22,10 +22,10 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 
-from agent_cli.config import paths
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.sources.mcp.listing import ListingCache
 from agent_cli.sources.mcp.settings import ServerOptions, read_options
+from agent_cli.system import paths
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util import secrets
 from agent_cli.util.network import http_client

@@ -17,12 +17,12 @@ from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from agent_cli.config import paths
 from agent_cli.errors import AgentError
 from agent_cli.process.child import StartError
 from agent_cli.process.streams import ConnectedChild, connect
 from agent_cli.sources.mcp.command import ServerCommand, explain_skipped
 from agent_cli.sources.mcp.transport import MAX_MESSAGE_BYTES, MESSAGE_TOO_LARGE, Streams
+from agent_cli.system import paths
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util.json_values import exact_number
 from agent_cli.util.secrets import redact

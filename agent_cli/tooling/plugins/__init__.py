@@ -8,8 +8,8 @@ from pathlib import Path
 from traceback import extract_tb
 from types import ModuleType
 
-from agent_cli.config.paths import tools_dir
 from agent_cli.errors import UsageError, Warn
+from agent_cli.system.paths import tools_dir
 from agent_cli.tooling.plugins.imports import Namespace as Namespace
 from agent_cli.tooling.plugins.imports import written_name
 from agent_cli.tooling.plugins.worker import run_in_worker

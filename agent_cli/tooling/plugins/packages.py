@@ -20,8 +20,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from agent_cli.config.paths import data_dir
 from agent_cli.errors import UsageError
+from agent_cli.system.paths import data_dir
 from agent_cli.util.text import one_line
 
 _HEADER = re.compile(r"(?m)^# /// script$\s(?P<content>(^#(| .*)$\s)+?)^# ///$")

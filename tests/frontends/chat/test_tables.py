@@ -44,7 +44,9 @@ def test_a_narrow_screen_cuts_no_number_and_says_what_it_left_out(agent, endpoin
 def test_a_bar_chart_has_each_label_and_value(agent, endpoint):
     chart = {"source": "my_exports", "sql": SUMS, "kind": "bar", "x": "region", "y": "total"}
     chat = shown(agent, endpoint, "draw_chart", chart | {"title": "Takings"})
-    north, south = (next(row for row in chat.text.splitlines() if name in row) for name in ("North", "South"))
+    north, south = (
+        next(row for row in chat.text.splitlines() if name in row) for name in ("North", "South")
+    )
     assert ["Takings"] in words(chat) and "1,280.50" in north and "-300.00" in south
     assert south.rindex("█") < north.index("█")
     assert north.count("█") / south.count("█") == pytest.approx(1280.5 / 300, rel=0.1)

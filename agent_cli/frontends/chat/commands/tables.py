@@ -3,7 +3,6 @@
 import re
 import shlex
 
-from agent_cli.config import paths
 from agent_cli.errors import UsageError
 from agent_cli.frontends.chat.commands.registry import command, unquoted
 from agent_cli.frontends.chat.state import Chat
@@ -11,6 +10,7 @@ from agent_cli.messages import AssistantMessage, UserMessage
 from agent_cli.sources import source_at
 from agent_cli.sources.databases.database import DatabaseSource, query_tool_of
 from agent_cli.sources.databases.sql_files import sql_file_text
+from agent_cli.system import paths
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 
@@ -57,7 +57,7 @@ def _last_query(chat: Chat) -> tuple[str, str, str]:
         for name, source in sources.items()
         if isinstance(source, DatabaseSource)
     }
-    for view in reversed(chat.screen.transcript.calls):
+    for view in reversed(chat.screen.transcript.calls or []):
         call, tool = view.call, chat.assistant.tools.get(view.call.name)
         if tool and view.result and view.result.status == "ok":
             source = by_tool.get(tool.acts_as(call.arguments) if tool.acts_as else tool.name)

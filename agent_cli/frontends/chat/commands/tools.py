@@ -1,9 +1,9 @@
 """Commands about tools and their results."""
 
-from agent_cli.config import paths
 from agent_cli.errors import UsageError
 from agent_cli.frontends.chat.commands.registry import command
 from agent_cli.frontends.chat.state import Chat
+from agent_cli.system import paths
 from agent_cli.terminal import formatting
 from agent_cli.tooling.toolbox import TOOLBOX_SETS, toolbox_names
 from agent_cli.util.text import one_line, pluralize

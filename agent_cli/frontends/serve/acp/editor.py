@@ -19,6 +19,7 @@ from agent_cli.messages import (
     Call,
     Message,
     ReasoningPart,
+    TextPart,
     ToolMessage,
     UserMessage,
 )
@@ -135,7 +136,7 @@ class Editor(Frontend):
         for part in message.parts:
             if isinstance(part, Call):
                 await self._start_call((part.id,), part.name, part.parsed or {})
-            elif part.text:
+            elif isinstance(part, TextPart | ReasoningPart) and part.text:
                 kind = events.Reasoning if isinstance(part, ReasoningPart) else events.Text
                 await self.show(kind(text=part.text))
 

@@ -14,7 +14,6 @@ from acp.core import AgentSideConnection
 
 from agent_cli import __version__
 from agent_cli.assistant.options import Options
-from agent_cli.config import paths
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.frontends.serve.acp.editor import Editor
 from agent_cli.frontends.serve.acp.prompts import Block
@@ -24,6 +23,7 @@ from agent_cli.frontends.serve.process import ServerSetup, describe, sendable
 from agent_cli.frontends.serve.stdio import Stdio
 from agent_cli.sources.mcp.settings import Unsupported
 from agent_cli.storage import catalog
+from agent_cli.system import paths
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util.json_values import Json, to_json

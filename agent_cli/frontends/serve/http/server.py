@@ -7,13 +7,12 @@ from types import FrameType
 
 import uvicorn
 
-from agent_cli.config import paths
 from agent_cli.errors import UsageError
 from agent_cli.frontends.serve.http.app import App, HttpSettings
 from agent_cli.frontends.serve.http.changes import ChangeLog
 from agent_cli.frontends.serve.pool import DEFAULT, AgentPool
 from agent_cli.frontends.serve.process import Log, ServerSetup
-from agent_cli.system import signals
+from agent_cli.system import paths, signals
 from agent_cli.util.text import pluralize
 
 _SECONDS_FOR_LAST_RESPONSES = 2

@@ -12,8 +12,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from agent_cli import __version__
-from agent_cli.config import paths
 from agent_cli.sources.databases.data.tables import Column, LoadedFile, Table
+from agent_cli.system import paths
 
 _LOADER_VERSION = 1
 """Raise it when a file would load differently."""
