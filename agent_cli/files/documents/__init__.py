@@ -25,6 +25,7 @@ from agent_cli.files.documents.formats import (
     too_large,
 )
 from agent_cli.files.documents.workers import in_worker
+from agent_cli.files.images import Image
 
 __all__ = [
     "MAX_DOCUMENT_BYTES",
