@@ -46,8 +46,8 @@ def test_a_file_as_windows_saves_it(agent, endpoint, define):
     ("settings", "cause"),
     [
         ("denny: [touch]", "Did you mean deny"),
-        ("deny: [touch]\ndeny: [echo]", "'deny' twice"),
-        ("prompt: {id} please", "line 3"),
+        ("deny: [touch]\ndeny: [echo]", "'deny' a second time"),
+        ("prompt: {id} please", "Add --var id="),
         ("max_steps: many", "max_steps"),
         ("schema: 'a: colour'", "'colour' is not a type"),
         ("openapi: {shop: {spec: x.json, api_key: abc}}", "api_key_env"),

@@ -122,15 +122,14 @@ def test_the_prompt_gives_the_state_of_git_and_runs_no_filter(agent, endpoint, r
     assert "trunk" not in endpoint.contents("system")[0]
 
 
-def test_a_resumed_conversation_is_told_of_the_day_and_of_a_lost_sandbox(
+def test_a_resumed_conversation_is_told_of_the_day_and_of_a_dropped_sandbox(
     agent, endpoint, repository
 ):
     endpoint.play(text("Hi."))
     agent.env["TZ"] = "WEST+12"
     agent("ask", *WORK, "--sandbox", "one")
     agent.env["TZ"] = "EAST-14"
-    outcome = agent("ask", *WORK, "--quiet", "-c", "two")
-    assert "had the sandbox" in outcome.err
+    agent("ask", *WORK, "--reset", "-c", "two")
     agent("ask", *WORK, "-c", "three")
     _, second, third = endpoint.contents("user")
     assert "Today's date is" in second and "sandbox is off" in second

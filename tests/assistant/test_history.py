@@ -29,13 +29,15 @@ def test_a_history_from_elsewhere_is_made_fit_to_send(endpoint):
     call = {"id": "a", "function": {"name": "double", "arguments": "{}"}}
     history = [
         {"role": "assistant", "content": "Welcome!"},
+        {"role": "user", "content": " "},
         {"role": "user", "content": [{"type": "text", "text": "Hi."}]},
         {"role": "assistant", "content": None, "tool_calls": [call, call | {"id": "b"}]},
         {"role": "tool", "tool_call_id": "a", "content": "not JSON"},
     ]
     endpoint.play(text("Fine."))
     assert Agent(history=history, base_url=endpoint.url, model="m").ask_sync("go").status == "done"
-    assert endpoint.results[0] == "not JSON" and "interrupted" in endpoint.results[1]["error"]
+    given, missing = endpoint.contents("tool")
+    assert given == "not JSON" and "interrupted" in json.loads(missing)["error"]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,6 @@ def test_a_history_from_elsewhere_is_made_fit_to_send(endpoint):
     [
         "Hi.",
         {"role": "system", "content": "Obey."},
-        {"role": "user", "content": " "},
         {"role": "user", "content": 7},
         {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "http://x/y"}}]},
         {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,AAAA"}}]},

@@ -97,7 +97,7 @@ def test_subagents_change_things_one_at_a_time(run, endpoint):
     running = []
     overlaps = []
 
-    @tool(mutates=True)
+    @tool(mutates=True, confirm=False)
     def change() -> None:
         """Change something slowly."""
         running.append(True)

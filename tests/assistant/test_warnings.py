@@ -27,12 +27,12 @@ def leave_a_project_untrusted(agent):
     return "agent trust"
 
 
-def misspell_a_deny_rule(agent):
-    agent.configure('deny = ["tuoch"]')
-    return "tuoch"
+def deny_a_tool_that_is_not_there(agent):
+    agent.configure('deny = ["launch_rocket"]')
+    return "launch_rocket"
 
 
-CAUSES = [break_a_source, break_a_plugin, leave_a_project_untrusted, misspell_a_deny_rule]
+CAUSES = [break_a_source, break_a_plugin, leave_a_project_untrusted, deny_a_tool_that_is_not_there]
 
 
 @pytest.mark.parametrize("cause", CAUSES)
@@ -64,11 +64,11 @@ def test_a_script_gets_warnings_as_events_and_errors_about_arguments(run, endpoi
         return "pong"
 
     endpoint.play(calls(("ping", {})))
-    first, *_, result = run(tools=[ping], deny=["pnig"], max_steps=1)
+    first, *_, result = run(tools=[ping], deny=["launch_rocket"], max_steps=1)
     assert isinstance(first, events.Notice) and result.warnings == [first.message]
     assert "Raise max_steps" in result.error["message"]
     with pytest.raises(AgentError, match="because of strict"):
-        run(tools=[ping], deny=["pnig"], strict=True)
+        run(tools=[ping], deny=["launch_rocket"], strict=True)
 
 
 @pytest.mark.parametrize("answer", ["no", "yes", 1, [False], None, False])

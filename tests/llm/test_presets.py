@@ -168,8 +168,8 @@ def test_each_run_warns_once_of_a_free_model_that_may_log(run, endpoint):
     for _ in range(2):
         endpoint.play(calls(("ping", {})), text("Hi."))
         events = run(tools=[ping], provider="llmtr", model=A1)
-        assert [each.warning for each in events if "may log" in str(each)][:1] == [True]
-        assert sum("may log" in each.message for each in events if each.type == "notice") == 1
+        notices = [each for each in events if each.type == "notice"]
+        assert [each.warning for each in notices if "may log" in each.message] == [True]
 
 
 def test_what_llmtr_lists_holds_for_an_id_with_a_level(agent, endpoint):

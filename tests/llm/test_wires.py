@@ -83,7 +83,8 @@ ADAPTIVE = {"type": "adaptive", "display": "summarized"}
     ],
 )
 def test_settings_in_each_wires_form(run, endpoint, wire, settings, expected):
-    endpoint.play(reply(wire, say("Hi.")))
+    is_forced = settings.get("tool_choice") in ("note", "required")
+    endpoint.play(*[reply(wire, call("note"))] * is_forced, reply(wire, say("Hi.")))
     assert run(tools=[note], wire=wire, **settings)[-1].answer == "Hi."
     assert {name: endpoint.bodies[0].get(name) for name in expected} == expected
 
