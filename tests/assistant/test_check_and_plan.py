@@ -39,19 +39,19 @@ def test_the_user_sees_the_end_of_a_failed_check_as_text_without_keys(agent, end
 
 
 def test_plan_with_a_task_plans_it_and_says_how_to_go_ahead(agent, endpoint):
-    hint = "To go ahead, type /plan off"
+    offer = "y, n, or what to change:"
     endpoint.play(text("A plan."))
     chat = agent.chat()
-    chat.send("/plan Add a cache", until=hint)
+    chat.send("/plan Add a cache", until=offer)
     chat.send("/plan off by one", until="by itself")
-    chat.send("/plan Drop it", until=hint)
+    chat.send("/plan Drop it", until=offer)
     first, second = endpoint.contents("user")
     assert "Plan mode is on" in first and first.endswith("Add a cache")
     assert second == "Drop it"
-    chat.send("/plan off", until="Plan mode is off")
+    chat.send("/plan off", until="The mode is ask")
     chat.send("start", until="tok/s")
     chat.send("/usage", until="In all")
-    assert chat.text.count(hint) == 2
+    assert chat.text.count(offer) == 2
 
 
 def test_a_check_that_never_passes_or_hangs(agent, endpoint):

@@ -46,8 +46,8 @@ def test_the_model_hears_of_each_move_once(agent, endpoint):
     endpoint.play(text("Hi."))
     first, second = agent.cwd, agent.cwd / "elsewhere"
     second.mkdir()
-    agent("ask", "one")
+    conversation = agent("ask", "--json", "one").json["conversation"]
     for agent.cwd in (second, second, first, first):
-        agent("ask", "-c", "more")
+        agent("ask", "--resume", conversation, "more")
     told = ["moved" in said for said in endpoint.contents("user")]
     assert told == [False, True, False, True, False]

@@ -192,6 +192,7 @@ def test_init_by_questions(agent, endpoint):
     terminal.send(endpoint.url, until="variable")
     terminal.send("", until="Model:")
     terminal.send("1", until="Name of the profile")
+    terminal.send("", until="Web search (")
     terminal.send("")
     assert terminal.exit_code() == 0
     endpoint.play(text("Hi."))

@@ -141,8 +141,7 @@ def test_diff_undo_and_redo_in_the_chat(agent, endpoint, lay):
     chat.send("go", until="tok/s")
     chat.send("/diff", until="+42")
     for command, content in (("/undo", "one\n"), ("/redo", "42\n")):
-        chat.send(command, until="restore  a.txt")
-        chat.wait("Change these files?")
+        chat.send(command, until="Change these files?")
         chat.send("y", until="Restored 1 file")
         assert (agent.cwd / "a.txt").read_text() == content
 

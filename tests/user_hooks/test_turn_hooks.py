@@ -1,6 +1,5 @@
 """The hooks of prompts, answers, compaction and the session."""
 
-import time
 
 import pytest
 
@@ -50,7 +49,7 @@ def test_the_chat_asks_once_whether_to_go_on_without_a_hook(project, agent, endp
     project.install(hooks("UserPromptSubmit", "scanner-that-is-missing"))
     chat = agent.chat()
     chat.send("one", until="Go on without it")
-    time.sleep(0.6)  # Keys that come sooner are taken for the rest of a message.
+    chat.wait("\n?\n")
     chat.send("y", until="tok/s")
     chat.send("two")
     chat.wait(lambda: len(endpoint.bodies) == 2)

@@ -102,6 +102,8 @@ class PromptScreen(ChatScreen):
 
     async def next_line(self) -> str | None:
         line = await self._inbox.next()
+        if not (self._draft.text or self._inbox.lines):
+            self._last_key_time = 0  # Nothing more is being typed, so a question need not wait.
         self.show_notes()
         if line not in (None, NEXT_MODE):
             self.transcript.prompt(typed.plain(line))
