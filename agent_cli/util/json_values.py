@@ -55,6 +55,13 @@ def with_decimals(value: Any) -> Any:
     return _map_long_numbers(value, Decimal)
 
 
+def has_long_decimals(value: object) -> bool:
+    """Whether a library that knows only floats would round a number in it."""
+    found: list[str] = []
+    _map_long_numbers(value, found.append)
+    return bool(found)
+
+
 def parse_json(text: str) -> Any:
     """Parse JSON into a value that can be written as JSON and UTF-8 again. Raises ValueError."""
     try:

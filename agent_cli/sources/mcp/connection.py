@@ -1,7 +1,6 @@
 """Sends requests to one server, starting a new session whenever the last one has ended."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -31,7 +30,7 @@ from agent_cli.sources.mcp.transport import ServerTransport
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import current_call_or_process
 from agent_cli.tooling.source import SourceConfig
-from agent_cli.util.json_values import Json, to_json
+from agent_cli.util.json_values import Json, has_long_decimals
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import one_line, printable, suggest
 
@@ -81,7 +80,7 @@ class Connection:
         await asyncio.gather(*(session.task for session in self._sessions), return_exceptions=True)
 
     async def call_tool(self, name: str, arguments: Json) -> object:
-        if to_json(arguments) != json.dumps(arguments, ensure_ascii=False):
+        if has_long_decimals(arguments):
             raise AgentError(
                 f"Nothing was sent: a number has more digits than {self._label} can be given. "
                 "Write it as a string if the tool takes one, or else with at most 15 digits."
