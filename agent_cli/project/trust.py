@@ -167,7 +167,7 @@ class Project:
 
     def trust(self, group_names: Iterable[str] | None = None) -> None:
         """Trust these groups, or all, in the state in which they were first read."""
-        from agent_cli.project.trust_summary import digests_of, items_of
+        from agent_cli.project.trust_items import digests_of, items_of
 
         record = self.record
         for name in self.groups if group_names is None else group_names:

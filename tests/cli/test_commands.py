@@ -79,7 +79,16 @@ def test_ask_imports_no_library_that_it_does_not_use(agent, endpoint):
         "jsonschema_rs",
         "huggingface_hub",
     }
-    assert not modules & {*unused, "openai.types.responses.response"}
+    assert not modules & unused
+
+
+def test_ask_imports_only_a_small_part_of_openai(agent, endpoint):
+    """This fails when a release of openai moves what `deferred_imports` defers."""
+    endpoint.play(text("Hi."))
+    ours = [name for name in imported(agent, "ask", "go") if name.startswith("openai")]
+    count = "import openai, sys; print(sum(name.startswith('openai') for name in sys.modules))"
+    whole = int(subprocess.check_output([sys.executable, "-c", count]))
+    assert 0 < len(ours) < whole / 10
 
 
 def test_version():
