@@ -12,13 +12,19 @@ from mcp.shared.exceptions import SessionNotFoundError
 from agent_cli.errors import UsageError
 from agent_cli.sources.mcp import login
 from agent_cli.sources.mcp.settings import ServerOptions
-from agent_cli.sources.mcp.transport import MAX_MESSAGE_BYTES, MESSAGE_TOO_LARGE, Streams
+from agent_cli.sources.mcp.transport import (
+    MAX_MESSAGE_BYTES,
+    MESSAGE_TOO_LARGE,
+    Streams,
+    with_exact_copy,
+)
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util.network import http_client
 
 _CLOSE_TIMEOUT_SECONDS = 2
 _AUTH_ERROR_STATUSES = (httpx2.codes.UNAUTHORIZED, httpx2.codes.FORBIDDEN)
 _REJECTED_STATUSES = (httpx2.codes.BAD_REQUEST, httpx2.codes.GONE)
+_EVENT_DATA = re.compile(rb"(?<=^data:)[^\r\n]+", re.MULTILINE)
 _NO_SUCH_SESSION = re.compile(
     rb"(no valid|no active|no such|invalid|unknown|expired|no transport).{0,20}session"
     rb"|session.{0,60}(not found|not exist|expired|invalid|terminated)|server not initialized",
@@ -96,9 +102,9 @@ class HttpTransport:
         if response.headers.get("Content-Encoding", "identity") != "identity":
             raise _UnacceptableResponseError("compressed its answer, though it was asked not to")
         is_event_stream = response.headers.get("Content-Type", "").startswith("text/event-stream")
-        if not (is_event_stream and response.is_success):
-            assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _BoundedStream(response.stream)
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        body = _EventStream if is_event_stream and response.is_success else _WholeBody
+        response.stream = body(response.stream)
         if response.request.method != "POST":
             return
         # The protocol asks for 404, but servers based on the TypeScript SDK's examples send 400.
@@ -123,19 +129,41 @@ class _UnacceptableResponseError(httpx2.RequestError):
     """A response that is not read. As a RequestError, it fails one request, not the session."""
 
 
-class _BoundedStream(httpx2.AsyncByteStream):
-    """A response body that raises once it exceeds the limit for a message."""
+class _Body(httpx2.AsyncByteStream):
+    """A response's body as the SDK gets it: with an exact copy of each long decimal."""
 
     def __init__(self, stream: httpx2.AsyncByteStream) -> None:
         self._stream = stream
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._stream:
-            size += len(chunk)
-            if size > MAX_MESSAGE_BYTES:
-                raise _UnacceptableResponseError(MESSAGE_TOO_LARGE)
-            yield chunk
-
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+class _WholeBody(_Body):
+    """One message. It raises once that exceeds the limit."""
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        body = bytearray()
+        async for chunk in self._stream:
+            body += chunk
+            if len(body) > MAX_MESSAGE_BYTES:
+                raise _UnacceptableResponseError(MESSAGE_TOO_LARGE)
+        yield _exact(bytes(body))
+
+
+class _EventStream(_Body):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        pending = bytearray()
+        async for chunk in self._stream:
+            pending += chunk
+            # A line past the limit goes on as it is, for the SDK to refuse.
+            if b"\n" in chunk or b"\r" in chunk or len(pending) > MAX_MESSAGE_BYTES:
+                end = max(pending.rfind(b"\n"), pending.rfind(b"\r")) + 1 or len(pending)
+                yield _EVENT_DATA.sub(lambda data: _exact(data[0]), bytes(pending[:end]))
+                del pending[:end]
+        yield bytes(pending)
+
+
+def _exact(message: bytes) -> bytes:
+    text = message.decode(errors="surrogateescape")
+    return with_exact_copy(text).encode(errors="surrogateescape")

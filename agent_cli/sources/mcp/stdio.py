@@ -9,7 +9,6 @@ import codecs
 import json
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from decimal import Decimal
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
@@ -21,10 +20,14 @@ from agent_cli.errors import AgentError
 from agent_cli.process.child import StartError
 from agent_cli.process.streams import ConnectedChild, connect
 from agent_cli.sources.mcp.command import ServerCommand, explain_skipped
-from agent_cli.sources.mcp.transport import MAX_MESSAGE_BYTES, MESSAGE_TOO_LARGE, Streams
+from agent_cli.sources.mcp.transport import (
+    MAX_MESSAGE_BYTES,
+    MESSAGE_TOO_LARGE,
+    Streams,
+    with_exact_copy,
+)
 from agent_cli.system import paths
 from agent_cli.tooling.source import SourceConfig
-from agent_cli.util.json_values import exact_number, has_long_decimals, to_json
 from agent_cli.util.secrets import redact
 from agent_cli.util.text import printable, tool_name
 
@@ -135,22 +138,12 @@ class StdioTransport:
 
 
 def _parse(line: str) -> SessionMessage | None:
-    """Pydantic's own parser rounds long decimals, and rejects JavaScript's lone surrogates."""
+    """Pydantic's own parser rejects JavaScript's lone surrogates."""
     try:
-        value = json.loads(line, parse_float=lambda digits: exact_number(Decimal(digits)))
-        _repeat_long_decimals(value)
+        value = json.loads(with_exact_copy(line))
         return SessionMessage(jsonrpc_message_adapter.validate_python(value, by_name=False))
     except (ValueError, ArithmeticError, RecursionError):
         return None
-
-
-def _repeat_long_decimals(message: object) -> None:
-    """The SDK rounds them in a result's structured content, but leaves a copy in text alone."""
-    match message:
-        case {"result": {"structuredContent": structured, "content": list(blocks)}}:
-            with suppress(ValueError):  # It holds NaN.
-                if has_long_decimals(structured):
-                    blocks.append({"type": "text", "text": to_json(structured)})
 
 
 async def _write(child: ConnectedChild, from_client: _FromClient) -> None:

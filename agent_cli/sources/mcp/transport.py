@@ -1,8 +1,11 @@
 """The interface and the limits that the stdio and HTTP transports share."""
 
+from contextlib import suppress
 from typing import Any, Protocol
 
 from mcp.client import Transport
+
+from agent_cli.util.json_values import has_long_decimals, parse_json, to_json
 
 MAX_MESSAGE_BYTES = 16_000_000
 MESSAGE_TOO_LARGE = f"sent a message of more than {MAX_MESSAGE_BYTES // 1_000_000} MB"
@@ -25,3 +28,15 @@ class ServerTransport(Protocol):
 
     def advice(self, error: Exception) -> str:
         """Say where to look next, in text to append to the report of a failure."""
+
+
+def with_exact_copy(message: str) -> str:
+    """The SDK rounds long decimals in a result's structured content, but not a copy in text."""
+    if '"structuredContent"' in message:
+        with suppress(ValueError):
+            match value := parse_json(message):
+                case {"result": {"structuredContent": structured, "content": list(blocks)}}:
+                    if has_long_decimals(structured):
+                        blocks.append({"type": "text", "text": to_json(structured)})
+                        return to_json(value)
+    return message

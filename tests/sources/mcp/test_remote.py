@@ -16,6 +16,7 @@ from agent_cli.sources.mcp import open_source
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util import secrets
+from agent_cli.util.json_values import LongDecimal, to_json
 from tests.sources.mcp.helpers import listed, offers, results, run, serving, within
 
 KEY = "sk-0123456789abcdef"
@@ -195,3 +196,32 @@ def test_two_assistants_each_send_their_own_key(address, tmp_path, given_as):
     accepted, rejected = asyncio.run(both())
     assert accepted == {"text": secrets.MASK}
     assert isinstance(rejected, AgentError) and "HTTP 401" in str(rejected)
+
+
+@pytest.mark.parametrize("as_events", [False, True])
+def test_a_long_decimal_arrives_whole(as_events):
+    digits = "1.123456789012345678"
+    app = FastAPI()
+
+    @app.post("/mcp")
+    async def answer(request: Request):
+        asked = await request.json()
+        if "id" not in asked:
+            return Response(status_code=202)
+        result = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "demo", "version": "1"},
+            "tools": [{"name": "rate", "inputSchema": {"type": "object"}}],
+            "content": [],
+            "structuredContent": {"n": LongDecimal(digits)},
+        }
+        message = to_json({"jsonrpc": "2.0", "id": asked["id"], "result": result})
+        if not as_events:
+            return Response(message, media_type=JSON)
+        pieces = ["event: message\r\ndata: ", message[:50], message[50:], "\r\n\r\n"]
+        return StreamingResponse(iter(pieces), media_type="text/event-stream")
+
+    with serving(lambda _: app) as address:
+        [received] = results({"url": address + "/mcp"}, ("rate", {}))
+    assert repr(received["n"]) == digits
