@@ -364,11 +364,6 @@ class Session:
             return None
         return self._start_times.get(self.conversation.turn_start)
 
-    @property
-    def changed_something(self) -> bool:
-        """Whether the last turn has begun a call that may change things, or waits to."""
-        return self._changes.has_any or bool(self.conversation.waiting_calls)
-
     async def expand_command(self, text: str) -> str:
         """The message of the skill that the text names as `/NAME`, or else the text itself."""
         command = re.fullmatch(r"/([\w-]+)(?:\s+(.*))?", text, re.DOTALL)
@@ -406,14 +401,31 @@ class Session:
         from agent_cli.assistant.answer_format import format_from_json
         from agent_cli.assistant.waiting import local_user, result_so_far
 
-        call, stopped = self._waiting.claim(id, decision, by or local_user(), self.assistant)
-        self._prompt = _as_saved(self._prompt, self._journal.settings)
-        self._chosen_format = (
-            answer_format or self._chosen_format or format_from_json(stopped.answer_format)
-        )
-        if decision is True:
-            self._approvals.approved[call.request.call_id] = call.arguments
-        return await self._run(result_so_far(stopped), stopped.checkpoint)
+        async with self._with_the_turns_rules():
+            call, stopped = self._waiting.claim(id, decision, by or local_user(), self.assistant)
+            self._prompt = _as_saved(self._prompt, self._journal.settings)
+            self._chosen_format = (
+                answer_format or self._chosen_format or format_from_json(stopped.answer_format)
+            )
+            if decision is True:
+                self._approvals.approved[call.request.call_id] = call.arguments
+            # The check is due for what the turn changed before it stopped, too.
+            self._changes.has_any |= bool(stopped.checkpoint)
+            return await self._run(result_so_far(stopped), stopped.checkpoint)
+
+    @asynccontextmanager
+    async def _with_the_turns_rules(self) -> AsyncIterator[None]:
+        """For the rest of a turn that has waited. The next turn has none of them."""
+        missing = self._waiting.missing_values(self.assistant.overrides)
+        if missing:
+            await self.switch(self.assistant.overrides.changed(**missing))
+        try:
+            yield
+        finally:
+            if missing:
+                overrides = self.assistant.overrides
+                own = {key: value for key, value in overrides.values.items() if key not in missing}
+                await self.switch(replace(overrides, values=own))
 
     async def ask_about_pending(self) -> Result:
         """Put each waiting call to the user, and go on with the turn. There must be one."""

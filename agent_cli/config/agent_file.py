@@ -47,10 +47,6 @@ class AgentFile:
     """Whether it names any tool or source, if only by an empty list. It then gets only those."""
 
     @property
-    def brings_tools(self) -> bool:
-        return bool(self.sources or self.profile or self.values.keys() & {"tools", "toolbox"})
-
-    @property
     def chooses_a_model(self) -> bool:
         return bool(self.profile or self.values.keys() & ENDPOINT_KEYS)
 

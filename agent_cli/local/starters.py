@@ -28,10 +28,6 @@ class Starter:
     @property
     def store(self) -> Path:
         """The directory of models that holds it. It appears only once the model is complete."""
-        # Earlier versions of agent installed all starters in one directory.
-        legacy_store = local_dir() / "models"
-        if any(legacy_store.glob(f"manifests*/*/library/{self.name}")):
-            return legacy_store
         return local_dir() / "starters" / self.name
 
     @property

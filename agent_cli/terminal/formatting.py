@@ -2,7 +2,6 @@
 
 import re
 import textwrap
-import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,6 @@ from agent_cli.util.text import one_line
 
 if TYPE_CHECKING:
     from agent_cli.config.cache import ModelInfo
-    from agent_cli.storage.catalog import Listing
 
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*)?\Z")
 _COLUMN_GAP = re.compile(r"\S {2,}(?=\S)")
@@ -92,10 +90,6 @@ def citations_text(citations: Iterable[Citation]) -> str:
     return "\n".join(lines)
 
 
-def result_text(result: Any) -> str:
-    return result_body(ToolResult(id="", name="", result=result, status="ok", seconds=0))
-
-
 def in_full(value: Any) -> str:
     """All of a value, with a field on each line and no JSON escapes in multi-line strings."""
     if isinstance(value, str):
@@ -149,18 +143,6 @@ def model_table(models: "list[ModelInfo]") -> str:
         rows.append(
             [one_line(model.id, 200), context, price or "-", ", ".join(model.abilities) or "-"]
         )
-    return columns(rows)
-
-
-def conversation_table(found: "list[Listing]") -> str:
-    """A row for each conversation, and under it the text that a search matched."""
-    rows = []
-    for listing in found:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(listing.updated))
-        about = f"[{listing.name}] {listing.title}" if listing.name else listing.title
-        rows.append([listing.id, when, about])
-        if listing.match and listing.match != listing.title:
-            rows.append(["", "", f"└ {listing.match}"])
     return columns(rows)
 
 

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 BUNDLED = "toolbox"
 """The `source` of a bundled tool."""
 RUN_CODE = "run_code"
-STOP_JOB = "stop_job"
-"""It comes and goes with `run_shell`."""
 TOOLBOX_SETS = {
     "work": ("list_files", "read_file", "search_files", "edit_file", "write_file", "run_shell")
 }
