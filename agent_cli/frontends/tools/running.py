@@ -170,9 +170,11 @@ class ToolCommands:
 
 def _as_csv(name: str, value: object) -> str:
     """The rows of a query, or a list of objects."""
-    from agent_cli.sources.databases.export import to_csv
+    from agent_cli.sources.databases.export import to_csv, with_all_decimals
 
     match value:
+        case {"columns": list(headings), "types": list(types), "rows": list(rows)}:
+            return to_csv(headings, with_all_decimals(types, rows))
         case {"columns": list(headings), "rows": list(rows)}:
             return to_csv(headings, rows)
         case list(records) if all(isinstance(record, dict) for record in records):

@@ -58,6 +58,16 @@ def is_time_type(sql_type: str) -> bool:
     return bool(re.fullmatch(r"date(time)?|timestamp[\w ]*", sql_type.lower()))
 
 
+def decimals_of(sql_type: str, values: Iterable[object]) -> int | None:
+    """How many decimals a column of exact numbers has. As JSON, 4.50 has lost its zero."""
+    if declared := re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", sql_type):
+        return int(declared[1])
+    if not re.match("decimal|numeric", sql_type, re.IGNORECASE):
+        return None
+    numbers = (Decimal(str(value)) for value in values if isinstance(value, float))
+    return max([0, *(-int(number.as_tuple().exponent) for number in numbers)])
+
+
 def _plain(value: object) -> object:
     match value:
         case Decimal():

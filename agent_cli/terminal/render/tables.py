@@ -14,6 +14,7 @@ from rich.text import Text
 
 from agent_cli.events import ToolResult
 from agent_cli.sources.databases.charts import Chart
+from agent_cli.sources.databases.rows import decimals_of
 from agent_cli.terminal.render.painter import displayable
 from agent_cli.util.json_values import to_json
 from agent_cli.util.text import one_line, pluralize
@@ -76,10 +77,7 @@ def _column(name: str, sql_type: str, values: list[object], *, is_whole: bool) -
     """Its heading and its cells. Numbers are aligned to the right."""
     numbers = [value for value in values if isinstance(value, int | float)]
     is_numeric = bool(numbers) and not any(isinstance(value, str | bool) for value in values)
-    is_exact = bool(re.match("decimal|numeric", sql_type, re.IGNORECASE))
-    scale = max(map(_decimals, numbers)) if is_numeric and is_exact else None
-    if declared := re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", sql_type):
-        scale = int(declared[1])
+    scale = decimals_of(sql_type, numbers)
     # Years and ids take no thousands marks.
     is_amount = max(map(abs, numbers), default=0) >= 10_000 and not _NAME_OF_IDS.search(name)
     cells = [Text(displayable(one_line(name, _MAX_CELL_WIDTH)), "bold")]
@@ -93,10 +91,6 @@ def _column(name: str, sql_type: str, values: list[object], *, is_whole: bool) -
             cells.append(Text(text.expandtabs(4) if is_whole else one_line(text, _MAX_CELL_WIDTH)))
     cells[0].justify = "right" if is_numeric else "left"
     return cells
-
-
-def _decimals(number: float) -> int:
-    return max(0, -int(Decimal(str(number)).as_tuple().exponent))
 
 
 def _cell_number(number: float, scale: int | None, *, is_amount: bool) -> str:

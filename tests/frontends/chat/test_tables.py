@@ -61,12 +61,15 @@ def test_a_line_chart_has_axes_and_a_legend(agent, endpoint):
 
 def test_data_is_added_in_mid_conversation_and_a_query_is_kept(agent, endpoint, home):
     queries = [("my_exports_query", {"sql": sql}) for sql in (SUMS, "SELECT nothing")]
-    endpoint.play(calls(*queries), text("Finis."))
+    chart = {"source": "my_exports", "sql": SUMS, "kind": "bar", "x": "region", "y": "total"}
+    drawing = calls(("draw_chart", chart), ids="chart")
+    endpoint.play(calls(*queries), text("Finis."), drawing, text("Drawn."))
     chat = agent.chat(columns=200, rows=50)
     chat.send("/keep sums", until="No query has run yet")
     chat.send("/data gone.csv", until="no file or directory")
     chat.send("/data 'my exports'", until="as the database my_exports")
     chat.send("What did each region take?", until="Finis.")
+    chat.send("Chart that", until="Drawn.")
     chat.send("/keep ../sums", until="Write /keep NAME")
     chat.send("/keep sums", until="agent tools run --data")
     chat.send("/keep sums", until="already a tool named sums")

@@ -89,7 +89,7 @@ def test_it_runs_with_no_model_and_prints_every_row_as_csv(shop, agent, home):
     shop({"orders.csv": ORDERS + "Cy,1.50\n" * 500})
     kept(home / "tools", "-- source: shop\n-- param n: number\nFROM orders WHERE total < :n")
     run = agent("tools", "run", "--data", "shop", "bought", "n=20", "--csv")
-    assert run.out.splitlines()[:2] == ["customer,total", "Ada,19.99"]
+    assert run.out.splitlines()[:3] == ["customer,total", "Ada,19.99", "Cy,1.50"]
     assert len(run.out.splitlines()) == 502
     without = agent("tools", "run", "bought", "n=20")
     assert without.code == 2 and "shop" in without.err

@@ -35,7 +35,7 @@ async def keep(chat: Chat, argument: str) -> None:
     name = name.removesuffix(".sql")
     if not _NAME.fullmatch(name):
         raise UsageError("Write /keep NAME, with letters, digits, _ and - in the name.")
-    call_id, source, sql = _last_query(chat)
+    source, sql, call_id = _last_query(chat)
     file = paths.tools_dir() / f"{name}.sql"
     if name in chat.assistant.tools or file.exists():
         raise UsageError(f"There is already a tool named {name}. Choose another name.")
@@ -50,20 +50,26 @@ async def keep(chat: Chat, argument: str) -> None:
 
 
 def _last_query(chat: Chat) -> tuple[str, str, str]:
-    """The id, the source and the SQL of the latest call that ran a statement with no error."""
+    """The source and the SQL of the latest statement that ran with no error, and its first call.
+
+    A later call may only have drawn it, and "Chart that" would describe nothing.
+    """
     sources = chat.assistant.loaded.toolset.sources
     by_tool = {
         query_tool_of({"source": name}): name
         for name, source in sources.items()
         if isinstance(source, DatabaseSource)
     }
-    for view in reversed(chat.screen.transcript.calls or []):
+    queries = []
+    for view in chat.screen.transcript.calls or []:
         call, tool = view.call, chat.assistant.tools.get(view.call.name)
         if tool and view.result and view.result.status == "ok":
             source = by_tool.get(tool.acts_as(call.arguments) if tool.acts_as else tool.name)
             if source:
-                return call.id, source, str(call.arguments["sql"])
-    raise UsageError("No query has run yet. Ask a question about a database first.")
+                queries.append((source, str(call.arguments["sql"]), call.id))
+    if not queries:
+        raise UsageError("No query has run yet. Ask a question about a database first.")
+    return next(query for query in queries if query[:2] == queries[-1][:2])
 
 
 def _question_before(chat: Chat, call_id: str) -> str:
