@@ -111,21 +111,52 @@ def test_the_shop_cancels_only_an_open_order(agent, use_shop_api, order, expecte
     assert expected in run.out
 
 
+@pytest.mark.skipif(not shutil.which("jq"), reason="the guide needs jq")
+def test_the_guide_to_data_leads_from_exports_to_a_kept_query(agent, endpoint):
+    shutil.copytree(ROOT / "examples/shop", agent.cwd, dirs_exist_ok=True)
+    page, of_tables = guide("data"), reference("tables")
+    (_, session), schema, rerun = page.transcript()[:3]
+    export, chart = page.code_blocks("text")
+    (kept,) = page.code_blocks("sql revenue.sql")
+    sql = kept.partition("\n\n")[2]
+    drawing = {"source": "exports", "sql": sql, "kind": "bar", "x": "Category", "y": "Revenue"}
+    drawing |= {"title": "Revenue by category, in euros", "path": "revenue.png"}
+    endpoint.play(
+        calls(("exports_schema", {}), ("exports_query", {"sql": sql})),
+        text(session.splitlines()[-1]),
+        calls(("draw_chart", drawing), ids="chart"),
+        text("Saved."),
+    )
+    chat = agent.chat("--data", "exports", "--allow", "draw_chart", columns=80, rows=70)
+    chat.send(session.splitlines()[0].removeprefix("> "), until=session.splitlines()[-1])
+    chat.send(chart.splitlines()[0].removeprefix("> "), until="1 file changed")
+    chat.send("/keep revenue", until="agent tools run")
+    for line in (session + chart).splitlines():
+        assert re.sub(r"\d+ ms$", "", line) in chat.text
+    assert all(part in (agent.cwd / "exports/sales.csv").read_text() for part in export.split("…"))
+    assert (agent.home / "tools/revenue.sql").read_text() == kept
+
+    (agent.home / "tools/sold.sql").write_text(*of_tables.code_blocks("sql sold.sql"))
+    for command, shown in (schema, rerun, *of_tables.transcript()):
+        assert run_in_shell(agent, command) == shown
+
+
 def test_the_guide_to_data_shows_real_results(agent, endpoint, use_shop_api):
     shutil.copytree(ROOT / "examples/shop", agent.cwd, dirs_exist_ok=True)
     with closing(sqlite3.connect(agent.cwd / "crm.db")) as database:
         database.executescript((agent.cwd / "customers.sql").read_text())
-    query, search, join = guide("data").transcript()
+    query, search, join = guide("data").transcript()[3:]
     script = textwrap.dedent(re.search(r"✓ run_code.*?\n(.*?)  ↳", join[1], re.DOTALL)[1])
-    sql = re.search(r'sql="(.*)"', query[1])[1]
+    sql = re.search("SELECT .*", query[1])[0]
 
-    for (command, shown), wanted in [
-        (query, [("crm_query", {"sql": sql})]),
-        (search, [("handbook_search", {"query": "return kettle"})]),
-        (join, [("crm_schema", {}), ("run_code", {"code": script})]),
+    for (command, shown), wanted, result in [
+        (query, [("crm_query", {"sql": sql})], "[[2]]"),
+        (search, [("handbook_search", {"query": "return kettle"})], "60 days"),
+        (join, [("crm_schema", {}), ("run_code", {"code": script})], "3066550"),
     ]:
         endpoint.play(calls(*wanted), text(shown.splitlines()[-1]))
         assert_prints(agent, use_shop_api(command), shown)
+        assert result in endpoint.contents("tool")[-1]
 
 
 def test_the_guide_to_agents_sorts_tickets(agent, endpoint):
