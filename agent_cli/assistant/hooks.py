@@ -26,7 +26,7 @@ class DirectoryInstructions(Hook):
     async def around_call(self, pending: PendingCall, proceed: RunCall) -> ToolMessage:
         result = await proceed(pending)
         path = _path_argument(pending) if result.status == "ok" else None
-        if not path or pending.is_nested:
+        if not path:
             return result
         shown = pending.turn.conversation.shown
         sections = self.instructions.for_path(path, {*self.in_prompt, *shown})

@@ -162,3 +162,12 @@ def test_ctrl_c_at_a_terminal_reaches_the_worker_too_and_is_no_crash(agent, endp
     assert terminal.exit_code() == 130
     assert "Traceback" not in terminal.text
     assert len(endpoint.bodies) == 1
+
+
+def test_a_directorys_instructions_come_once_with_a_scripts_result(agent, endpoint):
+    (agent.cwd / "billing").mkdir()
+    (agent.cwd / "billing/AGENTS.md").write_text("HERON")
+    (agent.cwd / "billing/a.txt").write_text("a")
+    play(endpoint, "for _ in range(2):\n    await read_file(path='billing/a.txt')")
+    assert agent(*CODE, "go").code == 0
+    assert endpoint.contents("tool")[0].count("HERON") == 1
