@@ -13,7 +13,7 @@ from _patterns import LinePattern, compile_regex, split_lines
 from agent_cli import ToolError
 from agent_cli.files import secret_files
 from agent_cli.files.decoding import with_unix_newlines
-from agent_cli.files.documents.formats import OFFICE_SUFFIXES, UnreadFormatError
+from agent_cli.files.documents.formats import DOCUMENT_SUFFIXES, UnreadFormatError
 from agent_cli.files.streaming import Deadline, FileText, LimitError, NotPlainError
 from agent_cli.files.tree import Entry, walk
 from agent_cli.tooling.context import UNRESTRICTED, current_call
@@ -22,8 +22,6 @@ from agent_cli.tooling.file_paths import display_path, is_own_output, may_read, 
 
 EXCERPT_LENGTH = 300
 MAX_KEPT_CHARACTERS = 40_000_000
-DOCUMENT_SUFFIXES = (".pdf", *OFFICE_SUFFIXES)
-"""Extracting the text of these takes too long to do for a whole directory."""
 
 _SMALL_FILE_BYTES = 1 << 18
 _OPEN_SMALL_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -104,7 +102,7 @@ class Search:
         if not is_own_output(top):
             others |= dict.fromkeys(secret_files.secret_paths(paths, call.environment), "secret")
         for path in paths:
-            if path.lower().endswith(DOCUMENT_SUFFIXES):
+            if path.lower().endswith(DOCUMENT_SUFFIXES):  # Too slow for a whole directory.
                 others.setdefault(path, "document")
         named = [path for path in others if matches_glob(path) or os.path.isdir(path)]  # noqa: PTH112
         self.skipped = {path: others[path] for path in self._allowed(sorted(named))}

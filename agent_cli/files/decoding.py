@@ -11,6 +11,7 @@ _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 _SERVERS_DEFAULTS = ("ascii", "iso8859-1")
 """Servers send these labels with text in any encoding."""
 _TERMINAL_ESCAPE = re.compile(rb"\x1b(?:\(B\x1b)?[\[\]]")
+_WESTERN = "Windows-1252"
 _NEAR_TIE = 0.6
 _LANGUAGE_SAMPLE = 2_000
 
@@ -76,9 +77,16 @@ def _detect(data: bytes, declared: str | None = None) -> dict[str, str | None]:
         no_match_encoding=candidates[0] if candidates else "cp1252",
     )
     # A short Western text often scores a little higher as Central European, where £5 is Ł5.
-    near = (one for one in ranked if one["confidence"] >= _NEAR_TIE * ranked[0]["confidence"])
-    found = next((one for one in near if one["encoding"] == "Windows-1252"), ranked[0])
+    best = ranked[0]
+    western = next((one for one in ranked if one["encoding"] == _WESTERN), best)
+    is_near = western["confidence"] >= _NEAR_TIE * best["confidence"]
+    found = western if is_near or _reads_as_western(data, best["encoding"]) else best
     return {"encoding": found["encoding"], "language": found["language"]}
+
+
+def _reads_as_western(data: bytes, encoding: str | None) -> bool:
+    """Then the text cannot tell them apart, and an edit is best saved in the commoner one."""
+    return data.decode(encoding or UTF_8, "replace") == data.decode(_WESTERN, "replace")
 
 
 def _candidates(declared: str | None) -> list[str] | None:

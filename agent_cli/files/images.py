@@ -49,6 +49,10 @@ def image_type(data: bytes) -> str | None:
     return None
 
 
+def too_large_to_scale(name: str) -> ToolError:
+    return ToolError(f"{name} is too large a picture to scale. Crop or shrink it first.")
+
+
 def scaled(image: Image) -> Image:
     """The picture upright, and within `SENT_EDGE` and `SENT_BYTES`. One that fits is not touched.
 
@@ -57,7 +61,7 @@ def scaled(image: Image) -> Image:
     import PIL.Image
     import PIL.ImageOps
 
-    too_large = ToolError(f"{image.name} is too large a picture to scale. Crop or shrink it first.")
+    too_large = too_large_to_scale(image.name)
     if len(image.data) > MAX_IMAGE_BYTES:
         raise too_large
     fits = len(image.data) <= SENT_BYTES

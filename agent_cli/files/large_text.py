@@ -12,6 +12,7 @@ from agent_cli.errors import UsageError
 from agent_cli.files.decoding import NotTextError, decode
 from agent_cli.files.documents import MAX_DOCUMENT_BYTES, is_document
 from agent_cli.files.documents.formats import SNIFFED_BYTES, not_read, too_large
+from agent_cli.files.images import image_type, too_large_to_scale
 from agent_cli.system.paths import data_dir
 from agent_cli.util.secrets import redact
 
@@ -91,6 +92,8 @@ def _in_whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _require_text(start: bytes, name: str) -> None:
+    if image_type(start):
+        raise too_large_to_scale(name)
     if is_document(start, name):
         raise too_large(name)
     try:

@@ -24,6 +24,7 @@ CASES = [
     (WESTERN, "utf-8", None),
     (WESTERN, "utf-8-sig", None),
     (WESTERN, "cp1252", "Windows-1252"),
+    ("Müller", "cp1252", "Windows-1252"),
     ("tea,£5", "cp1252", "Windows-1252"),
     ("Zoë’s “crème brûlée” for Müller & Söhne, Köln", "cp1252", "Windows-1252"),
     ("Dvořák dluží částku za měsíc", "cp1250", "Windows-1250"),

@@ -52,8 +52,22 @@ def test_a_narrow_encoding(agent, endpoint):
 
 def test_stdin_joins_the_prompt(agent, endpoint):
     endpoint.play(text("Hi."))
-    agent("ask", "explain", stdin=b"\xef\xbb\xbf  one\r\ncaf\xe9\r\n")
-    assert endpoint.contents("user") == ["explain\n\n  one\ncaf\ufffd"]
+    agent("ask", "explain", stdin=b"\xef\xbb\xbf  one\r\ncaf\xc3\xa9\r\n")
+    assert endpoint.contents("user") == ["explain\n\n  one\ncafé"]
+
+
+def test_the_model_is_told_of_bytes_that_were_lost(agent, endpoint):
+    endpoint.play(text("Hi."))
+    agent("ask", "explain", stdin=b"\xef\xbb\xbfcaf\xe9\n")
+    (prompt,) = endpoint.contents("user")
+    assert prompt.startswith("explain\n\ncaf\ufffd\n") and "do not fit" in prompt
+
+
+def test_each_takes_utf16(agent, endpoint):
+    endpoint.play(text("Hi."))
+    outcome = agent("ask", "--each", "go", stdin="café\r\n".encode("utf-16"))
+    assert (outcome.code, endpoint.contents("user")) == (0, ["go\n\ncafé"])
+    assert "read as UTF-16" in outcome.err
 
 
 def test_an_idle_stdin_names_the_flag(agent, endpoint):
@@ -67,8 +81,7 @@ def test_an_idle_stdin_names_the_flag(agent, endpoint):
     [
         ([" "], b"\n", "empty"),
         (["go"], b"\x7fELF\0", "binary"),
-        (["go"], b"x" * 10_000_001, "10 MB"),
-        (["--each", "go"], "a\n".encode("utf-16"), "UTF-16"),
+        (["--no-tools", "go"], b"x" * 10_000_001, "10 MB"),
         (["--each", "go"], b"x" * 1_100_000, "1 MB"),
         (["--json", "--live", "go"], b"", "--json and --live"),
         (["--each", "--continue", "go"], b"a", "--each and --continue"),
@@ -157,8 +170,8 @@ def test_attachments_and_a_system_file(agent, endpoint):
 
 def test_an_image_needs_vision_and_a_sane_size(agent, endpoint):
     (agent.cwd / "small.png").write_bytes(PNG)
-    (agent.cwd / "big.png").write_bytes(PNG + bytes(10_000_000))
-    assert "10 MB" in agent("ask", "-a", "big.png", "go").err
+    (agent.cwd / "big.png").write_bytes(PNG + bytes(50_000_000))
+    assert "big.png is too large a picture" in agent("ask", "-a", "big.png", "go").err
     endpoint.models = [{"id": "m", "input_modalities": ["text"]}]
     agent("models")
     assert "cannot see images" in agent("ask", "-a", "small.png", "go").err
@@ -191,5 +204,5 @@ def test_a_non_blocking_stdout_gets_all_of_a_long_answer(agent, endpoint):
 def test_input_that_is_not_utf8_gets_a_warning(agent, endpoint, flags):
     (agent.cwd / "w.txt").write_bytes(data := "Müller".encode("cp1252"))
     endpoint.play(text("Hi."))
-    assert "is not UTF-8" in agent("ask", *flags, "go", stdin=b"" if flags else data).err
+    assert "read as Windows-1252" in agent("ask", *flags, "go", stdin=b"" if flags else data).err
     assert agent("ask", "go", stdin="A real \ufffd".encode()).err == ""

@@ -13,8 +13,10 @@ from agent_cli.files.documents.document import (
     DocumentError,
 )
 from agent_cli.files.documents.formats import (
+    DOCUMENT_SUFFIXES,
     GZIP_SIGNATURE,
     SNIFFED_BYTES,
+    damaged,
     damaged_gzip,
     has_notebook_name,
     is_document,
@@ -59,6 +61,8 @@ def read_document(
         data = _unpacked(data, name)
     if len(data) > MAX_DOCUMENT_BYTES:
         raise too_large(name)
+    if not data and name.lower().endswith(DOCUMENT_SUFFIXES):
+        raise damaged(name)
     if is_pdf(data, name):
         return _parsed("pdf:read_pdf", data, name)
     if is_office(data):

@@ -16,6 +16,7 @@ OFFICE_SUFFIXES = (
     *(".doc", ".docx", ".docm", ".dotx", ".ppt", ".pptx", ".pptm", ".ppsx"),
     *(".xls", ".xlsx", ".xlsm", ".xlsb", ".odt", ".odp", ".ods", ".rtf", ".epub"),
 )
+DOCUMENT_SUFFIXES = (".pdf", *OFFICE_SUFFIXES)
 
 _UNPACK = "Unpack it first."
 _TO_PNG = "Convert it to PNG or JPEG."
@@ -77,6 +78,10 @@ def has_table_name(name: str) -> bool:
 def is_document(start: bytes, name: str) -> bool:
     """Whether a file that starts with these 1,024 bytes has to be read whole to give its text."""
     return is_pdf(start, name) or is_office(start) or has_notebook_name(name)
+
+
+def damaged(name: str) -> DocumentError:
+    return DocumentError(f"{name} is damaged or incomplete. Download or save it again.")
 
 
 def damaged_gzip(name: str) -> DocumentError:

@@ -112,12 +112,8 @@ def _unknown(data: bytes, name: str) -> DocumentError:
         return _locked(name)
     if not name.lower().endswith(formats.OFFICE_SUFFIXES):
         return formats.not_read(data[: formats.SNIFFED_BYTES], name)
-    return _damaged(name)
+    return formats.damaged(name)
 
 
 def _locked(name: str) -> DocumentError:
     return DocumentError(f"{name} is encrypted. Save a copy without its password.")
-
-
-def _damaged(name: str) -> DocumentError:
-    return DocumentError(f"{name} is damaged or incomplete. Download or save it again.")

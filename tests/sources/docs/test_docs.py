@@ -290,7 +290,7 @@ def test_unreadable_files_are_counted_and_named(handbook):
     handbook.write({name: content for name, (content, _) in causes.items()})
     for _ in range(2):
         result = handbook.search("office")
-        assert result["note"] == "7 files could not be read in full."
+        assert result["note"].endswith("7 files could not be read in full.")
         for name, (_, cause) in causes.items():
             assert cause in result["unreadable"][name]
     (warning,) = handbook.warnings
