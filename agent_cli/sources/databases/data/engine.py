@@ -1,6 +1,7 @@
 """Opens DuckDB, in a worker process: to load a file, or locked, to run the model's SQL."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from agent_cli.util.text import one_line
 
 _MAX_THREADS = 8
 _MAX_ERROR_CHARACTERS = 600
+_OWN_TABLE_SUGGESTED = re.compile(r'\s*Did you mean "(pg_|sqlite_|duckdb_|information_|_file).*')
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -85,7 +87,8 @@ def _read_rows(
 
 
 def _explain(error: duckdb.Error) -> str:
-    message = one_line(str(error).partition("\n\nLINE ")[0], _MAX_ERROR_CHARACTERS).rstrip(".")
+    cause = _OWN_TABLE_SUGGESTED.sub("", str(error).partition("\n\nLINE ")[0])
+    message = one_line(cause, _MAX_ERROR_CHARACTERS).rstrip(".!")
     if isinstance(error, duckdb.PermissionException):
         return "A statement can read only the tables of the schema, and can write nothing."
-    return f"DuckDB: {message}. Check the statement against the schema."
+    return f"DuckDB: {message}{'.' * (message[-1:] != '?')} Check the statement against the schema."

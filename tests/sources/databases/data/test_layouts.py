@@ -2,12 +2,14 @@
 
 import io
 import json
+import random
 import zipfile
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import openpyxl
 import pytest
+import xlsxwriter
 
 from agent_cli.sources.databases.data.loading import delimited
 from tests.sources.databases.data.loaded import load
@@ -32,6 +34,8 @@ ROWS = [["kettle", 2, "A"], ["mug", 30, "B"], ["jug", 4, "A"]]
         (HEADER + BODY + "Total,36,\n", "the total: line 5"),
         (HEADER + BODY + "\nSumme,36,\n\n* estimated\nSource: us, them, 2026, too\n", "line 9"),
         (HEADER + BODY.replace("\n", "\n" + HEADER, 1), "repeated headings: line 3"),
+        ("Stock\n" + HEADER + BODY.replace("\n", f"\n\nStock\n{HEADER}", 1), "1 'Stock', line 5"),
+        (HEADER + BODY.replace("mug", "mug\0\0"), ""),
         ("".join(f",{line},\n" for line in (HEADER + BODY).splitlines()), ""),
     ],
 )
@@ -90,6 +94,7 @@ def test_headings(text, columns, length):
         ("Total Energies,36,9.5", True, "'Total Energies'"),
         ("Total,37,", True, "'Total'"),
         ("Norway,36,6", True, "The last row, 'Norway | 36 | 6', looks like a total"),
+        ("Average,12,2", True, "looks like an average"),
         ("pot,,", True, ""),
     ],
 )
@@ -105,6 +110,34 @@ def test_subtotals_stay_and_are_named():
     assert "'North total', 'Subtotal' look like" in loaded.warnings[""]
     first = load("area,men,women\nNorway,60,63\nA,10,11\nB,20,21\nC,30,31\nAbroad,1,1\n")
     assert "The first row, 'Norway | 60 | 63'" in first.warnings[""]
+
+
+def test_subtotals_with_no_label_are_named_at_every_level():
+    rows = [("All", 40_506, 39_007), ("North", 10_203, 9_801), ("a", 4_101, 3_900)]
+    rows += [("b", 6_102, 5_901), ("c", 20_101, 19_103), ("d", 10_202, 10_103)]
+    rows += [("South", 30_303, 29_206), ("Abroad", 7, 9)]
+    loaded = load("area,men,women\n" + "".join("{},{},{}\n".format(*row) for row in rows))
+    assert len(loaded.rows) == len(rows)
+    assert "'All', 'North', 'South' equal the sum" in loaded.warnings[""]
+
+
+@pytest.mark.parametrize("most", [3, 12, 300])
+def test_rows_that_add_up_by_chance_are_not_named(most):
+    pick = random.Random(most).randint
+    counts = [pick(1, most) for _ in range(1000)]
+    rows = [f"x,{n},{n * 1999},{n * 2399},{pick(1, 9) * 10_000}\n" for n in counts]
+    assert not load("item,units,net,gross,credit\n" + "".join(rows)).warnings[""]
+
+
+def test_a_second_table_below_the_first_is_a_warning():
+    loaded = load(f"Adjusted\n{HEADER}{BODY}\nNot adjusted\n{HEADER}{BODY}")
+    assert "several tables" in loaded.warnings[""] and "7 'Not adjusted'" in loaded.warnings[""]
+
+
+def test_notes_with_no_mark_are_told_from_sparse_rows_by_a_later_one():
+    loaded = load(f"{HEADER}2026,,\n{BODY}\np Preliminary,,\nr Revised,,\nSource: our books,,\n")
+    assert loaded.rows[1:] == ROWS
+    assert load("name\n\nAda\n\nBo\n\nCy\n\nSource: us\n").column() == ["Ada", "Bo", "Cy"]
 
 
 def test_a_ragged_row_or_a_stray_quote_costs_no_other_row():
@@ -162,6 +195,33 @@ def test_cells_of_a_sheet_read_as_they_are_shown():
     assert loaded.rows[0] == [*first, "30:00:00", True]
     assert loaded.rows[1][:4] == [date(2026, 4, 25), "90210", Decimal("1.3"), None]
     assert "shows as 10% is 0.1" in loaded.told
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_footnote_does_not_join_its_number(inline):
+    with xlsxwriter.Workbook(file := io.BytesIO(), {"constant_memory": inline}) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["item", "n"], ["a", 5], ["b", "123"], ["c"]]):
+            sheet.write_row(number, 0, row)
+        sheet.write_rich_string(3, 1, "12", book.add_format({"font_script": 1}), "3")
+    loaded = load(file.getvalue(), ".xlsx")
+    assert loaded.column() == ["5", "123", "12³"]
+    assert "'12³'" in loaded.warnings["n"]
+
+
+def test_a_format_that_shows_thousands_is_named():
+    def change(sheet):
+        sheet["A2"].number_format, sheet["B2"].number_format = "#,##0.00", "#,##0,"
+
+    loaded = load(workbook([["cost", "people"], [5, 40_513_000]], change), ".xlsx")
+    assert loaded.told.count("What the sheet shows") == loaded.told.count("as 1 is 1000 here") == 1
+
+
+def test_a_cell_may_hold_a_carriage_return():
+    assert load(json.dumps([{"a": "x\ry"}, {"a": "p\r\nq"}]), ".json").column() == [
+        "x\ry",
+        "p\r\nq",
+    ]
 
 
 def test_a_real_number_with_three_decimals_is_not_in_doubt():

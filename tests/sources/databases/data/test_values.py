@@ -51,9 +51,9 @@ def test_printed_floats_stay_floats():
 
 
 def test_marks_for_no_value_are_null_among_numbers_and_text_elsewhere():
-    numbers = column_of(["1", "N/A", "", "-", "..", "2"])
-    assert numbers.column() == [1, None, None, None, None, 2]
-    assert "NULL stands for '-', '..', 'N/A'" in numbers.told
+    numbers = column_of(["1", "N/A", "", "-", "..", "***", "2"])
+    assert numbers.column() == [1, None, None, None, None, None, 2]
+    assert "NULL stands for '***', '-', '..', 'N/A'" in numbers.told
     assert column_of(["NO", "NA", "SE"]).column() == ["NO", "NA", "SE"]
     assert column_of(["NA", "NA"]).column() == ["NA", "NA"]
 
@@ -103,6 +103,23 @@ def test_the_rest_of_the_file_can_settle_a_mark():
     assert "'1.250' is read as 1250, as the other columns show" in german.told
     assert column_of(["1.250"], separator=",").column() == [Decimal("1.25")]
     assert column_of(["1,250"], separator=",").column() == ["1,250"]
+
+
+def test_hundreds_among_many_thousands_settle_a_comma_where_commas_separate():
+    cells = ["776", "6,718", "26,822", "2,061", "1,771", "6,040"]
+    loaded = column_of(cells, separator=",")
+    assert loaded.column()[:2] == [776, 6718] and "'6,718' is read as 6718" in loaded.told
+    assert column_of(cells).column() == cells
+    assert column_of(cells[1:], separator=",").column() == cells[1:]
+
+
+def test_ids_that_were_printed_as_floats_are_numbers():
+    assert column_of(["7.0", "", "12.0"], "customer_id").column() == [7, None, 12]
+
+
+def test_a_spreadsheets_numbers_of_days_are_pointed_out():
+    assert "1899-12-30" in column_of(["46037", "46056"], "Order date").warnings["Order date"]
+    assert not column_of(["46037", "46056"], "Year to date").warnings["Year to date"]
 
 
 @pytest.mark.parametrize(

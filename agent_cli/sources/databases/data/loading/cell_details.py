@@ -10,11 +10,15 @@ from typing import IO
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from agent_cli.files.documents import marks
+
 _BUILT_IN_FORMATS = {"9": "0%", "10": "0.00%"}
 _ZEROS = re.compile(r"00+")
+_SCALED = re.compile(r"[0#](,+)(?![0#,])")
 _QUOTED = re.compile(r'"[^"]*"|\\.')
 _REFERENCE = re.compile(r"([A-Z]+)(\d+)")
-_WORTH_PARSING = re.compile(rb"""[<:]f[ >/]|t=["']e["']|hidden=["'](?:1|true)""")
+_WORTH_PARSING = re.compile(rb"""[<:]f[ >/]|t=["']e["']|hidden=["'](?:1|true)|vertAlign""")
+_SHARED_STRINGS = "xl/sharedStrings.xml"
 _CHUNK_BYTES = 1 << 20
 
 
@@ -23,9 +27,12 @@ class CellDetails:
     unsaved_formulas: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     hidden_rows: list[str] = field(default_factory=list)
-    percent_columns: set[int] = field(default_factory=set)
+    notes: dict[int, str] = field(default_factory=dict)
+    """By column, how its format shows a number as a larger or a smaller one."""
     padded: dict[int, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
     """By row and column, to how many digits a format such as `00000` fills a number."""
+    texts: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
+    """By row and column, the texts with a raised part. calamine would give 12³ as 123."""
 
 
 def read_details(path: Path) -> dict[str, CellDetails]:
@@ -36,12 +43,13 @@ def read_details(path: Path) -> dict[str, CellDetails]:
         if "xl/workbook.xml" not in archive.namelist():
             return {}
         formats = _telling_formats(archive)
+        raised = _raised_strings(archive)
         details = {}
         for name, part in _sheet_parts(archive).items():
             with archive.open(part) as file:
-                if formats or _is_worth_parsing(file):
+                if formats or raised or _is_worth_parsing(file):
                     file.seek(0)
-                    details[name] = _read_sheet(file, formats)
+                    details[name] = _read_sheet(file, formats, raised)
         return details
 
 
@@ -57,7 +65,7 @@ def _sheet_parts(archive: zipfile.ZipFile) -> dict[str, str]:
 
 
 def _telling_formats(archive: zipfile.ZipFile) -> dict[str, str]:
-    """The number formats that add zeros in front or show percent, by the style's number."""
+    """The number formats that add zeros in front or show another size, by the style's number."""
     if "xl/styles.xml" not in archive.namelist():
         return {}
     styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
@@ -66,7 +74,41 @@ def _telling_formats(archive: zipfile.ZipFile) -> dict[str, str]:
         for each in styles.iterfind("{*}numFmts/{*}numFmt")
     }
     used = [codes.get(each.get("numFmtId", ""), "") for each in styles.iterfind("{*}cellXfs/{*}xf")]
-    return {str(n): code for n, code in enumerate(used) if "%" in code or _ZEROS.fullmatch(code)}
+    return {str(n): code for n, code in enumerate(used) if _note_on(code) or _ZEROS.fullmatch(code)}
+
+
+def _note_on(code: str) -> str:
+    if "%" in code:
+        return "What the sheet shows as 10% is 0.1 here."
+    scaled = _SCALED.search(code)
+    return f"What the sheet shows as 1 is 1{'000' * len(scaled[1])} here." if scaled else ""
+
+
+def _raised_strings(archive: zipfile.ZipFile) -> dict[str, str]:
+    """The shared strings with a raised or lowered part, by their number."""
+    if _SHARED_STRINGS not in archive.namelist():
+        return {}
+    found = {}
+    with archive.open(_SHARED_STRINGS) as file:
+        if not _is_worth_parsing(file):
+            return {}
+        file.seek(0)
+        items = (each for _, each in ElementTree.iterparse(file) if each.tag.endswith("}si"))
+        for number, item in enumerate(items):
+            if text := _text_if_raised(item):
+                found[str(number)] = text
+            item.clear()
+    return found
+
+
+def _text_if_raised(string: Element) -> str:
+    text = ""
+    for run in string.iterfind("{*}r"):
+        alignment = run.find("{*}rPr/{*}vertAlign")
+        start = marks.VERTICAL_ALIGNMENTS.get("" if alignment is None else alignment.get("val", ""))
+        part = run.findtext("{*}t", "")
+        text += f"{start}{part}{marks.END}" if start else part
+    return marks.resolved(text) if marks.END in text else ""
 
 
 def _is_worth_parsing(file: IO[bytes]) -> bool:
@@ -79,7 +121,7 @@ def _is_worth_parsing(file: IO[bytes]) -> bool:
     return False
 
 
-def _read_sheet(file: IO[bytes], formats: dict[str, str]) -> CellDetails:
+def _read_sheet(file: IO[bytes], formats: dict[str, str], raised: dict[str, str]) -> CellDetails:
     details = CellDetails()
     number = 0
     for _, row in ElementTree.iterparse(file):
@@ -93,6 +135,8 @@ def _read_sheet(file: IO[bytes], formats: dict[str, str]) -> CellDetails:
             reference = _REFERENCE.fullmatch(cell.get("r", ""))
             position = _position(reference[1]) if reference else position + 1
             _read_cell(cell, number, position, formats.get(cell.get("s", "0"), ""), details)
+            if text := _raised_text_of(cell, raised):
+                details.texts[number][position] = text
         row.clear()
     return details
 
@@ -107,10 +151,17 @@ def _read_cell(cell: Element, number: int, position: int, code: str, details: Ce
         # A formula that gives empty text has the kind `str`, and an empty value.
         if "f" in children and not (kind == "str" and "v" in children) and "is" not in children:
             details.unsaved_formulas.append(name)
-    elif kind == "n" and "%" in code:
-        details.percent_columns.add(position)
-    elif kind == "n" and code:
+    elif kind == "n" and _ZEROS.fullmatch(code):
         details.padded[number][position] = len(code)
+    elif kind == "n" and code and position not in details.notes:
+        details.notes[position] = _note_on(code)
+
+
+def _raised_text_of(cell: Element, shared: dict[str, str]) -> str:
+    kind = cell.get("t")
+    if kind == "s" and shared:
+        return shared.get(cell.findtext("{*}v", ""), "")
+    return "".join(map(_text_if_raised, cell)) if kind == "inlineStr" else ""
 
 
 def _position(letters: str) -> int:

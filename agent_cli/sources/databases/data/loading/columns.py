@@ -10,8 +10,8 @@ from agent_cli.sources.databases.data.loading.numbers import possible_values, re
 from agent_cli.sources.databases.data.loading.reading import Reading, shown
 
 _MISSING = re.compile(
-    r"n/?a|n\.a\.?|nan|null|none|\\N|[-–—]{1,3}|\.{1,3}|…|[:x/?*]|\[[a-z]\]|k\. ?a\.|n\.?d\.?"
-    r"|#(n/a|nv|div/0!|value!|ref!|name\?|num!|null!|spill!|calc!)",
+    r"n/?a|n\.a\.?|nan|null|none|\\N|[-–—]{1,3}|\.{1,3}|…|[:x/?]|\*{1,4}|\[[a-z]\]|k\. ?a\."
+    r"|n\.?d\.?|#(n/a|nv|div/0!|value!|ref!|name\?|num!|null!|spill!|calc!)",
     re.IGNORECASE,
 )
 _CODE = re.compile(r"0\d+")
@@ -20,6 +20,12 @@ _HEADING_OF_CODES = re.compile(
     r"(.*[\W_])?(version|release|section|chapter|clause|code|id|sku|ip|(tele)?phone|tel|mobile|fax"
     r"|zip|postcode|iban|isbn)([\W_](no|nr|number|address))?\.?",
     re.IGNORECASE,
+)
+_HEADING_OF_DATES = re.compile(r"(?!.*to.date)(.*[\W_])?(date|datum|fecha|tarih)", re.IGNORECASE)
+_DAY_NUMBER = re.compile(r"[2-5]\d{4}([.,]\d+)?")
+_DAY_NUMBERS = (
+    "It seems to hold a spreadsheet's numbers of days. DATE '1899-12-30' + floor(x)::INT gives "
+    "their dates."
 )
 _MAX_QUOTED_CELLS = 3
 _OTHER = "０１２３４５６７８９．，－＋／٠١٢٣٤٥٦٧٨٩۰۱۲۳۴۵۶۷۸۹٫٬"
@@ -94,6 +100,8 @@ def _choose(sample: Sample, usual_mark: str, comma_separated: bool) -> Reading:
             return reading
         seen = ", ".join(map(shown, missing))
         return replace(reading, value=f"if(cell IN ({seen}), cell, {reading.value})")
+    if _HEADING_OF_DATES.fullmatch(sample.heading) and all(map(_DAY_NUMBER.fullmatch, texts)):
+        reading = replace(reading, warning=_DAY_NUMBERS)
     notes = [sample.hint.note, reading.note]
     if missing:
         notes.append(f"NULL stands for {', '.join(map(shown, missing))}.")
@@ -115,7 +123,8 @@ def _read_booleans(texts: list[str]) -> Reading | None:
 def _read_codes(sample: Sample, texts: list[str]) -> Reading | None:
     if any(map(_CODE.fullmatch, texts)):
         return Reading(note="It is text, to keep its leading zeros.")
-    is_decorated = not all(text.removeprefix("-").isdigit() for text in texts)
+    # pandas writes 7.0 in a column of whole numbers that has a gap.
+    is_decorated = not all(text.removeprefix("-").removesuffix(".0").isdigit() for text in texts)
     if is_decorated and _HEADING_OF_CODES.fullmatch(sample.heading):
         if any(map(possible_values, texts)):
             return Reading(note="It is text, since its heading says that it holds codes.")

@@ -13,7 +13,11 @@ _TOTAL = (
     r"|soma|i alt|yhteensä|razem|ogółem|celkem|összesen|итого|всего|σύνολο|合计|合計|总计|總計|総計"
     r"|小计|小計|합계|المجموع"
 )
-TOTAL_LABEL = rf"(?i)(?:{_TOTAL})(?:[ :(,].*)?|.*[ (](?:sub-?)?(?:totals?|gesamt|insgesamt)[):]?"
+_FOOTNOTE = "(?:[*†^⁰¹²³⁴-⁹].*)?"
+TOTAL_LABEL = (
+    rf"(?i)(?:{_TOTAL})(?:[ :(,].*)?{_FOOTNOTE}"
+    rf"|.*[ (](?:sub-?)?(?:totals?|gesamt|insgesamt)[):]?{_FOOTNOTE}"
+)
 """What a total or a subtotal is called. It means the same to Python and to RE2."""
 
 _BARE_TOTAL = re.compile(rf"(?:{_TOTAL})(?: (?:general|général|geral|generale))?\W*", re.I)
@@ -61,13 +65,16 @@ def _start_of_notes(tail: Sequence[Row], body: Sequence[Row], width: int) -> int
     fewest = min((len(row.filled) for row in data), default=width)
     longest = max((len(row.cells[row.filled[0]]) for row in data), default=0)
     kinds = {kind_of(row.cell(0)) for row in data}
+    has_gaps = start < 2 or tail[start - 1].number > tail[start - 2].number + 1
+    ends_with_notes = any(_NOTE.match(row.cells[row.filled[0]]) for row in tail[start:])
     for index in range(start, len(tail)):
         row, above = tail[index], tail[index - 1]
         first = row.cells[row.filled[0]]
         is_apart = row.number > above.number + 1 or bool(label_of_total(above))
         is_prose = len(first) > longest and len(first.split()) > 2
         is_out_of_place = "text" not in kinds and kind_of(row.cell(0)) == "text"
-        signs = is_apart + bool(_NOTE.match(first)) + (is_prose or is_out_of_place)
+        is_marked = bool(_NOTE.match(first)) or (is_apart and ends_with_notes and not has_gaps)
+        signs = is_apart + is_marked + (is_prose or is_out_of_place)
         # A row of data can be as sparse as a note, so then one sign is not enough.
         if signs >= (1 if len(row.filled) < fewest or is_out_of_place else 2):
             return index

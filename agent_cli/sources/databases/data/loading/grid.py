@@ -18,8 +18,8 @@ def tidy(cell: str) -> str:
 
 
 def with_plain_spaces(text: str) -> str:
-    """A no-break space looks like any other, and would keep a filter from matching."""
-    return text.replace("\u00a0", " ")
+    """A no-break space or a NUL cannot be seen, and would keep a filter from matching."""
+    return text.replace("\u00a0", " ").replace("\0", " ")
 
 
 class Row(NamedTuple):

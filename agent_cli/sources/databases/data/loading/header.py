@@ -10,7 +10,7 @@ from agent_cli.sources.databases.data.loading.columns import kind_of
 from agent_cli.sources.databases.data.loading.grid import Merge, Row
 
 _MAX_TITLE_ROWS = 50
-_MAX_HEADING_ROWS = 8
+_MAX_HEADING_ROWS = 10
 _DESCRIPTION_ROWS = range(3, 20)
 _MAX_WORDS_OF_A_GROUP = 4
 _ROWS_FOR_A_KIND = 30

@@ -13,6 +13,7 @@ _MAX_QUICK_DIGITS = 18
 _MAX_EXACT_SCALE = 10
 """More decimals than any money has. They come from printing a float."""
 _FLOAT_DIGITS = 17
+_MANY_NUMBERS = 5
 
 _CURRENCY_CODES = (
     "AED ARS AUD BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KRW "
@@ -89,11 +90,21 @@ def read_numbers(texts: Collection[str], usual_mark: str, comma_separated: bool)
         mark, reason = ".", f"as is usual with {named[0]}"
     elif comma_separated and not any("," in text for text in texts):
         mark, reason = ".", "since commas separate the cells"
+    elif comma_separated and _counts_past_a_thousand(texts):
+        mark, reason = ".", "since commas separate the cells, and smaller numbers have none"
     else:
         return _ambiguous(marked, fitting)
     reading = _reading(fitting[mark], mark)
     (value,) = (number.value for number in _parse_all([marked], mark))
     return replace(reading, note=f"{shown(marked)} is read as {value}, {reason}. {reading.note}")
+
+
+def _counts_past_a_thousand(texts: Collection[str]) -> bool:
+    """Whether numbers such as 776 stand among many such as 1,158, where decimals would be odd."""
+    has_hundreds = any(re.fullmatch(r"\d{3}", text) for text in texts)
+    with_commas = sum("," in text for text in texts)
+    has_points = any("." in text for text in texts)
+    return has_hundreds and with_commas >= _MANY_NUMBERS and not has_points
 
 
 def _parse_all(texts: Collection[str], mark: str) -> list[_Number]:

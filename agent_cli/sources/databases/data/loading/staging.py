@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -20,8 +20,10 @@ _TITLES = "Left out as titles"
 _DESCRIPTIONS = "Left out as descriptions of the columns"
 _NOTES = "Left out as notes"
 _REPEATS = "Left out as repeated headings"
+_STACKED = "It seems to hold several tables, whose rows are all here. A new one starts at"
 _SHORT = "Filled up with NULL for too few cells"
 _LONG = "Left out for too many cells, and so missing from every result"
+_WARNINGS = (_STACKED, _LONG)
 
 
 class IrregularError(Exception):
@@ -43,7 +45,7 @@ class Staged:
     def append(self, row: Row) -> None:
         with self.path.open("a", encoding="utf-8", newline="") as file:
             cells = [row.cell(position) for position in range(len(self.header.headings))]
-            csv.writer(file, delimiter=self.separator, lineterminator="\n").writerow(cells)
+            _row_writer(file, self.separator)(cells)
 
 
 def stage(grid: Grid, path: Path, *, with_blocks: bool) -> Staged:
@@ -72,6 +74,12 @@ def stage(grid: Grid, path: Path, *, with_blocks: bool) -> Staged:
     )
 
 
+def _row_writer(file: TextIO, separator: str) -> Callable[[list[str]], object]:
+    """It quotes every cell, since some versions of Python leave a carriage return bare."""
+    writer = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    return writer.writerow
+
+
 def _take_head(items: Iterator[Row | Block]) -> tuple[list[Row], Iterator[Row | Block]]:
     taken = list(islice(items, EDGE_ROWS))
     rows = [item for item in taken if isinstance(item, Row)]
@@ -88,10 +96,11 @@ class _Stager:
         self._header = header
         self._width = len(header.headings)
         self._file = file
-        self._writer = csv.writer(file, delimiter=grid.separator, lineterminator="\n")
+        self._write_cells = _row_writer(file, grid.separator)
         self._named: dict[str, list[Row]] = defaultdict(list)
         self._counts: Counter[str] = Counter()
         self._header_cells = [row.cells for row in header.rows]
+        self._title_cells = [row.cells for row in header.titles]
         self._merged_down = [each for each in grid.merges if len(each.numbers) > 1]
         self._merge_starts = defaultdict(list)
         for merge in self._merged_down:
@@ -125,8 +134,8 @@ class _Stager:
 
     def describe(self) -> tuple[list[str], list[str]]:
         """The notes and the warnings."""
-        notes = [self._sentence(kind) for kind in self._named if kind != _LONG]
-        warnings = [self._sentence(_LONG)] if _LONG in self._named else []
+        notes = [self._sentence(kind) for kind in self._named if kind not in _WARNINGS]
+        warnings = [self._sentence(kind) for kind in self._named if kind in _WARNINGS]
         rows, unit = self._header.rows, self._grid.unit
         if len(rows) > 1:
             notes.append(f"The headings join {unit}s {rows[0].number} to {rows[-1].number}.")
@@ -144,6 +153,10 @@ class _Stager:
         cells = row.cells
         if cells in self._header_cells:
             self._name(_REPEATS, [row])
+            self._look_for_title_above(row)
+            return
+        if cells in self._title_cells and self._is_apart(row):
+            self._name(_TITLES, [row])  # A printed report has them on each page.
             return
         if len(cells) > self._width:
             if any(cells[self._width :]):
@@ -156,8 +169,19 @@ class _Stager:
         if self._merged_down:
             self._repeat_merged_labels(row.number, cells)
         self._has_lost_characters |= "\ufffd" in "".join(cells)
-        self._writer.writerow(cells)
+        self._write_cells(cells)
         self.last_row = row
+
+    def _is_apart(self, row: Row) -> bool:
+        """Whether no row of data stands directly above it."""
+        return self.last_row is not None and row.number > self.last_row.number + 1
+
+    def _look_for_title_above(self, headings: Row) -> None:
+        above = self.last_row
+        if not above or above in self._named.get(_STACKED, []) or self._width == 1:
+            return
+        if above.number >= headings.number - 2 and len(above.filled) == 1:
+            self._name(_STACKED, [above])
 
     def _write_block(self, block: Block) -> None:
         for cells in self._header_cells[-1:]:

@@ -1,5 +1,6 @@
 """Checks a last row against the sums above it, and finds rows that look like subtotals."""
 
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -14,12 +15,18 @@ from agent_cli.sources.databases.data.loading.ending import (
 from agent_cli.sources.databases.data.loading.grid import Row
 from agent_cli.sources.databases.data.loading.numbers import possible_values
 from agent_cli.sources.databases.data.loading.reading import Reading, literal, shown
+from agent_cli.sources.databases.data.loading.subtotals import find_subtotals
 from agent_cli.sources.databases.data.tables import name_some
+from agent_cli.sources.databases.rows import decimals_of
 from agent_cli.sources.databases.statements import quote_name
 
 _MAX_LABELS = 100
 _MIN_ROWS_OF_A_SUM = 3
-_TOP_ROWS = 300
+_TOP_ROWS = 1_000
+_MAX_SUMMED_COLUMNS = 20
+_MEAN_LABEL = re.compile(
+    r"(average|avg|mean|median|durchschnitt|mittelwert|moyenne|promedio|média|ortalama)\W*", re.I
+)
 _ADVICE = "Nothing was removed, so mind this in a sum."
 _FLOAT_NOISE = Decimal("1e-12")
 
@@ -33,6 +40,11 @@ class Totals:
         self._connection = connection
         self._table = table
         self._numeric = [at for at, reading in enumerate(readings) if _is_numeric(reading.type)]
+        self._scales = {
+            at: decimals_of(readings[at].type, []) or 0
+            for at in self._numeric[:_MAX_SUMMED_COLUMNS]
+            if readings[at].type != "DOUBLE"
+        }
         self._text = [at for at, reading in enumerate(readings) if reading.type == "VARCHAR"]
 
     def is_total(self, row: Row) -> bool:
@@ -55,16 +67,35 @@ class Totals:
             for position, labels in self._labels().items()
         ]
         top = self._connection.execute(f"FROM {self._table} LIMIT {_TOP_ROWS}").fetchall()
+        if last_row and any(map(_MEAN_LABEL.fullmatch, last_row.cells[: self._numeric[0]])):
+            warnings.append(f"The last row, {last_row}, looks like an average. {_ADVICE}")
         if len(top) <= _MIN_ROWS_OF_A_SUM:
             return warnings
+        named = set()
         if self._sums_what_follows(top):
-            first = Row(0, ["" if cell is None else str(cell) for cell in top[0]])
+            named.add(0)
+            first = _as_row(top[0])
             warnings.append(f"The first row, {first}, looks like the total of others. {_ADVICE}")
         if last_row and not label_of_total(last_row):
             agree = self._agreement(last_row, f"rowid < (SELECT max(rowid) FROM {self._table})")
             if _is_enough(agree):
+                named.add(len(top) - 1)
                 warnings.append(f"The last row, {last_row}, looks like a total. {_ADVICE}")
+        if others := self._unlabelled_subtotals(top, named):
+            rows = name_some(others)
+            warnings.append(f"Rows such as {rows} equal the sum of their neighbours. {_ADVICE}")
         return warnings
+
+    def _unlabelled_subtotals(self, rows: list[tuple[Any, ...]], named: set[int]) -> list[str]:
+        amounts = [
+            [int((row[at] or 0) * 10**scale) for at, scale in self._scales.items()] for row in rows
+        ]
+        found = [rows[index] for index in find_subtotals(amounts) if index not in named]
+        return [
+            shown(" | ".join(row[at] for at in self._text if row[at])) if self._text else str(whole)
+            for row in found
+            if not label_of_total(whole := _as_row(row))
+        ]
 
     def _labels(self) -> dict[int, list[str]]:
         """For each column of text, its values that name a total."""
@@ -114,6 +145,10 @@ class Totals:
             any(_is_close(value, Decimal(total)) for value in possible_values(row.cell(position)))
             for position, total in zip(positions, found, strict=True)
         ]
+
+
+def _as_row(values: tuple[Any, ...]) -> Row:
+    return Row(0, ["" if value is None else str(value) for value in values])
 
 
 def _is_enough(agree: list[bool]) -> bool:

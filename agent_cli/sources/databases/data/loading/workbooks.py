@@ -72,8 +72,8 @@ class _Sheet:
             grid.warnings.append(f"Cells that show an error are NULL: {name_some(details.errors)}.")
         if details.hidden_rows:
             grid.notes.append(f"Hidden rows are included: {name_some(details.hidden_rows)}.")
-        for position in details.percent_columns:
-            grid.hints[position] = Reading(note="What the sheet shows as 10% is 0.1 here.")
+        for position, note in details.notes.items():
+            grid.hints[position] = Reading(note=note)
         return grid
 
     def _rows(self, grid: Grid) -> Iterator[Row]:
@@ -90,6 +90,9 @@ class _Sheet:
             for position, digits in padded.get(number, {}).items():
                 if position < len(cells) and cells[position].isdigit():
                     cells[position] = cells[position].zfill(digits)
+            for position, text in self._details.texts.get(number, {}).items():
+                if position < len(cells):
+                    cells[position] = tidy(text)
             yield Row(number, cells)
         for position in with_decimals:
             note = grid.hints.get(position, Reading()).note
