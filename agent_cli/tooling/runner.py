@@ -98,9 +98,9 @@ async def _run_until_deadline(
         context = replace(context, ask_user=_pausing(deadline, context.ask_user))
 
     def convert(value: object) -> ToolMessage:
-        # What a tool reads from a path is a file already.
-        directory = None if tool.reads else context.saved_files or data_dir() / "files"
-        return to_message(call_id, value, directory)
+        if tool.reads and tool.is_built_in:  # The picture that it gives is a file already.
+            return to_message(call_id, value, None)
+        return to_message(call_id, value, context.saved_files or data_dir() / "files")
 
     async def call_and_convert() -> ToolMessage | BaseException:
         try:

@@ -27,8 +27,10 @@ def log_traceback(error: BaseException) -> None:
     waiting = [report]
     while waiting:
         each = waiting.pop()
-        # If no frame is a plugin's, the fault is ours, and a report of it needs them all.
-        each.stack = StackSummary.from_list(_from_the_plugin_on(each.stack) or each.stack)
+        # With no frame of a plugin's, the fault is ours, and a report of it needs them all.
+        # But a plugin with a syntax error has not begun to run, and the error gives its line.
+        otherwise = [] if each is report and isinstance(error, SyntaxError) else each.stack
+        each.stack = StackSummary.from_list(_from_the_plugin_on(each.stack) or otherwise)
         waiting += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
     log.debug("%s", redact("".join(report.format()).rstrip()))
 

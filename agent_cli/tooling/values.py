@@ -15,6 +15,7 @@ from typing import Any
 from agent_cli.errors import ToolError
 from agent_cli.files.images import Image, image_type
 from agent_cli.messages import ImagePart, ToolMessage, image_part
+from agent_cli.tooling.context import working_directory
 from agent_cli.tooling.results import File, ToolResult
 from agent_cli.util.json_values import LongDecimal, exact_number, to_json
 from agent_cli.util.secrets import redact
@@ -39,7 +40,7 @@ def to_message(call_id: str, returned: object, directory: Path | None) -> ToolMe
     notes = [result.notes] if isinstance(result.notes, str) else list(result.notes)
     for file in result.files:
         if isinstance(file, Path):
-            converter.paths.append(file)
+            converter.paths.append(working_directory() / file)
         else:
             notes.append(converter.convert(file))
     gaps = list(filter(None, [result.partial, converter.gap]))

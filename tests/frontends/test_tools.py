@@ -140,3 +140,9 @@ def test_a_new_plugin_runs_at_once_and_is_never_replaced(agent):
     assert agent("tools", "new", "count").code == 0
     assert agent("tools", "run", "count", "text=a b").json == {"words": 2}
     assert agent("tools", "new", "count").code == 2
+
+
+def test_a_syntax_error_shows_its_line_and_no_frame_of_ours(agent):
+    (agent.home / "tools" / "slip.py").write_text("def slip(:\n")
+    err = agent("tools", "run", "slip").err
+    assert "def slip(:" in err and "agent_cli" not in err

@@ -224,6 +224,17 @@ def test_an_image_is_saved_once_with_its_suffix(tmp_path):
     assert [Path(file).name for file in message.files] == ["image.png"]
 
 
+def test_what_a_plugin_makes_from_a_path_is_saved(tmp_path):
+    convert = tool(name="convert", reads="path")(lambda path: [File("x", "a.txt"), Image(PNG)])
+    message = asyncio.run(run_tool([convert], "convert", {"path": "a.csv"}, saved_files=tmp_path))
+    assert [Path(file).name for file in message.files] == ["a.txt", "image.png"]
+
+
+def test_a_path_among_the_files_starts_from_the_working_directory():
+    message = message_of(ToolResult("Done.", files=[Path("out/report.pdf")]))
+    assert message.files == (str(Path.cwd() / "out/report.pdf"),)
+
+
 def test_a_file_that_cannot_be_saved_is_an_error(tmp_path):
     (tmp_path / "taken").touch()
     assert "was not saved" in message_of(File("x", "a"), saved_files=tmp_path / "taken").error
