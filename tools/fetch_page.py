@@ -20,13 +20,13 @@ def _parse(url: str) -> httpx2.URL:
     return parsed
 
 
-@tool(
-    host="url",
-    mutates=False,
-    confirm=True,
-    preview=lambda url, start: f"GET {_parse(url)}",
-    display=Display(brief=True),
-)
+def _preview(url: str, start: int) -> str:
+    """What is really fetched, if that is not what the call says, as with a look-alike host."""
+    parsed = _parse(url)
+    return "" if str(parsed) == url else f"GET {parsed}"
+
+
+@tool(host="url", mutates=False, confirm=True, preview=_preview, display=Display(brief=True))
 def fetch_page(url: str, start: Annotated[int, Field(ge=0)] = 0) -> ToolResult | Image:
     """Fetch a web page, a document or an image.
 

@@ -75,7 +75,12 @@ def site(monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
 
 def test_html_becomes_markdown(call: Caller, site: str) -> None:
     assert call("fetch_page", url=f"{site}/article")["text"] == "# Café\n\nSee [more](/more).\n"
-    assert call.questions[0].preview == f"GET {site}/article"
+
+
+def test_the_question_shows_a_url_that_is_fetched_in_another_spelling(call: Caller, site: str):
+    for path in ("/article", "/other/../article"):
+        call("fetch_page", url=site + path)
+    assert [question.preview for question in call.questions] == ["", f"GET {site}/article"]
 
 
 @pytest.mark.parametrize("path", ["/unclosed", "/list"])

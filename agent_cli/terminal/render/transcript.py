@@ -64,8 +64,7 @@ class Transcript:
                 self.say(event.message + discarded, "yellow")
             case events.Citations():
                 self._end_flow()
-                text = displayable(formatting.citations_text(event.citations))
-                self.add([linked(Text(text, "dim"))])
+                self.add(_sources_block(event))
             case events.Notice():
                 self.say(event.message, "yellow")
             case events.Result():
@@ -256,3 +255,11 @@ class Transcript:
             self._finished.append("")
         self._finished += lines
         self._last_kind = kind or "block"
+
+
+def _sources_block(event: events.Citations) -> list[RenderableType]:
+    heading, *rows = displayable(formatting.citations_text(event.citations)).split("\n")
+    block: list[RenderableType] = [Text(heading, "dim")]
+    for number, _, source in (row.partition(" ") for row in rows):
+        block.append(hanging(Text(f"{number} ", "dim"), linked(Text(source, "dim"))))
+    return block

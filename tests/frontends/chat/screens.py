@@ -11,6 +11,8 @@ SNAPSHOTS = Path(__file__).with_name("snapshots")
 _VARYING = {
     r"\d+ ms|\d+\.\d s": "0 ms",
     r"[\d,.]+ tok/s": "0 tok/s",
+    r"127\.0\.0\.1:\d{5}": "127.0.0.1:00000",
+    r"resume [0-9a-f]{8}": "resume 00000000",
     r"\w{3} \d\d \d\d:\d\d": "Jan 01 00:00",
 }
 

@@ -97,6 +97,15 @@ def test_resume_is_a_picker_that_also_searches_the_messages(agent, endpoint):
     assert endpoint.contents("user") == ["About herons", "more"]
 
 
+def test_resume_tells_a_copy_from_its_original(agent, endpoint):
+    endpoint.play(text("Hi."))
+    original = agent("ask", "--json", "herons").json["conversation"]
+    copy = agent("ask", "--json", "--continue", "--fork", "egrets").json["conversation"]
+    chat = agent.chat()
+    chat.send("/resume", until="Enter picks")
+    assert f"[{original}] herons" in chat.text and f"[{copy}] herons" in chat.text
+
+
 @pytest.mark.parametrize("columns", [50, 120])
 def test_the_look_of_the_pickers(agent, endpoint, columns):
     agent.env["HOME"] = str(agent.cwd)
@@ -113,6 +122,18 @@ def test_the_look_of_the_pickers(agent, endpoint, columns):
         chat.type(ESC)
         chat.wait(lambda: "Esc leaves" not in chat.text)
     assert_snapshot(f"pickers-{columns}", "\n\n".join(screens))
+
+
+@pytest.mark.parametrize("columns", [50, 120])
+def test_the_look_of_an_edit(agent, endpoint, columns):
+    agent.env["HOME"] = str(agent.cwd)
+    agent.configure("context_window = 1000000")
+    chat = chat_about(agent, endpoint, "Herons?", "Egrets?", "Storks?", columns=columns)
+    chat.send("/edit 2", until="editing message 2")
+    editing = chat.text[chat.text.index("> /edit") :]
+    chat.send(" And ibises?", until="tok/s")
+    sent = chat.text[chat.text.rindex("> Egrets?") :]
+    assert_snapshot(f"edit-{columns}", f"{editing}\n\n{sent}")
 
 
 def test_a_deleted_conversation_leaves_the_history(agent, endpoint):

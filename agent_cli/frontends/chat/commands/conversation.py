@@ -2,6 +2,8 @@
 
 import base64
 import time
+from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 
 from agent_cli.assistant.answer_format import code_blocks
@@ -53,7 +55,7 @@ async def _pick(chat: Chat) -> str | None:
     if not shown:
         raise UsageError("No other conversation is saved yet.")
     while True:
-        answer = await chat.pick(Choices("Resume: ", [_row(each) for each in shown]))
+        answer = await chat.pick(Choices("Resume: ", _rows(shown)))
         if isinstance(answer, int):
             return shown[answer].id
         if not answer:
@@ -64,9 +66,15 @@ async def _pick(chat: Chat) -> str | None:
             chat.say("No conversation contains those words.", "dim")
 
 
-def _row(listing: catalog.Listing) -> str:
+def _rows(listings: Sequence[catalog.Listing]) -> list[str]:
+    """A copy has the title of its original, so their ids tell them apart."""
+    titles = Counter(each.title for each in listings)
+    return [_row(each, each.id if titles[each.title] > 1 else "") for each in listings]
+
+
+def _row(listing: catalog.Listing, unless_named: str) -> str:
     when = time.strftime("%b %d %H:%M", time.localtime(listing.updated))
-    name = f"[{listing.name}] " if listing.name else ""
+    name = f"[{label}] " if (label := listing.name or unless_named) else ""
     match = f" … {listing.match}" if listing.match not in (None, listing.title) else ""
     return f"{when}  {name}{listing.title}{match}"
 

@@ -55,7 +55,7 @@ async def send_edited(chat: Chat, edited: Edit, line: str) -> None:
     finally:
         if chat.editing:  # It was stopped or has failed, and can be tried again.
             chat.screen.offer_draft(line)
-    way_back = f" /resume {original} returns to the original." if original else ""
+    way_back = f"\n/resume {original} returns to the original." if original else ""
     chat.say(f"Going on from message {edited.number} in a copy.{way_back}", "dim")
     await chat.send_draft(draft)
 
