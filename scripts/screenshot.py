@@ -1,6 +1,6 @@
 """Draws a chat as docs/chat.svg. Run as `python -m scripts.screenshot`.
 
-The model's replies are scripted. The tools, the sandbox and the screen are real.
+The model's replies and the search's results are scripted. The tools, the sandbox and the screen are real.
 """
 
 import os
@@ -32,27 +32,33 @@ COLOURS = {
     "magenta": "#c792ea",
 }
 PROJECT = {
-    "cart.py": "def total(price, count):\n    return price + count\n",
-    "test_cart.py": (
-        "import unittest\n\nfrom cart import total\n\n\n"
-        "class Cart(unittest.TestCase):\n"
-        "    def test_three_at_four_each(self):\n        self.assertEqual(total(4, 3), 12)\n"
+    "loan.py": (
+        "def payment(loan, rate, months):\n    return loan * rate / (1 - (1 + rate) ** months)\n"
+    ),
+    "check.py": (
+        "from loan import payment\n\n"
+        "print(f'1000 at 1% over 12 months: {payment(1000, 0.01, 12):.2f} a month')\n"
     ),
     ".gitignore": "__pycache__/\n",
 }
-FLAGS = ["--no-save", "--toolbox", "work", "--sandbox", "--allow", "edit_file"]
-PROMPT = "The tests fail. Find out why, and fix it."
-RUN_TESTS = ("run_shell", {"command": "python3 -B -m unittest"})
-EDIT = {"path": "cart.py", "old_text": "price + count", "new_text": "price * count"}
+FLAGS = ["--no-save", "--toolbox", "work", "--sandbox", "--allow", "search_web"]
+SHIFT_TAB = "\x1b[Z"
+PROMPT = "Why is the monthly payment negative?"
+EDIT = {"path": "loan.py", "old_text": "** months", "new_text": "** -months"}
+PLAN = r"""The exponent has the wrong sign. For a loan $L$ at the rate $r$, the payment is
+
+$$P = \frac{L r}{1 - (1+r)^{-n}}$$
+
+I will negate `months` in `payment`, and run `check.py`."""
+FOUND = [{"title": "Annuity", "url": f"https://example.com/{page}"} for page in range(5)]
 # A script uses no tokens, so it reports none.
 REPLIES = [
-    calls(RUN_TESTS, usage=None),
-    calls(("read_file", {"path": "cart.py"}), usage=None),
+    calls(("read_file", {"path": "loan.py"}), usage=None),
+    calls(("search_web", {"query": "annuity payment formula"}), usage=None),
+    text(PLAN, usage=None),
     calls(("edit_file", EDIT), usage=None),
-    calls(RUN_TESTS, usage=None),
-    text(
-        "`total` added the count to the price. It now multiplies, and the test passes.", usage=None
-    ),
+    calls(("run_shell", {"command": "python3 -B check.py"}), usage=None),
+    text("Fixed. The payment is **88.85** a month.", usage=None),
 ]
 
 Rows = list[list[Char]]
@@ -60,7 +66,7 @@ Rows = list[list[Char]]
 
 def record_chat(home: Path) -> Rows:
     """Run the chat in a small project, and return the cells of its screen."""
-    project = home / "shop"
+    project = home / "loans"
     project.mkdir()
     for name, content in PROJECT.items():
         (project / name).write_text(content)
@@ -70,14 +76,22 @@ def record_chat(home: Path) -> Rows:
         "LANG": "C.UTF-8",
         "TERM": "xterm-256color",
         "HOME": str(home),
+        "AGENT_CLI_HOME": str(home / "agent"),
     }
     with FakeEndpoint() as endpoint:
         endpoint.play(*REPLIES)
+        endpoint.models = {"results": FOUND}  # It gives this for any GET, so also for a search.
+        (home / "agent").mkdir()
+        search = f'[web_search]\nkind = "searxng"\nurl = "{endpoint.url}"\n'
+        (home / "agent" / "config.toml").write_text(search)
         command = [AGENT, "chat", "--base-url", endpoint.url, "--model", "scripted", *FLAGS]
         with Terminal(command, variables, project, COLUMNS, 90) as chat:
             chat.wait("/help")
-            chat.send(PROMPT, until="no token counts")
-            chat.wait("sandbox on")
+            chat.type(SHIFT_TAB * 2)
+            chat.wait("plan mode")
+            chat.send(PROMPT, until="what to change")
+            chat.send("y", until="no token counts")
+            chat.wait("edits mode\n")
             return chat.rows[: chat.text.count("\n") + 1]
 
 
