@@ -1,6 +1,6 @@
 """Draws a chat as docs/chat.svg. Run as `python -m scripts.screenshot`.
 
-The model's replies and the search's results are scripted. The tools, the sandbox and the screen are real.
+The model's replies and the search's results are scripted. The rest is real.
 """
 
 import os
