@@ -31,6 +31,7 @@ from tests.toolbox.samples import (
 RAISED = '<w:vertAlign w:val="superscript"/>'
 LOWERED = '<w:vertAlign w:val="subscript"/>'
 PICTURE = '<w:r><w:drawing><wp:docPr descr="A  map"/></w:drawing></w:r>'
+ARROW = '<a:ln><a:tailEnd type="triangle"/></a:ln>'
 OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500)
 
 
@@ -64,6 +65,8 @@ def field(kind, settings):
             [field("ddList", '<w:result w:val="1"/><w:listEntry/><w:listEntry w:val="Oak"/>')],
             "Oak",
         ),
+        (["Sales", run("(a)", RAISED)], "Sales^(a)"),
+        ([f"<w:r><w:drawing>{ARROW}</w:drawing></w:r>"], "[Arrow]"),
         (["At ", "<m:oMath><m:r><m:t>w=3</m:t></m:r></m:oMath>"], "At $w=3$"),
         ([f"<w:r><w:ruby><w:rubyBase>{run('東京')}</w:rubyBase></w:ruby></w:r>"], "東京"),
     ],
@@ -106,6 +109,57 @@ def test_clauses_keep_their_numbers():
     assert text_of(word_file(body, numbering=numbering)) == "III. Rent\nIV. Term"
 
 
+def test_a_style_gives_a_clause_its_level():
+    levels = "".join(
+        f'<w:lvl w:ilvl="{level}"><w:start w:val="1"/><w:numFmt w:val="decimal"/>'
+        f'<w:lvlText w:val="{label}"/></w:lvl>'
+        for level, label in enumerate(["%1.", "%1.%2"])
+    )
+    numbering = (
+        f'<w:abstractNum w:abstractNumId="0">{levels}</w:abstractNum>'
+        '<w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num>'
+    )
+    styles = "".join(
+        f'<w:style w:type="paragraph" w:styleId="{name}"><w:pPr><w:numPr>'
+        f'<w:ilvl w:val="{level}"/><w:numId w:val="1"/></w:numPr></w:pPr></w:style>'
+        for level, name in enumerate(["Top", "Sub"])
+    )
+    styles += '<w:style w:type="paragraph" w:styleId="Own"><w:basedOn w:val="Sub"/></w:style>'
+    names = ["Top", "Sub", "Own", "Top"]
+    body = "".join(paragraph(f'<w:pPr><w:pStyle w:val="{name}"/></w:pPr>', name) for name in names)
+    text = text_of(word_file(body, numbering=numbering, styles=styles))
+    assert " ".join(text.split()) == "1. Top 1.1 Sub 1.2 Own 2. Top"
+
+
+def test_a_freehand_shape_is_marked_and_is_no_tracked_change():
+    shape = "<w:r><w:drawing><a:custGeom><a:moveTo/></a:custGeom></w:drawing></w:r>"
+    document = read_document(word_file(paragraph(shape)), "a.docx")
+    assert (document.text, document.notes) == ("[Drawing]\n", ())
+
+
+def test_a_charts_values_read_as_shown():
+    def series(role, code, value):
+        cache = f'<formatCode>{code}</formatCode><pt idx="0"><v>{value}</v></pt>'
+        return f"<{role}><numRef><numCache>{cache}</numCache></numRef></{role}>"
+
+    schema = "http://schemas.openxmlformats.org/drawingml/2006/chart"
+    values = series("cat", "m/d/yyyy", 46100) + series("val", "0%", "0.14000000000000001")
+    chart = f'<chart xmlns="{schema}"><plotArea><barChart><ser>{values}</ser></barChart></plotArea>'
+    drawing = f'<w:r><w:drawing><chart xmlns="{schema}" r:id="chart"/></w:drawing></w:r>'
+    text = text_of(word_file(paragraph(drawing), chart=f"{chart}</chart>"))
+    assert "| 2026-03-19 | 14% |" in text
+
+
+def test_an_amount_that_spans_rows_stands_once():
+    def row(merge, amount):
+        cell = f'<w:tc><w:tcPr><w:vMerge w:val="{merge}"/></w:tcPr>{paragraph(amount)}</w:tc>'
+        return word_row("Rent").replace("</w:tr>", f"{cell}</w:tr>")
+
+    rows = word_row("Item", "Sum") + row("restart", "$900") + row("continue", "")
+    text = text_of(word_file(f"<w:tbl>{rows}</w:tbl>"))
+    assert text.endswith("| Rent | $900 |\n| Rent | [Same cell as above: $900] |")
+
+
 def test_a_word_table_keeps_its_columns_and_a_forms_rows():
     in_form = f"<w:sdt><w:sdtContent>{word_row('a|b', '', '250')}</w:sdtContent></w:sdt>"
     data = word_file(f"<w:tbl>{word_row('Item', 'Charged', 'Paid')}{in_form}</w:tbl>")
@@ -124,6 +178,15 @@ def test_slides_have_their_numbers_and_notes():
     lines = [line for line in document.text.split("\n") if line]
     assert lines == ["[Slide 1 of 2]", "10⁶", "> Speaker's notes: Thank Ann.", "[Slide 2 of 2]"]
     assert [document.page_of(line) for line in (3, 7)] == [1, 2]
+
+
+def test_arrows_on_a_slide_are_marked():
+    assert text_of(presentation(ARROW)).endswith("[Drawing: arrows on this slide]")
+
+
+def test_tables_on_one_sheet_stay_apart():
+    rows = "".join(f'<x:row r="{n}"><x:c><x:v>{n}</x:v></x:c></x:row>' for n in (1, 2, 7))
+    assert text_of(workbook(Sums=rows)).endswith("| 2 |\n|  |\n| 7 |")
 
 
 def test_cells_read_as_shown_and_what_is_left_out_is_named():
@@ -220,6 +283,40 @@ def test_a_pdf_forms_values_stand_beside_their_labels():
     lines = lines_of(at(50, 700, "Tenant:") + at(50, 650, "Pets:"), **form)
     expected = ["Tenant: Ann Marsh", "Pets: ☑", "[Comment: Check this]"]
     assert [" ".join(line.split()) for line in lines] == expected
+
+
+@pytest.mark.parametrize(
+    ("drawn", "text"),
+    [
+        ("50 699 m 60 709 l S 50 709 m 60 699 l S ", "☒ Yes ☐ No"),
+        ("102 703 m 104 700 l 111 712 l S ", "☐ Yes ☒ No"),
+        ("51 700 8 8 re f ", "■ Yes ☐ No"),
+        ("1 g 51 700 8 8 re f 0 g ", "☐ Yes ☐ No"),
+        (at(52, 700, "X"), "X Yes ☐ No"),
+    ],
+)
+def test_a_printed_form_keeps_its_ticks(drawn, text):
+    boxes = "50 699 10 10 re S 100 699 10 10 re S 50 300 10 10 re S "
+    (line,) = lines_of(boxes + drawn + at(64, 700, "Yes") + at(114, 700, "No"))
+    assert " ".join(line.split()) == text
+
+
+def test_text_beyond_a_pages_edges_is_kept_out_of_its_lines():
+    lines = lines_of(at(50, 700, "Rent") + at(400, 700, "900"), page="/CropBox[0 0 300 800]")
+    assert lines[::2] == ["Rent", "900"] and "outside the page" in lines[1]
+
+
+def test_a_footer_that_is_drawn_first_takes_no_row_out_of_its_table():
+    value = "paid by the tenant on the first day of each month"
+    rows = at(50, 700, "Deposit") + at(50, 650, "Rent and") + at(50, 638, "charges")
+    drawn = at(300, 50, "Page 7") + at(50, 750, "Terms") + at(50, 730, value + value) + rows
+    lines = [line.strip() for line in lines_of(drawn + at(200, 650, value))]
+    assert lines.index(value) > lines.index("Rent and") > lines.index("Deposit")
+
+
+def test_lines_under_a_large_title_are_not_its_subscript():
+    drawn = at(50, 700, "Sales", 100) + at(90, 670, "12") + at(90, 658, "9")
+    assert [line.strip() for line in lines_of(drawn)] == ["Sales", "12", "9"]
 
 
 def test_pictures_and_scans_are_marked_in_their_places():

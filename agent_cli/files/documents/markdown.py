@@ -4,12 +4,15 @@ Its own writer leaves pictures unmarked, and puts escapes and emphasis inside wo
 where they keep a search from finding them.
 """
 
+import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import anydoc
 
 from agent_cli.files.documents import marks
 
+_AMOUNT = re.compile(r"\W*\d[\d\W]*[^\W\d]{0,3}")
 _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
 _ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 
@@ -91,8 +94,13 @@ class Writer:
                 else:  # A cell that spans rows holds for each of them.
                     is_below = slot.origin_col == column and slot.origin_row is not None
                     text = rows[slot.origin_row or 0][column] if is_below else ""
+                    if _AMOUNT.fullmatch(text):  # It must not be added up twice.
+                        text = f"[Same cell as above: {text}]"
                 rows[-1].append(text)
-        rows = [row for row in rows if any(row)]
+        # One empty row stays, since it may be all that parts two tables on a sheet.
+        rows = [row for above, row in pairwise([[], *rows]) if any(row) or any(above)]
+        if rows and not any(rows[-1]):
+            rows.pop()
         if not rows:
             return ""
         width = max(map(len, rows))

@@ -86,4 +86,4 @@ def _small(content: str, characters: dict[int, int], sign: str) -> str:
         return content.translate(characters)
     if _READS_THE_SAME.fullmatch(content):
         return content
-    return f"{sign}({content})"
+    return sign + (content if re.fullmatch(r"\([^()]*\)", content) else f"({content})")

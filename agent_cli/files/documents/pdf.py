@@ -9,8 +9,9 @@ import pypdfium2  # type: ignore[import-untyped]
 from pypdfium2 import raw
 
 from agent_cli.files.documents.document import MAX_PDF_PAGES, Document, DocumentError
-from agent_cli.files.documents.pdf_layout import page_lines
-from agent_cli.files.documents.pdf_marks import annotation_texts, picture_marks
+from agent_cli.files.documents.pdf_annotations import annotation_texts
+from agent_cli.files.documents.pdf_layout import Box, Piece, is_within, page_lines
+from agent_cli.files.documents.pdf_shapes import shape_marks
 from agent_cli.files.documents.pdf_text import text_pieces
 from agent_cli.files.images import encoded
 from agent_cli.util.text import pluralize
@@ -20,6 +21,7 @@ PAGE_EDGE_PIXELS = 1_600
 _SCAN = "[This page has no text. It is a scan or a picture.]"
 _BLANK = "[This page is blank.]"
 _DAMAGED = "[This page is damaged.]"
+_UNSEEN = "[The rest lies outside the page's edges, and is not shown on it.]"
 _GARBLED = "[The font of this page does not say which letters it draws, so its text is garbled.]"
 
 
@@ -73,12 +75,22 @@ def _read_page(pdf: Any, index: int) -> list[str]:
             written = list(annotation_texts(page, pdf.formenv, angle))
             if not pieces and not written:
                 return [_SCAN if raw.FPDFPage_CountObjects(page) else _BLANK]
-            lines = page_lines(pieces, written + picture_marks(page, angle))
+            floating = written + shape_marks(page, pieces + written, angle)
+            lines = _lines(pieces, floating, page.get_bbox())
     except pypdfium2.PdfiumError:
         return [_DAMAGED]
     text = "".join(piece.text for piece in pieces)
     unknown = sum(character == "\ufffd" or "\ue000" <= character <= "\uf8ff" for character in text)
     return [_GARBLED, *lines] if unknown > len(text) / 5 else lines
+
+
+def _lines(pieces: list[Piece], floating: list[Piece], edges: Box) -> list[str]:
+    """A page that was cut from a larger sheet keeps its neighbour's text, unseen."""
+    shown = [piece for piece in pieces if is_within(piece, edges)]
+    if len(shown) == len(pieces):
+        return page_lines(pieces, floating)
+    unseen = [piece for piece in pieces if not is_within(piece, edges)]
+    return [*page_lines(shown, floating), "", _UNSEEN, *page_lines(unseen, [])]
 
 
 def _notes(pdf: Any, pages: list[list[str]], name: str) -> Iterator[str]:

@@ -1,18 +1,26 @@
 """Arranges the pieces of a PDF page in lines, with spaces that keep each in its column."""
 
+import math
+import re
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+Box = tuple[float, float, float, float]
+"""Left, bottom, right and top."""
 
 CHARACTER_WIDTH = 0.45
 """Of the font's size. It is less than most fonts' mean, so that a cell rarely passes the next."""
 
 _SAME_LINE = 0.5
-_WORD_GAP = 0.8
+_MARK_SIZE = 10
+_WORD_GAP = 0.5
 _PARAGRAPH_GAP = 1.9
 _MAX_COLUMN = 400
 _MAX_ARRANGED_LINES = 1_000
 """Arranging takes quadratic time, and only a map has more."""
 _MAX_WORDS_IN_A_CELL = 4
+_MAX_PIECES_IN_MARGINS = 12
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdcf\ufe70-\ufefc]")
 
 
 @dataclass
@@ -27,6 +35,30 @@ class Piece:
     angle: int = 0
 
 
+def turned(x: float, y: float, angle: int) -> tuple[float, float]:
+    """A point along and across a direction of writing."""
+    if angle == 0:
+        return x, y
+    cosine, sine = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    return x * cosine + y * sine, y * cosine - x * sine
+
+
+def placed(box: Box, text: str, angle: int) -> Piece:
+    """The text on the first line of the box, or in its middle if it has room for only one."""
+    along, across = zip(turned(*box[:2], angle), turned(*box[2:], angle), strict=True)
+    middle = sum(across) / 2 - _MARK_SIZE / 3
+    baseline = middle if max(across) - min(across) < 3 * _MARK_SIZE else max(across) - _MARK_SIZE
+    return Piece(text, min(along), max(along), baseline, _MARK_SIZE, angle)
+
+
+def is_within(piece: Piece, box: Box) -> bool:
+    """Whether any of it is."""
+    corners = [turned(x, y, piece.angle) for x in box[::2] for y in box[1::2]]
+    along, across = zip(*corners, strict=True)
+    is_level = min(across) - piece.size < piece.baseline < max(across)
+    return is_level and min(along) < piece.right and piece.left < max(along)
+
+
 @dataclass(eq=False)
 class _Line:
     pieces: list[Piece] = field(default_factory=list)
@@ -36,7 +68,8 @@ class _Line:
         return self.pieces[0]
 
     def is_level_with(self, piece: Piece) -> bool:
-        tolerance = _SAME_LINE * max(piece.size, self.first.size)
+        small, large = sorted((piece.size, self.first.size))
+        tolerance = min(_SAME_LINE * large, small)
         is_near = abs(piece.baseline - self.first.baseline) < tolerance
         return is_near and piece.angle == self.first.angle
 
@@ -58,8 +91,11 @@ def page_lines(pieces: list[Piece], floating: list[Piece]) -> list[str]:
         pieces: In the order of drawing, which keeps columns of prose apart.
         floating: What has a place but none in that order: a form's values, and marks.
     """
+    if sum(bool(_RIGHT_TO_LEFT.search(piece.text)) for piece in pieces) > len(pieces) / 2:
+        # In the order of reading, a label comes before its value and a box before its label.
+        pieces, floating = _mirrored(pieces), _mirrored(floating)
     lines: list[_Line] = []
-    for block in _blocks(pieces):
+    for block in _blocks(_with_footer_last(pieces)):
         if len(lines) < _MAX_ARRANGED_LINES:
             _add_block(lines, block)
         else:
@@ -80,6 +116,21 @@ def page_lines(pieces: list[Piece], floating: list[Piece]) -> list[str]:
             texts.append("")
         texts.append(_spaced(line, margins[line.first.angle], unit))
     return texts
+
+
+def _mirrored(pieces: list[Piece]) -> list[Piece]:
+    return [replace(piece, left=-piece.right, right=-piece.left) for piece in pieces]
+
+
+def _with_footer_last(pieces: list[Piece]) -> list[Piece]:
+    """Word draws it first, where it would part the lines that stand over it from the others."""
+    count = min(_MAX_PIECES_IN_MARGINS, len(pieces) // 2)
+    bottom = min((piece.baseline for piece in pieces[count:] if piece.angle == 0), default=0)
+
+    def is_footer(piece: Piece) -> bool:
+        return piece.angle == 0 and piece.baseline < bottom - _PARAGRAPH_GAP * piece.size
+
+    return sorted(pieces, key=is_footer)
 
 
 def _blocks(pieces: list[Piece]) -> list[list[_Line]]:

@@ -9,7 +9,7 @@ from typing import Any
 from pypdfium2 import raw  # type: ignore[import-untyped]
 
 from agent_cli.files.documents import marks
-from agent_cli.files.documents.pdf_layout import Piece
+from agent_cli.files.documents.pdf_layout import Piece, turned
 from agent_cli.util.text import fix_surrogates
 
 # These distances are in sizes of the font.
@@ -20,12 +20,16 @@ _NEW_WORD_BETWEEN_OBJECTS = 0.2
 _RAISED = 0.15
 _LOWERED = -0.08
 _SMALLER = 0.9
+_FAR_SMALLER = 0.3
+"""Such text is a line of its own under a large title."""
 
 _SKEW_DEGREES = 8
 """A scan's lines lean a little, each by its own angle."""
 _BROKEN_WORD_HYPHENS = (0x02, 0xFFFE)
 _SYMBOL_FONTS = ("Symbol", "OpenSymbol", "StandardSym")
 _TEX_SYMBOL_FONTS = ("CMSY", "LMMathSymbols")
+_LAM = "\u0644"
+_ALEFS = frozenset("\u0622\u0623\u0625\u0627")
 _NEGATION = "\u0338"
 """The stroke that TeX draws over = to make ≠."""
 
@@ -79,20 +83,13 @@ def _joined_leftwards(pieces: list[Piece]) -> list[Piece]:
     return joined
 
 
-def turned(x: float, y: float, angle: int) -> tuple[float, float]:
-    """A point along and across a direction of writing."""
-    if angle == 0:
-        return x, y
-    cosine, sine = math.cos(math.radians(angle)), math.sin(math.radians(angle))
-    return x * cosine + y * sine, y * cosine - x * sine
-
-
 def _continues(piece: Piece, character: Piece) -> bool:
     size = max(piece.size, character.size)
-    limit = _NEW_LINE if _shift(piece, character) or _shift(character, piece) else _NEW_LINE / 2
+    is_shifted = _shift(piece, character) or _shift(character, piece)
+    limit = _NEW_LINE * size if is_shifted else _NEW_LINE / 2 * min(piece.size, character.size)
     return (
         piece.angle == character.angle
-        and abs(character.baseline - piece.baseline) < limit * size
+        and abs(character.baseline - piece.baseline) < limit
         and _gap(piece, character) < _NEW_CELL * size
     )
 
@@ -104,7 +101,7 @@ def _gap(piece: Piece, character: Piece) -> float:
 
 def _shift(line: Piece, small: Piece) -> str:
     """The mark for smaller text that stands above or below the line, or else ""."""
-    if small.size > _SMALLER * line.size:
+    if not _FAR_SMALLER * line.size < small.size <= _SMALLER * line.size:
         return ""
     rise = (small.baseline - line.baseline) / line.size
     return marks.RAISED if rise > _RAISED else marks.LOWERED if rise < _LOWERED else ""
@@ -113,10 +110,13 @@ def _shift(line: Piece, small: Piece) -> str:
 def _characters(layer: Any) -> Iterator[tuple[Piece, bool, bool]]:
     """Each visible character, whether a space precedes it, and whether it starts a text object."""
     x, y, box = ctypes.c_double(), ctypes.c_double(), raw.FS_RECTF()
-    after_space = False
+    after_space = is_taken = False
     last_object = None
     size, angle, font = 1.0, 0, ""
     for index in range(raw.FPDFText_CountChars(layer)):
+        if is_taken:
+            is_taken = False
+            continue
         code = raw.FPDFText_GetUnicode(layer, index)
         if code in (0x20, 0xA0, 0x09, 0x0A, 0x0D):
             after_space = after_space or code not in (0x0A, 0x0D)
@@ -132,8 +132,20 @@ def _characters(layer: Any) -> Iterator[tuple[Piece, bool, bool]]:
         left, baseline = turned(x.value, y.value, angle)
         width = box.top - box.bottom if angle % 180 == 90 else box.right - box.left
         text = _character(code, font)
+        if text in _ALEFS and _is_reversed_ligature(layer, index):
+            text, is_taken = _LAM + text, True
         yield Piece(text, left, left + width, baseline, size, angle), after_space, starts_object
         after_space = False
+
+
+def _is_reversed_ligature(layer: Any, index: int) -> bool:
+    """PDFium gives the two letters of the one glyph for lam and alef in the wrong order."""
+    if raw.FPDFText_GetUnicode(layer, index + 1) != ord(_LAM):
+        return False
+    boxes = raw.FS_RECTF(), raw.FS_RECTF()
+    for offset, box in enumerate(boxes):
+        raw.FPDFText_GetLooseCharBox(layer, index + offset, box)
+    return bytes(boxes[0]) == bytes(boxes[1])
 
 
 def _size_and_angle(layer: Any, index: int) -> tuple[float, int]:
@@ -170,4 +182,6 @@ def _character(code: int, font: str) -> str:
         return marks.in_font(character, "Symbol")
     if is_private:
         return marks.in_font(character, font.removesuffix("-Regular"))
+    if character == "`" and "rupee" in font.lower():
+        return "₹"
     return _NEGATION if character == "6" and font.startswith(_TEX_SYMBOL_FONTS) else character

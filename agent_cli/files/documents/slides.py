@@ -2,7 +2,7 @@
 
 from lxml import etree  # type: ignore[import-untyped]
 
-from agent_cli.files.documents import marks
+from agent_cli.files.documents import drawings, marks
 from agent_cli.files.documents.package import Element, Package, attribute, create, each, find
 
 _DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
@@ -25,6 +25,9 @@ def prepare(package: Package, name: str) -> list[str]:
             for run in each(text, "r"):
                 _mark_run(run)
         _mark_shapes(slide)
+        drawings.show_chart_values(package, part)
+        if drawings.has_arrow(shapes):
+            shapes.append(_text_box(shapes, marks.picture("arrows on this slide", "Drawing")))
         labels = [f"[Slide {number} of {len(listed)}]"]
         if slide.get("show") in ("0", "false"):
             labels.append("[This slide is hidden.]")

@@ -1,6 +1,8 @@
 """Puts into a Word document's text what anydoc would drop or change."""
 
-from agent_cli.files.documents import marks
+from copy import copy
+
+from agent_cli.files.documents import drawings, marks
 from agent_cli.files.documents.package import (
     Element,
     Package,
@@ -20,7 +22,7 @@ def prepare(package: Package, name: str) -> list[str]:
     main = package.main_part("word/document.xml")
     document = package.root(main)
     styles = {
-        attribute(style, "styleId"): find(style, "rPr")
+        attribute(style, "styleId"): style
         for part in package.related_roots(main, "styles")
         for style in each(part, "style")
     }
@@ -28,22 +30,51 @@ def prepare(package: Package, name: str) -> list[str]:
     for part in [document, *others]:
         for run in each(part, "r"):
             _mark_run(run, styles)
+        for properties in each(part, "pPr"):
+            _state_numbering(properties, styles)
         _spell_out_fields(part)
         _mark_drawings(part)
         _unwrap(part)
+    drawings.show_chart_values(package, main)
     _insert_comments(document, package.related_roots(main, "comments"))
     body = find(document, "body")
     if body is not None:
         body[:0] = _margin_lines(body, "Page header", package.related_roots(main, "header"))
         body.extend(_margin_lines(body, "Page footer", package.related_roots(main, "footer")))
-    if next(each(document, "ins", "del", "moveTo"), None) is None:
+    changes = each(document, "ins", "del", "moveTo")  # A drawing's outline has a `moveTo` too.
+    if not any("wordprocessingml" in change.tag for change in changes):
         return []
     return [f"{name} has tracked changes, and reads as if they were accepted."]
 
 
+def _with_bases(name: str, styles: dict[str, Element]) -> list[Element]:
+    """The style, and then those that it is based on."""
+    chain: list[Element] = []
+    while name in styles and styles[name] not in chain:
+        chain.append(styles[name])
+        name = attribute(find(styles[name], "basedOn"), "val")
+    return chain
+
+
+def _state_numbering(properties: Element, styles: dict[str, Element]) -> None:
+    """anydoc ignores the level that a style gives, which turns clause 1.1 into clause 2."""
+    named = _with_bases(attribute(find(properties, "pStyle"), "val"), styles)
+    own = find(properties, "numPr")
+    layers = [own, *(find(style, "pPr", "numPr") for style in named)]
+    settings = []
+    for name in ("ilvl", "numId"):
+        found = (find(layer, name) for layer in layers if layer is not None)
+        settings.append(next((element for element in found if element is not None), None))
+    if None not in settings:
+        stated = create(properties, "numPr")
+        stated.extend(map(copy, settings))
+        properties[:] = [*(child for child in properties if child is not own), stated]
+
+
 def _mark_run(run: Element, styles: dict[str, Element]) -> None:
     own = find(run, "rPr")
-    layers = [own, styles.get(attribute(find(run, "rPr", "rStyle"), "val"))]
+    named = _with_bases(attribute(find(run, "rPr", "rStyle"), "val"), styles)
+    layers = [own, *(find(style, "rPr") for style in named)]
 
     def setting(name: str) -> Element | None:
         found = (find(layer, name) for layer in layers if layer is not None)
@@ -98,8 +129,10 @@ def _mark_drawings(part: Element) -> None:
         is_dropped = part.tag.endswith(("}hdr", "}ftr")) or _has(drawing, "txbxContent")
         if is_dropped and _has(drawing, "blip", "imagedata"):
             _say_before(drawing, marks.picture())
-        elif _has(drawing, "wgp", "wpc") and not _has(drawing, "blip"):
+        elif _has(drawing, "wgp", "wpc", "custGeom") and not _has(drawing, "blip"):
             _say_before(drawing, marks.picture(kind="Drawing"))
+        elif drawings.has_arrow(drawing):
+            _say_before(drawing, marks.picture(kind="Arrow"))
     for chunk in each(part, "altChunk"):
         chunk.addprevious(create(chunk, "p", "r", "t", text=marks.picture(kind="Embedded file")))
 

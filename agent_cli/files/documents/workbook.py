@@ -20,7 +20,7 @@ from agent_cli.files.documents.package import (
 from agent_cli.util.text import pluralize
 
 _MARGINS = {"oddHeader": "Page header", "oddFooter": "Page footer"}
-_MARGIN_CODE = re.compile(r'&(?:"[^"]*"|K\w{6}|\d+|[A-Z])')
+_MARGIN_CODE = re.compile(r'&(?:"[^"]*"|K[\w+-]{6}|\d+|[A-Z])')
 
 
 def workbook_text(package: Package) -> str:
