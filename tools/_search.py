@@ -89,8 +89,10 @@ class Search:
             text = FileText(file, display_path(file))
         except OSError as error:
             raise ToolError(f"Cannot read {display_path(file)}: {error.strerror}.") from None
-        self.notes += text.notes
-        self._search_text(str(file), text, self._deadline)
+        try:
+            self._search_text(str(file), text, self._deadline)
+        finally:
+            self.notes += text.notes
 
     def _searchable_files(self, top: Path, glob: str) -> list[str]:
         """The files to search. The others that the glob names are put in `skipped`."""

@@ -11,7 +11,7 @@ from typing import IO, cast
 
 from agent_cli.errors import ToolError
 from agent_cli.files.atomic import open_real
-from agent_cli.files.decoding import UTF_8, NotTextError, decode
+from agent_cli.files.decoding import UTF_8, Decoded, NotTextError, decode
 from agent_cli.files.documents import MAX_DOCUMENT_BYTES, is_document, read_document
 from agent_cli.files.documents.formats import (
     GZIP_SIGNATURE,
@@ -82,12 +82,19 @@ class FileText:
         with ExitStack() as stack:
             if self._text is None:
                 stream = stack.enter_context(self._bytes())
-                text: IO[str] = io.TextIOWrapper(stream, self._encoding, "replace")
+                codec = "utf-8-sig" if self._encoding == UTF_8 else self._encoding
+                text: IO[str] = io.TextIOWrapper(stream, codec, "replace")
             else:
                 text = io.StringIO(self._text)
             while block := text.read(BLOCK_CHARACTERS):
                 deadline.check()
-                yield block if block.endswith("\n") else block + text.readline(max_line_length)
+                chunk = block if block.endswith("\n") else block + text.readline(max_line_length)
+                if (
+                    self._text is None and "\ufffd" in chunk
+                ):  # The sample may not have shown it.
+                    marred = Decoded("", self._encoding, has_invalid_bytes=True)
+                    self.notes = (marred.note(self._name) or "",)
+                yield chunk
 
     def line_count(self, deadline: Deadline) -> int:
         count = 0
@@ -111,7 +118,7 @@ class FileText:
             decoded = decode(self._start)
         except NotTextError:
             raise not_read(self._start[:SNIFFED_BYTES], self._name) from None
-        self._encoding = "utf-8-sig" if decoded.encoding == UTF_8 else decoded.encoding
+        self._encoding = decoded.encoding
         note = decoded.note(self._name)
         self.notes = (note,) if note else ()
 

@@ -65,7 +65,7 @@ def read_lines(
     except OSError as error:
         raise ToolError(f"Cannot read {name}: {error.strerror}.") from None
     deadline = Deadline()
-    notes = list(text.notes)
+    notes = []
     first = start_line or 1  # Models also count from 0.
     if first < 0:
         total = text.line_count(deadline)
@@ -90,7 +90,7 @@ def read_lines(
             notes.append(more)
         else:
             partial = more
-    notes += _advice(text, name, page, deadline)
+    notes = [*text.notes, *notes, *_advice(text, name, page, deadline)]
     file_versions.record_read(real, version, first, page.next_line)
     shown = "".join(page.shown)
     if not shown.strip():

@@ -66,6 +66,13 @@ def test_search_files(call, saved, path):
     assert_named(name, result.get("note"))
 
 
+def test_bytes_that_do_not_fit_a_large_files_start_are_named(call, work, monkeypatch):
+    monkeypatch.setattr(streaming, "SAMPLE_BYTES", 20)
+    (work / "f").write_bytes(b"plain\n" * 10 + b"M\xfcller\n")
+    assert "do not fit" in call("search_files", pattern="Müller", path="f")["note"]
+    assert "do not fit" in call("read_file", path="f")["note"]
+
+
 def test_an_edit_keeps_every_other_byte(call, saved, work):
     before = (work / "f").read_bytes()
     call("edit_file", path="f", old_text="open", new_text="paid")

@@ -167,6 +167,7 @@ class _Documents:
     def _value(self, findings: "Findings", notes: list[str], *, lists_all: bool) -> Json:
         passages = [
             {"file": fix_surrogates(match.file), **match.location, "text": match.text}
+            | ({"note": match.note} if match.note else {})
             for match in findings.matches
         ]
         result: Json = {"passages": passages}

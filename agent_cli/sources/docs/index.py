@@ -14,7 +14,7 @@ from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import fix_surrogates
 
-VERSION = 2
+VERSION = 3
 """Raise it when the tables, the passages or the terms change. Indexes are then built again."""
 
 # A name is a BLOB because a file's name need not be valid UTF-8. A vector goes by the digest of its
@@ -22,7 +22,7 @@ VERSION = 2
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE files (
-        name BLOB PRIMARY KEY, fingerprint TEXT, language TEXT, problem TEXT
+        name BLOB PRIMARY KEY, fingerprint TEXT, language TEXT, problem TEXT, note TEXT
     ) WITHOUT ROWID;
     CREATE TABLE passages (
         id INTEGER PRIMARY KEY, file BLOB, digest TEXT,
@@ -42,7 +42,7 @@ _RANKED = """
     SELECT id, file, -rank FROM terms(?) JOIN passages ON id = terms.rowid ORDER BY rank
 """
 _PASSAGE = """
-    SELECT file, language, page, line_numbers, columns, text
+    SELECT file, language, note, page, line_numbers, columns, text
     FROM passages JOIN files ON name = file WHERE id = ?
 """
 _WITHOUT_VECTOR = """
@@ -72,6 +72,8 @@ class Content:
     language: str = ""
     problem: str = ""
     """Why the file, or a part of it, could not be read."""
+    note: str = ""
+    """What to know about each of its passages, such as a guess of the encoding."""
 
 
 @quick_dataclass
@@ -80,6 +82,7 @@ class Match:
     location: Json
     """The `line` that matches best, the passage's `lines`, and in a PDF the `page`."""
     text: str
+    note: str
 
 
 class Index:
@@ -130,9 +133,10 @@ class Index:
         """Replace what the index holds of a file."""
         self.remove(name)
         key = os.fsencode(name)
+        problem, note = fix_surrogates(content.problem), fix_surrogates(content.note)
         self._database.execute(
-            "INSERT INTO files VALUES (?, ?, ?, ?)",
-            [key, fingerprint, content.language, fix_surrogates(content.problem)],
+            "INSERT INTO files VALUES (?, ?, ?, ?, ?)",
+            [key, fingerprint, content.language, problem, note],
         )
         language = self._language(content.language)
         title = fix_surrogates(name.removesuffix(Path(name).suffix))
@@ -173,7 +177,7 @@ class Index:
 
     def match(self, passage_id: int, query: str) -> Match:
         row = self._database.execute(_PASSAGE, [passage_id]).fetchone()
-        key, code, page, line_numbers, columns, text = row
+        key, code, note, page, line_numbers, columns, text = row
         language = self._language(code)
         wanted = set(language.query_terms(query))
         hits = [len(wanted.intersection(language.terms(line).split())) for line in text.split("\n")]
@@ -182,7 +186,7 @@ class Index:
         location["line"] = numbers[hits.index(max(hits))]
         if numbers[0] != numbers[-1]:
             location["lines"] = f"{numbers[0]}-{numbers[-1]}"
-        return Match(os.fsdecode(key), location, f"{columns}\n{text}" if columns else text)
+        return Match(os.fsdecode(key), location, f"{columns}\n{text}" if columns else text, note)
 
     def passages_with(self, digest: str) -> list[tuple[int, str]]:
         """The id and the file of each passage with this text."""

@@ -228,9 +228,10 @@ def _content(data: bytes, name: str) -> Content:
     document = read_document(data, name, render_html=is_html(name))
     if document.is_scan:
         raise DocumentError(f"{name} has no text, so it may be a scan. Run OCR on it first.")
-    # The notes of a text file only name its encoding. Those of pages say which have no text.
-    problem = " ".join(document.notes) if document.page_starts else ""
-    return Content(passages_of(document, name), language_of(document.text) or "en", problem)
+    # The notes of pages say which have no text, which matters most when nothing is found.
+    notes = " ".join(document.notes)
+    problem, note = (notes, "") if document.page_starts else ("", notes)
+    return Content(passages_of(document, name), language_of(document.text) or "en", problem, note)
 
 
 def _scaled(scores: Mapping[T, float]) -> list[tuple[T, float]]:

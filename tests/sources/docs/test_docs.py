@@ -249,9 +249,9 @@ def test_no_match_counts_the_files_that_were_not_searched(handbook):
 )
 def test_encodings_and_line_endings_give_the_same_result(handbook, encoding, newline):
     handbook.write({"a.txt": f"Menu{newline}Crème brûlée{newline}".encode(encoding)})
-    assert handbook.search("creme")["passages"] == [
-        {"file": "a.txt", "line": 2, "lines": "1-2", "text": "Menu\nCrème brûlée"}
-    ]
+    (passage,) = handbook.search("creme")["passages"]
+    passage.pop("note", None)
+    assert passage == {"file": "a.txt", "line": 2, "lines": "1-2", "text": "Menu\nCrème brûlée"}
 
 
 def test_a_page_is_read_in_the_encoding_that_it_declares(handbook):
@@ -295,6 +295,12 @@ def test_unreadable_files_are_counted_and_named(handbook):
             assert cause in result["unreadable"][name]
     (warning,) = handbook.warnings
     assert warning.startswith("docs.handbook could not read 7 files in full. broken.docx ")
+
+
+def test_a_passage_names_an_encoding_that_was_guessed(handbook):
+    handbook.write({"old.txt": "Müller pays £50".encode("cp1252"), "new.txt": "Müller pays £60"})
+    notes = {each["file"]: each.get("note") for each in handbook.search("Müller")["passages"]}
+    assert notes == {"old.txt": "old.txt was read as Windows-1252.", "new.txt": None}
 
 
 def test_an_empty_query_names_all_unreadable_files(handbook):
