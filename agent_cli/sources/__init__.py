@@ -15,13 +15,16 @@ import re
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
-from agent_cli.config.file import Config
 from agent_cli.config.source_kinds import SOURCE_KINDS, SourceTables
 from agent_cli.errors import AgentError
 from agent_cli.system import paths
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.source import SourceConfig
+
+if TYPE_CHECKING:  # Each worker of a database imports this package, and needs no pydantic.
+    from agent_cli.config.file import Config
 
 
 def module_of(kind: str) -> ModuleType:
@@ -51,7 +54,7 @@ def source_at(kind: str, place: str, environment: Environment) -> SourceConfig:
     return SourceConfig(kind, name, place, environment.cwd, environment, required=True)
 
 
-def configured_sources(config: Config, environment: Environment) -> list[SourceConfig]:
+def configured_sources(config: "Config", environment: Environment) -> list[SourceConfig]:
     """The user's own sources: those of config.toml, and then those of mcp.json."""
     directory = paths.config_dir()
     found = sources_in(config.sources, directory, environment)
