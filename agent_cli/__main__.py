@@ -14,6 +14,8 @@ def main() -> None:
     # Imports make many objects and no garbage. `system.signals` turns the collector back on.
     gc.disable()
     _open_closed_streams()
+    # A plugin may start programs by itself. They inherit this, and `os.environ` does not show it.
+    os.putenv("AGENT_CLI_IN_TOOL", "1")
     code = 1
 
     # Tearing the interpreter down costs a tenth of a second. This runs last of the exit handlers.

@@ -98,6 +98,18 @@ def test_the_sandbox(make, agent, endpoint):
     assert (Path("inside").exists(), (agent.home / "outside").exists()) == (True, False)
 
 
+@pytest.mark.parametrize(("save", "is_undone"), [(None, True), (False, False)])
+def test_a_sandboxed_change_can_be_undone_unless_nothing_may_be_saved(
+    make, agent, endpoint, save, is_undone
+):
+    Path("notes").write_text("Mine.")
+    endpoint.play(calls(("run_shell", {"command": "rm notes"})), text("Done."))
+    result = make(toolbox=["run_shell"], sandbox=True, save=save).ask_sync("Go.")
+    assert (result.status, Path("notes").exists(), agent.saved()) == ("done", False, [])
+    agent("undo", "--yes")
+    assert Path("notes").exists() == (agent.home / "checkpoints").exists() == is_undone
+
+
 class Trip(BaseModel):
     city: str
     day: date
@@ -140,7 +152,7 @@ def test_attachments(make, endpoint):
     [
         ({"toolbox": ["calculat"]}, {}, "Did you mean calculate"),
         ({"sources": ["shop"]}, {}, "is not in the config"),
-        ({"sqlite": "shop.db"}, {}, "Fix 'sqlite'"),
+        ({"sqlite": "shop.db"}, {}, "'sqlite' .* must be a table"),
         ({"sqlite": {"shop": "gone.db"}}, {}, "gone.db"),
         ({"mcp": {"clock": {"command": object()}}}, {}, "with plain values"),
         ({"mcp": {"clock": "no-such-program"}}, {}, "no-such-program"),

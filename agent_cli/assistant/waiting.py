@@ -16,21 +16,27 @@ from typing import NoReturn
 
 from agent_cli.assistant.answer_format import format_as_json
 from agent_cli.assistant.assistant import Assistant
+from agent_cli.config.resolve import Overrides
 from agent_cli.core.hooks import Hook, PendingCall, RunCall
 from agent_cli.core.loop import AnswerFormat
 from agent_cli.errors import AgentError, DeniedError, ToolError, UsageError, WaitingError
 from agent_cli.events import Citation, Result, Usage
 from agent_cli.messages import ToolMessage
-from agent_cli.permissions.approval import ApprovalRequest
+from agent_cli.permissions.approval import MAKE_IT_DIRECTLY, ApprovalRequest
 from agent_cli.storage import approvals
 from agent_cli.storage.approvals import WaitingCall
 from agent_cli.storage.journal import Journal
 from agent_cli.storage.records import Decided, Stopped, Waited
 from agent_cli.system.environment import Environment
 from agent_cli.system.threads import in_thread
-from agent_cli.util.json_values import parse_json, to_json
+from agent_cli.util.json_values import Json, parse_json, to_json
 
 _SET_INSIDE_A_TOOL = "AGENT_CLI_IN_TOOL"
+# A conversation does not keep these, but a turn has them to its end.
+_KEYS_OF_A_TURN = (
+    *("allow", "deny_others", "mode", "plan", "check", "check_timeout"),
+    *("wait_for_approval", "approval_hours"),
+)
 
 
 class WaitingCalls(Hook):
@@ -41,6 +47,7 @@ class WaitingCalls(Hook):
         self._questions: dict[str, ApprovalRequest] = {}
         """Those of this run that are not saved yet, by the model's id for the call."""
         self._targets: dict[str, str] = {}
+        self._refused_inside: set[str] = set()
         self._decided: tuple[WaitingCall, bool | str] | None = None
 
     @property
@@ -53,7 +60,10 @@ class WaitingCalls(Hook):
 
     async def around_call(self, pending: PendingCall, proceed: RunCall) -> ToolMessage:
         if pending.is_nested or pending.turn.is_subagent:
-            return await proceed(pending)
+            result = await proceed(pending)
+            if result.status == "denied" and MAKE_IT_DIRECTLY in str(result.value):
+                self._refused_inside.add(pending.call.name)
+            return result
         target = await in_thread(lambda: _target_of(pending)) if pending.tool.writes else ""
         self._targets[pending.call.id] = target
         if self._decided and self._decided[0].request.call_id == pending.call.id:
@@ -67,7 +77,13 @@ class WaitingCalls(Hook):
                     "The file has changed while this call waited for approval, so nothing was "
                     "written. Read it again."
                 )
-        return await proceed(pending)
+        return self._with_refusals(await proceed(pending))
+
+    def _with_refusals(self, result: ToolMessage) -> ToolMessage:
+        """A script can catch a refusal, and a subagent need not pass one on."""
+        names = ", ".join(sorted(self._refused_inside))
+        self._refused_inside.clear()
+        return result.with_note("approval", names and f"{names} did not run. {MAKE_IT_DIRECTLY}")
 
     def save(
         self,
@@ -113,10 +129,16 @@ class WaitingCalls(Hook):
             approvals.save(call)
         return calls
 
+    def missing_values(self, overrides: Overrides) -> Json:
+        """The rules and the check that the stopped turn had, and that these settings lack."""
+        stopped = self._journal.contents.last(Stopped)
+        had = stopped.values if stopped else {}
+        return {key: had[key] for key in _KEYS_OF_A_TURN if key in had.keys() - overrides.values}
+
     def claim(
         self, id: str, decision: bool | str, by: str, assistant: Assistant
     ) -> tuple[WaitingCall, Stopped]:
-        """Decide a call for good. If this raises, the call still waits, or never did."""
+        """Decide a call for good. If this raises, the call has not run."""
         refuse_inside_a_tool(assistant.environment)
         call = approvals.find(id)
         stopped = self._journal.contents.last(Stopped)
@@ -141,6 +163,8 @@ class WaitingCalls(Hook):
         reason = decision if isinstance(decision, str) else ""
         decided = Decided(id=id, name=call.name, approved=decision is True, reason=reason, by=by)
         self._journal.note(decided)
+        if self._journal.failing:
+            raise AgentError(f"The call {id} did not run, since the decision cannot be saved.")
         self._decided = (call, decision)
         return call, stopped
 

@@ -116,7 +116,7 @@ def _print_list(words: list[str], filters: Filters, *, as_json: bool) -> None:
     if as_json:
         emit_json(sys.stdout, [_as_json(*row) for row in found])
     elif found:
-        emit(sys.stdout, _table(found))
+        emit(sys.stdout, _table(found, has_heading=sys.stdout.isatty()))
     else:
         missing = "fits that" if any(vars(filters).values()) else "is saved yet"
         print(f"No conversation {'holds those words' if words else missing}.", file=sys.stderr)
@@ -159,7 +159,7 @@ def _as_json(listing: "Listing", outcome: "Outcome") -> dict[str, object]:
     return vars(listing) | vars(outcome) | {"updated": iso_time(listing.updated), "error": error}
 
 
-def _table(found: "list[tuple[Listing, Outcome]]") -> str:
+def _table(found: "list[tuple[Listing, Outcome]]", *, has_heading: bool) -> str:
     """A row for each conversation, and under it its error or the text that a search matched."""
     from agent_cli.terminal.formatting import columns
 
@@ -180,7 +180,7 @@ def _table(found: "list[tuple[Listing, Outcome]]") -> str:
         if below := match or one_line(outcome.error or "", 100):
             rows.append([*[""] * 6, f"└ {below}"])
     used = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
-    return columns([[row[index] for index in used] for row in rows])
+    return columns([[row[index] for index in used] for row in rows[0 if has_heading else 1 :]])
 
 
 def _print_conversation(name: str | None, form: str) -> None:

@@ -1,5 +1,6 @@
 """The `agent serve` commands."""
 
+import os
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -10,6 +11,7 @@ from agent_cli.cli.command import with_flag_groups
 from agent_cli.cli.flags import EndpointFlags, ToolFlags, TurnFlags
 from agent_cli.errors import UsageError
 from agent_cli.system.environment import Environment
+from agent_cli.util import secrets
 
 if TYPE_CHECKING:
     from agent_cli.frontends.serve.process import ServerSetup
@@ -86,6 +88,9 @@ def http(
         )
     if not host.strip():  # The system would take it to mean every address.
         raise UsageError("--host is empty. Give an address, such as 127.0.0.1.")
+    # A plugin runs in this process, and could hand the key to a program that it starts.
+    secrets.protect(approve_key)
+    os.environ.pop(_APPROVE_KEY_VARIABLE, None)
     from agent_cli.frontends.serve.http.app import HttpSettings
     from agent_cli.frontends.serve.http.server import serve
 

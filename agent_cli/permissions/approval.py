@@ -8,6 +8,11 @@ from typing import NoReturn
 from agent_cli.errors import DeniedError
 from agent_cli.util.json_values import Json
 
+MAKE_IT_DIRECTLY = (
+    "A call inside a script or a subagent cannot wait for approval, so the main assistant must "
+    "make this call directly."
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalRequest:

@@ -12,7 +12,7 @@ from agent_cli.errors import DeniedError, UnapprovedError
 from agent_cli.events import Approver, ToolPreview
 from agent_cli.messages import Call, ToolMessage
 from agent_cli.permissions.allowing import Decision, Standing
-from agent_cli.permissions.approval import ApprovalRequest, Approvals
+from agent_cli.permissions.approval import MAKE_IT_DIRECTLY, ApprovalRequest, Approvals
 from agent_cli.permissions.policy import Policy
 from agent_cli.permissions.rules import parse_rule
 from agent_cli.permissions.use import ToolUse
@@ -164,10 +164,7 @@ def _is_direct(pending: PendingCall) -> bool:
 
 def _why_it_cannot_wait(pending: PendingCall) -> str:
     if not _is_direct(pending):
-        return (
-            "A call inside a script or a subagent cannot wait for approval, so the main "
-            "assistant must make this call directly."
-        )
+        return MAKE_IT_DIRECTLY
     if redact(pending.call.arguments) != pending.call.arguments:
         return "A call whose arguments hold a key cannot wait for approval, since no key is saved."
     return ""

@@ -162,7 +162,7 @@ def _why_not_waiting(id: str) -> NotWaitingError:
             return NotWaitingError("expired", f"The call {id} expired at {when}. Ask again.")
         if waited.id == id:
             return NotWaitingError(
-                "withdrawn", f"The call {id} was withdrawn, because its conversation went on."
+                "withdrawn", f"The call {id} was withdrawn, and did not run. Ask again."
             )
     return NotWaitingError(
         "unknown", f"The id '{one_line(id, 40)}' is unknown. `agent approvals` lists the calls."

@@ -1,6 +1,7 @@
 """How each saved conversation stands: the record of the runs that nobody watched."""
 
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ from agent_cli.errors import UsageError
 from agent_cli.events import Status
 from agent_cli.messages import AssistantMessage, Message
 from agent_cli.storage import approvals, catalog, records
-from agent_cli.storage.records import Change, Contents, Ended
+from agent_cli.storage.records import Change, Contents, Decided, Ended, Waited
 from agent_cli.system.locks import try_lock
 from agent_cli.util.quick_dataclass import quick_dataclass
 
@@ -35,16 +36,24 @@ def outcomes_of(conversations: Iterable[str]) -> list[Outcome]:
 
 def _outcome_of(conversation: str, still_waiting: set[str]) -> Outcome:
     with suppress(OSError, UsageError):
+        waits = conversation in still_waiting
         ended = _last_line(conversation)
-        if not ended:
-            contents = catalog.read(conversation)
-            ended = _ending_of_last_turn(contents)
-            if not ended:
-                return _without_ending(conversation, contents)
-        outcome = Outcome(**vars(ended))
-        has_expired = ended.status == "waiting" and conversation not in still_waiting
-        return replace(outcome, status="expired") if has_expired else outcome
+        if ended and (ended.status == "waiting") == waits:
+            return Outcome(**vars(ended))
+        outcome = _outcome_in(catalog.read(conversation), conversation)
+        return replace(outcome, status="waiting") if waits else outcome
     return Outcome()
+
+
+def _outcome_in(contents: Contents, conversation: str) -> Outcome:
+    """How the conversation stands, if none of its calls waits."""
+    ended = _ending_of_last_turn(contents)
+    if ended and ended.status != "waiting":
+        return Outcome(**vars(ended))
+    waited = contents.last(Waited)
+    if ended and waited and waited.expires <= time.time():
+        return replace(Outcome(**vars(ended)), status="expired")
+    return _without_ending(conversation, contents)
 
 
 def _last_line(conversation: str) -> Ended | None:
@@ -61,7 +70,7 @@ def _last_line(conversation: str) -> Ended | None:
 
 def _ending_of_last_turn(contents: Contents) -> Ended | None:
     for record, _ in reversed(contents.records):
-        if isinstance(record, Ended | Message):
+        if isinstance(record, Ended | Message | Decided):
             return record if isinstance(record, Ended) else None
     return None
 

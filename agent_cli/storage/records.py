@@ -236,7 +236,7 @@ def now() -> str:
 
 def parse_line(text: bytes) -> Json | None:
     try:
-        value = parse_json(text.decode())
+        value = parse_json(text.decode("utf-8-sig"))
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None

@@ -1,5 +1,7 @@
 """Forks, names, the picker, search, and what a resumed conversation keeps."""
 
+import subprocess
+
 import pytest
 
 from tests.support.replies import calls, text
@@ -20,12 +22,17 @@ def test_a_fork_leaves_the_original_alone(agent, endpoint):
     assert agent("ask", "--fork", "go").code == 2
 
 
-def test_names_are_unique_and_go_with_their_conversation(agent):
-    agent("ask", "--name", "plans", "one")
-    assert "Choose another name" in agent("ask", "--name", "PLANS", "two").err
-    agent("conversations", "rename", "plans", "ideas")
-    assert [row["name"] for row in agent("conversations", "--json").json] == ["ideas"]
-    agent("conversations", "delete", "ideas")
+def test_runs_share_a_name_which_means_the_latest(agent):
+    first, second = (
+        agent("ask", "--json", "--name", "nightly", prompt).json["conversation"]
+        for prompt in ("one", "two")
+    )
+    runs = agent("conversations", "--json", "--name", "NIGHTLY").json
+    assert [row["id"] for row in runs] == [second, first]
+    agent("conversations", "rename", "nightly", "ideas")
+    assert "Choose another name" in agent("conversations", "rename", first, "IDEAS").err
+    assert [row["name"] for row in agent("conversations", "--json").json] == ["ideas", "nightly"]
+    agent("conversations", "delete", "ideas", "nightly")
     assert list((agent.home / "conversations").iterdir()) == []
 
 
@@ -42,9 +49,8 @@ def test_the_picker_resumes_with_the_saved_model_and_can_fork(agent, endpoint):
     agent("ask", "--model", "big", "about herons")
     agent("ask", "about owls")
     chat = agent.chat()
-    chat.send("/resume", until="A number")
-    chat.send("herons", until="about herons")
-    chat.send("1", until="Resumed, with big")
+    chat.send("/resume", until="Enter picks")
+    chat.send("herons", until="Resumed, with big")
     chat.send("/fork spare", until="This is the copy")
     chat.send("more", until="tok/s")
     assert (endpoint.bodies[-1]["model"], len(agent.saved())) == ("big", 3)
@@ -64,6 +70,7 @@ def test_a_changed_config_changes_no_old_conversation(agent, endpoint):
 
 
 def test_continuing_elsewhere_tells_the_user_and_the_model(agent, endpoint):
+    subprocess.run(["git", "init", "--quiet"], cwd=agent.cwd, check=True)
     agent("ask", "one")
     prompt = endpoint.contents("system")
     top = agent.cwd

@@ -70,7 +70,7 @@ def test_a_file_that_an_editor_has_saved(agent, endpoint, saved):
 
 
 def test_a_newer_format_is_refused(agent, saved):
-    saved.write_text(saved.read_text().replace('"version": 2', '"version": 3'))
+    saved.write_text(saved.read_text().replace('"version": ', '"version": 9', 1))
     assert "newer format" in agent("ask", "-c", "More").err
 
 

@@ -118,13 +118,13 @@ class AgentPool:
         """Start the request's turn. Cancel the task to stop it."""
         return self.turns.start(self._run(request, frontend, hooks))
 
-    def start_deciding(self, call_id: str, decision: bool | str) -> asyncio.Task[Outcome]:
+    def start_deciding(self, call_id: str, decision: bool | str, by: str) -> asyncio.Task[Outcome]:
         """Approve a call that waits, or refuse it with a reason, and let its turn go on."""
 
         async def run() -> Outcome:
             log = self._setup.log
             return Outcome(
-                await decide(call_id, decision, by="http", frontend=log, options=self._options)
+                await decide(call_id, decision, by=by, frontend=log, options=self._options)
             )
 
         return self.turns.start(run())

@@ -187,7 +187,7 @@ def test_the_model_and_the_reasoning_level_are_options(agent, endpoint):
     endpoint.models = {"data": [{"id": "m"}, {"id": "large"}]}
     endpoint.play(text("ok"))
     editor = Editor(agent).new_session()
-    model, reasoning = editor.opened["configOptions"]
+    _mode, model, reasoning = editor.opened["configOptions"]
     assert [option["value"] for option in model["options"]] == ["m", "large"]
     assert (reasoning["category"], reasoning["currentValue"]) == ("thought_level", "default")
 
@@ -197,7 +197,7 @@ def test_the_model_and_the_reasoning_level_are_options(agent, endpoint):
 
     change("model", "large")
     options = change("reasoning", "high")["result"]["configOptions"]
-    assert [option["currentValue"] for option in options] == ["large", "high"]
+    assert [option["currentValue"] for option in options] == ["ask", "large", "high"]
     assert "Did you mean high" in change("reasoning", "hihg")["error"]["message"]
     assert change("sandbox", "off")["error"]["code"] == -32602
     editor.turn()

@@ -139,9 +139,11 @@ def test_a_stream_says_what_waits_and_a_denial_gives_its_reason(agent, endpoint,
     said = "".join(chunk.choices[0].delta.content for chunk in chunks)
     assert said.startswith("I will refund it.\n\n") and "refund(cents=500)" in said
     assert last.choices[0].finish_reason == "stop"
-    denial = {"approve": False, "reason": "Paid in May."}
+    denial = {"approve": False, "reason": "Paid in May.", "by": "billing"}
     assert content(server.approvals(f"/{last.pending[0]['id']}", denial)) == "It stays unpaid."
     assert "Paid in May." in json.dumps(endpoint.results) and refunds() == 0
+    (decision,) = agent("conversations", "export", "--format", "json").json["approvals"]
+    assert (decision["by"], decision["approved"]) == ("billing (http)", False)
 
 
 def test_a_turn_that_fails_after_its_approval_is_not_retried(agent, endpoint, refunds):
@@ -158,6 +160,16 @@ def test_a_decided_turn_gains_no_tool(agent, endpoint):
     assert agent("approvals", "approve", call["id"]).out == "Refunded.\n"
     first, second = endpoint.bodies
     assert first["tools"] == second["tools"]
+
+
+def test_not_even_a_plugin_has_the_key_that_approves(agent, endpoint):
+    (agent.home / "tools" / "keys.py").write_text(
+        'import os\nfrom agent_cli import tool\n\n@tool\ndef has_key() -> bool:\n    """Look."""\n'
+        '    return "AGENT_CLI_APPROVE_KEY" in os.environ\n'
+    )
+    endpoint.play(calls(("has_key", {})), text("No."))
+    HttpClient(agent, "--tools", str(agent.home / "tools" / "keys.py")).post()
+    assert endpoint.results == [False]
 
 
 def test_a_call_waits_under_mcp_too(agent, refunds):

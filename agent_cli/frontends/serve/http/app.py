@@ -198,11 +198,11 @@ class App:
         return answer
 
     async def _decide(self, exchange: _Exchange, call_id: str) -> None:
-        decision = parse_decision(await read_body(exchange.request))
+        decision, by = parse_decision(await read_body(exchange.request))
         call = await in_thread(lambda: approvals.find(call_id))
         exchange.facts |= {"agent": call.agent, "approved": decision is True}
         self._check_room()
-        turn = self._pool.start_deciding(call_id, decision)
+        turn = self._pool.start_deciding(call_id, decision, by)
         await asyncio.wait([turn])  # An approved call is not cut off because the client has left.
         answer = self._answer_of(turn, exchange)
         if isinstance(answer, Answer):

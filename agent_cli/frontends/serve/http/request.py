@@ -60,6 +60,7 @@ class _Body(_Strict):
 class _Decision(_Strict):
     approve: bool
     reason: str | None = None
+    by: str | None = None
 
 
 _Model = TypeVar("_Model", bound=_Strict)
@@ -90,10 +91,11 @@ async def read_body(request: requests.Request) -> bytes:
     return bytes(body)
 
 
-def parse_decision(data: bytes) -> bool | str:
-    """True to approve, or else the reason for the refusal."""
+def parse_decision(data: bytes) -> tuple[bool | str, str]:
+    """True to approve or else the reason for the refusal, and who decides, for the record."""
     body = _parse_body(data, _Decision)
-    return body.approve or body.reason or ""
+    by = f"{one_line(body.by, 100)} (http)" if body.by else "http"
+    return body.approve or body.reason or "", by
 
 
 def parse_request(data: bytes, agents: Mapping[str, str]) -> ChatRequest:
