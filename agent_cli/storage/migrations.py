@@ -5,18 +5,24 @@ only one that knows an earlier format. tests/storage/released has files that eac
 """
 
 import re
+from collections.abc import Iterable
 
 from agent_cli.util.json_values import Json, parse_json
 
 CONVERSATION_VERSION = 3
 
 
-def conversation_record(record: Json, version: int) -> Json:
+def ran_in_the_sandbox(records: Iterable[Json | None]) -> bool:
+    """Whether a conversation's lines tell of a command that the sandbox approved."""
+    return any(record and record.get("approved_by") == "sandbox" for record in records)
+
+
+def conversation_record(record: Json, version: int, *, was_sandboxed: bool) -> Json:
     """A line of a conversation, which was written in this version of the format."""
     if version < 2 and "parts" not in record:
         record = _with_parts(record)
     if version < 3 and record["type"] == "settings":
-        record = _with_facts_and_sandbox(record)
+        record = _with_facts_and_sandbox(record, was_sandboxed)
     if version < 3 and record["type"] == "tool":
         record = _with_value(record)
     return record
@@ -57,12 +63,13 @@ def _with_parts(old: Json) -> Json:
     return old | {"parts": parts, "sealed": old.get("extras", {})}
 
 
-def _with_facts_and_sandbox(old: Json) -> Json:
-    """Before version 3, only the system prompt's words may tell of the sandbox and the date."""
+def _with_facts_and_sandbox(old: Json, was_sandboxed: bool) -> Json:
+    """Before version 3, only the system prompt and the calls tell of the sandbox and the date."""
     facts = old.get("facts")
     if facts is None:
         facts = _facts_in(old.get("system") or "")
-    values = {"sandbox": True} if facts.get("sandbox", "off") != "off" else {}
+    has_sandbox = facts["sandbox"] != "off" if "sandbox" in facts else was_sandboxed
+    values = {"sandbox": True} if has_sandbox else {}
     if facts.get("sandbox") == "network":
         values["sandbox_network"] = True
     return old | {"facts": facts, "values": values}

@@ -253,13 +253,14 @@ def read(data: bytes, name: str) -> Contents:
     header = read_header(lines[0])
     contents = Contents(damaged_line=None if header else 1, header=header)
     values = [header or TORN, *map(parse_line, lines[1:])]
+    was_sandboxed = header.get("version") != VERSION and migrations.ran_in_the_sandbox(values)
     for index, value in enumerate(values):
         is_torn = value is None and values[index + 1 : index + 2] in ([], [TORN])
         if is_torn or value == TORN or not lines[index].strip():
             continue
         if value and value.get("format") == FORMAT:
             contents.version = _version(value, name)
-        elif not _add_line(value or {}, contents):
+        elif not _add_line(value or {}, contents, was_sandboxed):
             contents.damaged_line = index + 1
             break
     return contents
@@ -276,10 +277,10 @@ def _version(header: Json, name: str) -> int:
     return int(header["version"])
 
 
-def _add_line(value: Json, contents: Contents) -> bool:
+def _add_line(value: Json, contents: Contents, was_sandboxed: bool) -> bool:
     """Add one line's record to the contents, and say whether it was valid."""
     try:
-        value = migrations.conversation_record(value, contents.version)
+        value = migrations.conversation_record(value, contents.version, was_sandboxed=was_sandboxed)
         contents.add(_adapter(_TYPES[value["type"]]).validate_python(value), value.get("time"))
     except (AttributeError, KeyError, TypeError, ValueError):
         return False

@@ -1,6 +1,6 @@
-"""The project and the commands with which the files in released/34c0173 were made."""
+"""The project and the commands with which the files in released/COMMIT were made."""
 
-ORIGINAL_ROOT = "/tmp/shop"
+ORIGINAL_ROOTS = {"34c0173": "/tmp/shop", "a8531be": "/tmp/wait/shop"}
 
 FILES = {
     "AGENTS.md": "Answer in English.\n",
@@ -15,6 +15,21 @@ TRUSTED_FILES = {
         '@tool\ndef stock() -> int:\n    """Count."""\n    return 7\n'
     ),
 }
+TRUSTED_GROUPS = {
+    "agent": TRUSTED_FILES
+    | {
+        ".agent/agents/clerk.md": "---\ndescription: Sells.\ndeny: [echo]\n---\nYou sell tea.\n",
+        ".agent/hooks.json": (
+            '{"hooks": {"UserPromptSubmit": '
+            '[{"hooks": [{"type": "command", "command": "echo We close at six."}]}]}}\n'
+        ),
+    },
+    "claude": {
+        ".claude/settings.json": '{"permissions": {"allow": ["Bash(echo *)"]}}\n',
+        ".claude/commands/greet.md": "Greet the customer.\n",
+    },
+}
+"""What a8531be trusted, by the name of its group."""
 RECORDED_RUNS = {
     "work": [
         *("--toolbox", "work", "--append-system", "Be polite."),

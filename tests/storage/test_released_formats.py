@@ -1,30 +1,38 @@
 """Files that earlier releases wrote must open in this one.
 
 `released/1-ask` and `released/1-chat` were written by 8eb9381. Beside each is what that release
-exported, and what it sent when asked for "More". `released/34c0173` was written by that release.
+exported, and what it sent when asked for "More". Each directory was written by the release of
+its name. There, `config.init.toml` is the `config.auto.toml` that `agent init` made.
 """
 
 import csv
 import json
+import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
+from agent_cli.config import file
+from agent_cli.config.resolve import Overrides, resolve
 from tests.storage.released_project import (
     BATCH,
     BATCH_INPUT,
     FILES,
-    ORIGINAL_ROOT,
+    ORIGINAL_ROOTS,
     RECORDED_RUNS,
     TRUSTED_FILES,
+    TRUSTED_GROUPS,
     write_files,
 )
 from tests.support.replies import calls, text
 
 RELEASED = Path(__file__).with_name("released")
-RELEASED_34C0173 = RELEASED / "34c0173"
+
+each_release = pytest.mark.parametrize("release", ORIGINAL_ROOTS)
 
 
 @pytest.fixture
@@ -82,18 +90,22 @@ def shop(agent):
     return agent.cwd
 
 
-def relocate(name, root):
+def relocate(release, name, root):
     """The text of a released file, as if it had been written for another directory."""
-    return (RELEASED_34C0173 / name).read_text().replace(ORIGINAL_ROOT, str(root))
+    return (RELEASED / release / name).read_text().replace(ORIGINAL_ROOTS[release], str(root))
 
 
-def test_version_2_opens_whole_and_continues_in_the_same_file(agent, endpoint, shop):
+@each_release
+def test_version_2_opens_whole_and_continues_in_the_same_file(agent, endpoint, shop, release):
     saved = agent.home / "conversations/a1.jsonl"
     saved.parent.mkdir()
-    before = relocate("conversation.jsonl", shop)
+    before = relocate(release, "conversation.jsonl", shop)
     saved.write_text(before)
     exported = agent("conversations", "export", "--format", "json").json["messages"]
-    assert exported == json.loads(relocate("conversation.exported.json", shop))
+    expected = json.loads(relocate(release, "conversation.exported.json", shop))
+    for now, then in zip(exported, expected, strict=True):
+        assert now.items() >= then.items()
+    assert agent("conversations", "--json").json[0]["status"] == "done"
     endpoint.play(text("Fine."))
     assert agent("ask", "-c", "--here", "More").out == "Fine.\n"
     assert len(endpoint.messages) == len(exported) + 2
@@ -102,67 +114,141 @@ def test_version_2_opens_whole_and_continues_in_the_same_file(agent, endpoint, s
     assert saved.read_text().startswith(before)
 
 
-def trust_record(root):
-    """What 34c0173 stored. The digest covers real paths, so the file cannot just be copied."""
-    files = {
+def fingerprint(files, root):
+    """It covers real paths, so a trust record cannot just be copied."""
+    digests = {
         name: f"{sha256(content.encode()).hexdigest()} {root}/{name}"
-        for name, content in TRUSTED_FILES.items()
+        for name, content in files.items()
     }
-    fingerprint = sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()
-    return json.dumps({"root": str(root), "trusted": fingerprint}) + "\n"
+    return sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
 
 
-def test_trust_holds_until_the_project_changes(agent, endpoint, shop):
-    assert trust_record(ORIGINAL_ROOT) == (RELEASED_34C0173 / "trust.json").read_text()
-    write_files(shop, TRUSTED_FILES)
-    write_files(agent.home, {f"trust/{sha256(bytes(shop)).hexdigest()}": trust_record(shop)})
+def trust(agent, release, *groups):
+    """Write the files, and the release's trust in them."""
+    record = relocate(release, "trust.json", agent.cwd)
+    for files in groups:
+        write_files(agent.cwd, files)
+        original = fingerprint(files, ORIGINAL_ROOTS[release])
+        assert original in record
+        record = record.replace(original, fingerprint(files, agent.cwd))
+    write_files(agent.home, {f"trust/{sha256(bytes(agent.cwd)).hexdigest()}": record})
+
+
+@pytest.mark.parametrize(
+    ("release", "groups"), [("34c0173", [TRUSTED_FILES]), ("a8531be", TRUSTED_GROUPS.values())]
+)
+def test_trust_holds_until_the_project_changes(agent, endpoint, shop, release, groups):
+    trust(agent, release, *groups)
     endpoint.play(text("Hi."))
     agent("ask", "go")
     assert "stock" in endpoint.tools
     assert endpoint.bodies[-1]["temperature"] == 0.25
     write_files(shop, {".agent/config.toml": "temperature = 1\n"})
-    agent("ask", "go")
-    assert "stock" not in endpoint.tools
+    assert "agent trust" in agent("ask", "go").err
+    assert "stock" not in endpoint.tools or len(endpoint.bodies) == 1  # It stops if a hook is lost.
 
 
-def test_a_saved_rule_still_allows_its_tool(agent, endpoint, shop):
-    (agent.home / "config.auto.toml").write_text(relocate("config.auto.toml", shop))
+@pytest.fixture
+def sale(agent, shop):
+    """In a8531be, an agent changed files in the sandbox. A second turn's file was undone."""
+    subprocess.run(["git", "init", "--quiet"], cwd=shop, check=True)
+    trust(agent, "a8531be", *TRUSTED_GROUPS.values())
+    write_files(shop, {"prices.txt": "tea 5\n", "new.txt": "new\n"})
+    (shop / "docs/hours.txt").unlink()
+    for name in ("prices.txt", "new.txt"):
+        (shop / name).chmod(0o644)
+    dump = (RELEASED / "a8531be/checkpoints.sql").read_text()
+    dump = dump.replace(ORIGINAL_ROOTS["a8531be"].encode().hex().upper(), bytes(shop).hex())
+    store = agent.home / "checkpoints" / f"{sha256(bytes(shop)).hexdigest()[:24]}.sqlite"
+    store.parent.mkdir()
+    with closing(sqlite3.connect(store)) as database:
+        database.executescript(dump)
+        (id,) = database.execute("SELECT conversation FROM turns").fetchone()
+    saved = relocate("a8531be", "agent-conversation.jsonl", shop)
+    write_files(agent.home, {f"conversations/{id}.jsonl": saved})
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_a_conversation_keeps_its_agent_and_sandbox_and_hears_of_an_undo(agent, endpoint, sale):
+    assert agent("conversations", "--json").json[0]["agent"] == "clerk"
+    outside = agent.home / "outside"
+    wanted = [("run_shell", {"command": f"touch {outside}"}), ("echo", {"text": "a"})]
+    endpoint.play(calls(*wanted), text("No."))
+    result = agent("ask", "-c", "--toolbox", "run_shell", "--json", "More").json
+    assert [call["status"] for call in result["tool_calls"]] == ["ok", "denied"]
+    assert (result["warnings"], outside.exists()) == ([], False)
+    assert "later.txt" in endpoint.contents("user")[-1]
+    assert "We close at six." in endpoint.contents("user")[-1]
+
+
+def test_checkpoints_are_redone_and_undone(agent, shop, sale):
+    assert agent("undo", "--redo", "--yes").code == 0
+    assert (shop / "later.txt").read_text() == "later\n"
+    assert [agent("undo", "--yes").code for _ in range(2)] == [0, 0]
+    assert {name: (shop / name).read_text() for name in FILES} == FILES
+    assert not (shop / "later.txt").exists() and not (shop / "new.txt").exists()
+
+
+@each_release
+def test_a_saved_rule_still_allows_its_tool(agent, endpoint, shop, release):
+    (agent.home / "config.auto.toml").write_text(relocate(release, "config.auto.toml", shop))
     endpoint.play(calls(("touch", {"file": "made"})), text("Done."))
     agent("ask", "go")
     assert (shop / "made").exists()
 
 
+@pytest.mark.parametrize("release", ["8eb9381", *ORIGINAL_ROOTS])
+def test_a_config_still_loads(home, release):
+    shutil.copy(RELEASED / release / "config.example.toml", home / "config.toml")
+    shutil.copy(RELEASED / release / "config.init.toml", home / "config.auto.toml")
+    config = file.load()
+    settings = {name: resolve(config, Overrides(name)) for name in config.profiles}
+    assert settings["mine"].llm.endpoint.base_url == "http://127.0.0.1:35269/v1"
+    assert settings["office"].llm.facts.context_window == 128_000
+
+
 @pytest.mark.parametrize(
-    ("by", "group"),
-    [("day", "2026-12-29"), ("model", "m"), ("directory", ORIGINAL_ROOT)],
+    ("release", "by", "group", "requests"),
+    [
+        ("34c0173", "day", "2026-12-29", 11),
+        ("34c0173", "model", "m", 11),
+        ("34c0173", "directory", ORIGINAL_ROOTS["34c0173"], 11),
+        ("a8531be", "agent", "clerk", 4),
+        ("a8531be", "user", "(none)", 4),
+    ],
 )
-def test_usage_is_still_counted(agent, by, group):
-    write_files(agent.home, {"usage/2026-12.jsonl": relocate("usage.jsonl", ORIGINAL_ROOT)})
+def test_usage_is_still_counted(agent, release, by, group, requests):
+    usage = (RELEASED / release / "usage.jsonl").read_text()
+    write_files(agent.home, {"usage/2026-12.jsonl": usage})
     (row,) = agent("usage", "--by", by, "--json").json
-    assert (row[by], row["requests"], row["input_tokens"]) == (group, 11, 550)
-    assert row["cost"] == pytest.approx(0.55)
+    assert (row[by], row["requests"], row["input_tokens"]) == (group, requests, requests * 50)
+    assert row["cost"] == pytest.approx(requests * 0.05)
 
 
-def replay(agent, name, *flags):
-    recording = RELEASED_34C0173 / f"{name}.recording.jsonl"
+def replay(agent, release, name, *flags):
+    """The run "work" has a call that nobody could approve, and so exits 7."""
+    recording = RELEASED / release / f"{name}.recording.jsonl"
     return agent("ask", "--replay", str(recording), *RECORDED_RUNS[name], *flags)
 
 
+@each_release
 @pytest.mark.parametrize(
     ("name", "answer"),
     [("work", "Tea now costs 5."), ("schema", '{"price": 3}'), ("own-system", "Four.")],
 )
-def test_a_recording_still_replays(agent, endpoint, shop, name, answer):
-    outcome = replay(agent, name)
-    assert (outcome.code, outcome.out, endpoint.bodies) == (0, f"{answer}\n", []), outcome.err
+def test_a_recording_still_replays(agent, endpoint, shop, release, name, answer):
+    outcome = replay(agent, release, name)
+    assert (outcome.out, endpoint.bodies) == (f"{answer}\n", []), outcome.err
+    assert outcome.code == (7 if name == "work" else 0)
 
 
-def test_a_recording_still_replays_in_a_repository(agent):
+@each_release
+def test_a_recording_still_replays_in_a_repository(agent, release):
     subprocess.run(["git", "init", "--quiet"], cwd=agent.cwd, check=True)
     agent.cwd /= "shop"
     write_files(agent.cwd, FILES)
-    outcome = replay(agent, "work")
-    assert outcome.code == 0, outcome.err
+    outcome = replay(agent, release, "work")
+    assert outcome.code == 7, outcome.err
 
 
 @pytest.mark.parametrize(
@@ -176,18 +262,22 @@ def test_a_recording_still_replays_in_a_repository(agent):
         ({}, ["--allow", "touch"], '+"result": "touched"'),
     ],
 )
-def test_a_real_difference_from_a_recording_is_shown(agent, shop, files, flags, difference):
+@each_release
+def test_a_real_difference_from_a_recording_is_shown(
+    agent, shop, release, files, flags, difference
+):
     write_files(shop, files)
-    outcome = replay(agent, "work", *flags)
+    outcome = replay(agent, release, "work", *flags)
     assert outcome.code == 1
     assert difference in outcome.err
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv"])
 @pytest.mark.parametrize("new_column", [False, True])
-def test_a_half_done_batch_asks_only_for_the_rest(agent, endpoint, suffix, new_column):
+@each_release
+def test_a_half_done_batch_asks_only_for_the_rest(agent, endpoint, release, suffix, new_column):
     output = agent.cwd / f"out.{suffix}"
-    output.write_bytes((RELEASED_34C0173 / f"half-done.{suffix}").read_bytes())
+    output.write_bytes((RELEASED / release / f"half-done.{suffix}").read_bytes())
     records = BATCH_INPUT.replace(b"\n", b",owner\n") if new_column else BATCH_INPUT
     endpoint.play(text("new"))
     assert agent("ask", "--output", output.name, *BATCH, stdin=records).code == 0
@@ -196,6 +286,7 @@ def test_a_half_done_batch_asks_only_for_the_rest(agent, endpoint, suffix, new_c
     lines = output.read_text().splitlines()
     rows = list(csv.DictReader(lines) if suffix == "csv" else map(json.loads, lines))
     assert [row["answer"] for row in rows] == ["old =a", "new", "old c", "new", "new", "new"]
-    assert rows[3]["earlier_answer"] == "Half an"
+    # The first release stored nothing that tells its own half answer from one that a user typed.
+    assert rows[3].get("earlier_answer") == ("Half an" if release == "34c0173" else None)
     assert all(("owner" in line) == new_column for line in lines)
     assert list(agent.cwd.iterdir()) == [output]
