@@ -89,9 +89,7 @@ class FileText:
             while block := text.read(BLOCK_CHARACTERS):
                 deadline.check()
                 chunk = block if block.endswith("\n") else block + text.readline(max_line_length)
-                if (
-                    self._text is None and "\ufffd" in chunk
-                ):  # The sample may not have shown it.
+                if self._text is None and "\ufffd" in chunk:  # The sample may not have shown it.
                     marred = Decoded("", self._encoding, has_invalid_bytes=True)
                     self.notes = (marred.note(self._name) or "",)
                 yield chunk

@@ -264,6 +264,7 @@ def test_columns_of_prose_stay_apart_and_a_late_heading_comes_first():
         ("(410) Tj /F 6 Tf 4 Ts (2) Tj /F 10 Tf 0 Ts ( birds) Tj", "410² birds"),
         ("(5 ) Tj /S 10 Tf (m) Tj /F 10 Tf (g) Tj", "5 μg"),
         ("[(12) -700 (9) -700 (3)] TJ", "12 9 3"),
+        ("(1293 ) Tj 6 Tc [(1) 600 (293)] TJ", "1293 12 9 3"),
         ("0 1 -1 0 300 300 Tm (Turned text) Tj", "Turned text"),
     ],
 )
@@ -299,6 +300,18 @@ def test_a_printed_form_keeps_its_ticks(drawn, text):
     boxes = "50 699 10 10 re S 100 699 10 10 re S 50 300 10 10 re S "
     (line,) = lines_of(boxes + drawn + at(64, 700, "Yes") + at(114, 700, "No"))
     assert " ".join(line.split()) == text
+
+
+@pytest.mark.parametrize(
+    ("line", "mark"),
+    [
+        ("82 702.5 11 0.6 re f ", " [Struck out: 30]"),
+        ("82 698 11 0.6 re f ", ""),
+        ("10 702.5 500 0.6 re f ", ""),
+    ],
+)
+def test_a_line_through_text_strikes_it_out(line, mark):
+    assert lines_of(at(50, 700, "Due in 30 14 days") + line) == [f"Due in 30 14 days{mark}"]
 
 
 def test_text_beyond_a_pages_edges_is_kept_out_of_its_lines():

@@ -75,7 +75,7 @@ def _read_page(pdf: Any, index: int) -> list[str]:
             written = list(annotation_texts(page, pdf.formenv, angle))
             if not pieces and not written:
                 return [_SCAN if raw.FPDFPage_CountObjects(page) else _BLANK]
-            floating = written + shape_marks(page, pieces + written, angle)
+            floating = written + shape_marks(page, layer, pieces + written, angle)
             lines = _lines(pieces, floating, page.get_bbox())
     except pypdfium2.PdfiumError:
         return [_DAMAGED]

@@ -1,7 +1,10 @@
-"""Finds the pictures, drawings and drawn check boxes of a PDF page."""
+"""Finds the pictures and drawings of a PDF page, and its lines that tick or strike out."""
 
 import ctypes
+from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from pypdfium2 import raw  # type: ignore[import-untyped]
@@ -16,13 +19,16 @@ _MAX_SMALL_SHAPES = 1_000
 """Matching ticks to boxes takes quadratic time, and only a plot or a map has more."""
 _SEGMENTS_OF_A_RECTANGLE = 5
 _MIN_DRAWING_SEGMENTS = 60
+_MAX_RULE_POINTS = 3
 _NEARLY_WHITE = 200
+_BASELINE = attrgetter("baseline")
 
 
-def shape_marks(page: Any, texts: list[Piece], angle: int) -> list[Piece]:
+def shape_marks(page: Any, layer: Any, texts: list[Piece], angle: int) -> list[Piece]:
     pictures: list[Box] = []
     curves: list[Box] = []
     small: list[tuple[Box, Any]] = []
+    rules: list[Box] = []
     segments = 0
     for box, shape in _shapes(page):
         if min(_sides(box)) > 2 and max(_sides(box)) < 2 * _MAX_CHECK_BOX_POINTS:
@@ -34,6 +40,8 @@ def shape_marks(page: Any, texts: list[Piece], angle: int) -> list[Piece]:
         if count > _SEGMENTS_OF_A_RECTANGLE and _is_curved(shape):
             segments += count
             curves.append(box)
+        elif _sides(box)[1] < _MAX_RULE_POINTS < _sides(box)[0]:
+            rules.append(box)
     large = (box for box in _joined(pictures) if min(_sides(box)) >= _MIN_PICTURE_POINTS)
     found = [placed(box, marks.picture(), angle) for box in large]
     if segments >= _MIN_DRAWING_SEGMENTS:
@@ -41,6 +49,8 @@ def shape_marks(page: Any, texts: list[Piece], angle: int) -> list[Piece]:
     if len(small) <= _MAX_SMALL_SHAPES:
         boxes = (placed(box, sign, angle) for box, sign in _check_boxes(small).items())
         found += [box for box in boxes if _has_label(box, texts)]
+    if len(rules) <= _MAX_SMALL_SHAPES:
+        found += _struck_out(rules, texts, layer)
     return found
 
 
@@ -83,6 +93,22 @@ def _has_label(box: Piece, texts: list[Piece]) -> bool:
     middle = (box.left + box.right) / 2
     level = [text for text in texts if abs(text.baseline - box.baseline) < box.size * 0.7]
     return bool(level) and not any(text.left < middle < text.right for text in level)
+
+
+def _struck_out(rules: list[Box], texts: list[Piece], layer: Any) -> Iterator[Piece]:
+    """A line through the middle of text, and no longer than it, as the grid of a chart is."""
+    level = sorted((text for text in texts if text.angle == 0), key=_BASELINE)
+    for left, bottom, right, top in rules:
+        height = (bottom + top) / 2
+        nearest = bisect_left(level, height - _MAX_CHECK_BOX_POINTS, key=_BASELINE)
+        for text in level[nearest : bisect_left(level, height, key=_BASELINE)]:
+            is_through = 0.18 < (height - text.baseline) / text.size < 0.45
+            if is_through and text.left - text.size < left and right < text.right + text.size:
+                inset = text.size / 5
+                words = layer.get_text_bounded(left + inset, bottom, right - inset, top)
+                if any(map(str.isalnum, words)):
+                    mark = marks.picture(words, "Struck out")
+                    yield replace(text, text=mark, left=max(left, text.left) + inset, right=right)
 
 
 def _draw_mode(path: Any) -> tuple[bool, bool]:

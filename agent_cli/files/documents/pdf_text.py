@@ -1,15 +1,10 @@
-"""Reads a PDF page's characters with their places, and joins them into pieces of text."""
+"""Joins a PDF page's characters into pieces of text."""
 
-import ctypes
-import math
-import string
-from collections.abc import Iterator
 from typing import Any
 
-from pypdfium2 import raw  # type: ignore[import-untyped]
-
 from agent_cli.files.documents import marks
-from agent_cli.files.documents.pdf_layout import Piece, turned
+from agent_cli.files.documents.pdf_characters import NEGATION, Characters
+from agent_cli.files.documents.pdf_layout import Piece
 from agent_cli.util.text import fix_surrogates
 
 # These distances are in sizes of the font.
@@ -23,22 +18,12 @@ _SMALLER = 0.9
 _FAR_SMALLER = 0.3
 """Such text is a line of its own under a large title."""
 
-_SKEW_DEGREES = 8
-"""A scan's lines lean a little, each by its own angle."""
-_BROKEN_WORD_HYPHENS = (0x02, 0xFFFE)
-_SYMBOL_FONTS = ("Symbol", "OpenSymbol", "StandardSym")
-_TEX_SYMBOL_FONTS = ("CMSY", "LMMathSymbols")
-_LAM = "\u0644"
-_ALEFS = frozenset("\u0622\u0623\u0625\u0627")
-_NEGATION = "\u0338"
-"""The stroke that TeX draws over = to make ≠."""
-
 
 def text_pieces(layer: Any) -> list[Piece]:
     """The pieces in the order of drawing, with their raised and lowered parts marked."""
     pieces: list[Piece] = []
     shift = ""
-    for character, after_space, starts_object in _characters(layer):
+    for character, after_space, starts_object in Characters(layer):
         piece = pieces[-1] if pieces else None
         if piece is None or not _continues(piece, character):
             if piece and shift:
@@ -66,7 +51,7 @@ def text_pieces(layer: Any) -> list[Piece]:
         pieces[-1].text += marks.END
     for piece in pieces:
         text = marks.resolved(fix_surrogates(piece.text))
-        piece.text = text.replace(f"{_NEGATION}=", "≠").replace(f"={_NEGATION}", "≠")
+        piece.text = text.replace(f"{NEGATION}=", "≠").replace(f"={NEGATION}", "≠")
     return _joined_leftwards(pieces)
 
 
@@ -105,83 +90,3 @@ def _shift(line: Piece, small: Piece) -> str:
         return ""
     rise = (small.baseline - line.baseline) / line.size
     return marks.RAISED if rise > _RAISED else marks.LOWERED if rise < _LOWERED else ""
-
-
-def _characters(layer: Any) -> Iterator[tuple[Piece, bool, bool]]:
-    """Each visible character, whether a space precedes it, and whether it starts a text object."""
-    x, y, box = ctypes.c_double(), ctypes.c_double(), raw.FS_RECTF()
-    after_space = is_taken = False
-    last_object = None
-    size, angle, font = 1.0, 0, ""
-    for index in range(raw.FPDFText_CountChars(layer)):
-        if is_taken:
-            is_taken = False
-            continue
-        code = raw.FPDFText_GetUnicode(layer, index)
-        if code in (0x20, 0xA0, 0x09, 0x0A, 0x0D):
-            after_space = after_space or code not in (0x0A, 0x0D)
-            continue
-        text_object = bytes(raw.FPDFText_GetTextObject(layer, index))
-        starts_object = text_object != last_object
-        if starts_object:
-            size, angle = _size_and_angle(layer, index)
-            font = _font_name(layer, index)
-            last_object = text_object
-        raw.FPDFText_GetCharOrigin(layer, index, x, y)
-        raw.FPDFText_GetLooseCharBox(layer, index, box)
-        left, baseline = turned(x.value, y.value, angle)
-        width = box.top - box.bottom if angle % 180 == 90 else box.right - box.left
-        text = _character(code, font)
-        if text in _ALEFS and _is_reversed_ligature(layer, index):
-            text, is_taken = _LAM + text, True
-        yield Piece(text, left, left + width, baseline, size, angle), after_space, starts_object
-        after_space = False
-
-
-def _is_reversed_ligature(layer: Any, index: int) -> bool:
-    """PDFium gives the two letters of the one glyph for lam and alef in the wrong order."""
-    if raw.FPDFText_GetUnicode(layer, index + 1) != ord(_LAM):
-        return False
-    boxes = raw.FS_RECTF(), raw.FS_RECTF()
-    for offset, box in enumerate(boxes):
-        raw.FPDFText_GetLooseCharBox(layer, index + offset, box)
-    return bytes(boxes[0]) == bytes(boxes[1])
-
-
-def _size_and_angle(layer: Any, index: int) -> tuple[float, int]:
-    matrix = raw.FS_MATRIX()
-    raw.FPDFText_GetMatrix(layer, index, matrix)
-    font_size = raw.FPDFText_GetFontSize(layer, index)
-    size = abs(font_size) * math.hypot(matrix.c, matrix.d)
-    degrees = math.degrees(math.atan2(matrix.b, matrix.a)) + (180 if font_size < 0 else 0)
-    square = round(degrees / 90) * 90
-    angle = square if abs(degrees - square) < _SKEW_DEGREES else round(degrees)
-    if size < 2:  # A Type 3 font has a scale of its own, which only the character's box shows.
-        box = raw.FS_RECTF()
-        raw.FPDFText_GetLooseCharBox(layer, index, box)
-        size = max(size, box.top - box.bottom, 0.1)
-    return size, angle % 360
-
-
-def _font_name(layer: Any, index: int) -> str:
-    """Without the prefix that marks a subset."""
-    name = ctypes.create_string_buffer(256)
-    raw.FPDFText_GetFontInfo(layer, index, name, len(name), None)
-    return name.value.decode("latin-1").rpartition("+")[2]
-
-
-def _character(code: int, font: str) -> str:
-    if code in _BROKEN_WORD_HYPHENS:
-        return "-"
-    if code < 0x20 or code > 0x10FFFF:
-        return "\ufffd"
-    character = chr(code)
-    is_private = 0xF020 <= code <= 0xF0FF
-    # Many PDFs call a glyph of the Symbol font by the Latin letter at its code: m for μ.
-    if font.startswith(_SYMBOL_FONTS) and (is_private or character in string.ascii_letters):
-        return marks.in_font(character, "Symbol")
-    if is_private:
-        return marks.in_font(character, font.removesuffix("-Regular"))
-    if character == "`" and "rupee" in font.lower():
-        return "₹"
-    return _NEGATION if character == "6" and font.startswith(_TEX_SYMBOL_FONTS) else character
