@@ -5,7 +5,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 
-from agent_cli.sources.databases.data.loading.reading import Reading, literal, matches, shown
+from agent_cli.sources.databases.data.loading.reading import (
+    Reading,
+    literal,
+    matches,
+    prints_as_written,
+    shown,
+)
 
 _DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST = "day first", "month first", "year first"
 _ORDERS = (_DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST)
@@ -131,6 +137,9 @@ def _type_for(formats: list[str]) -> str:
 
 
 def _value_sql(formats: list[str], sql_type: str) -> str:
+    if formats == [_ISO_DATE]:
+        date = "try_cast(cell AS DATE)"
+        return f"CASE WHEN strlen(cell) = 10 AND {prints_as_written(date)} THEN {date} END"
     branches = []
     for form in formats:
         if form in _ISO_TYPES:

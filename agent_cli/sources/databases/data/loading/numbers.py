@@ -5,7 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from agent_cli.sources.databases.data.loading.reading import Reading, literal, matches, shown
+from agent_cli.sources.databases.data.loading.reading import (
+    Reading,
+    literal,
+    matches,
+    prints_as_written,
+    shown,
+)
 
 _MAX_DIGITS = 38
 _MAX_QUICK_DIGITS = 18
@@ -161,6 +167,9 @@ def _reading(numbers: list[_Number], mark: str) -> Reading:
         written = "DOUBLE" if is_float else f"DECIMAL({_MAX_DIGITS - 2}, {scale})"
         digits = f"try_cast({digits} AS {written}) {'/ 100' if is_float else '* 0.01'}"
     value = f"try_cast({digits} AS {sql_type})"
+    fits = matches(_pattern(numbers, mark, is_float))
+    if digits == "cell" and not is_float and all(len(each.fraction) == scale for each in numbers):
+        fits = f"{prints_as_written(value)} OR {fits}"
     if digits == "cell" and any(number.signs == "-" for number in numbers):
         # The minus may stand behind the digits.
         value = f"coalesce({value}, try_cast({_digits_sql(mark, unit)} AS {sql_type}))"
@@ -173,7 +182,7 @@ def _reading(numbers: list[_Number], mark: str) -> Reading:
         notes.append(f"It is rounded to {_FLOAT_DIGITS} digits.")
     return Reading(
         type=sql_type,
-        value=f"CASE WHEN {matches(_pattern(numbers, mark, is_float))} THEN {value} END",
+        value=f"CASE WHEN {fits} THEN {value} END",
         note=" ".join(notes),
         warning="It holds percentages as fractions, so 0.1 is 10%." if unit == "%" else "",
     )

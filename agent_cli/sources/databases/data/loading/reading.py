@@ -42,6 +42,11 @@ def matches(pattern: str) -> str:
     return f"regexp_full_match(cell, {literal(pattern)})"
 
 
+def prints_as_written(value: str) -> str:
+    """SQL that tests whether the value gives `cell` back. That is much quicker than a pattern."""
+    return f"{value}::VARCHAR = cell"
+
+
 def shown(text: str, limit: int = 60) -> str:
     """A cell as a note quotes it. It keeps its spaces, since a filter must have them too."""
     start = text if len(text) <= limit else text[: limit - 1] + "…"

@@ -23,6 +23,7 @@ from agent_cli.sources.databases.statements import quote_name
 _MAX_LABELS = 100
 _MIN_ROWS_OF_A_SUM = 3
 _TOP_ROWS = 1_000
+_FEW_VALUES = 1_000
 _MAX_SUMMED_COLUMNS = 20
 _MEAN_LABEL = re.compile(
     r"(average|avg|mean|median|durchschnitt|mittelwert|moyenne|promedio|média|ortalama)\W*", re.I
@@ -61,12 +62,13 @@ class Totals:
         """What a result must say of the rows that stay, and look like sums."""
         if not self._numeric:
             return []
+        top = self._connection.execute(f"FROM {self._table} LIMIT {_TOP_ROWS}").fetchall()
         warnings = [
             f"Rows whose {quote_name(names[position])} is {name_some(labels)} look like totals or "
             f"subtotals. {_ADVICE}"
-            for position, labels in self._labels().items()
+            for position in self._text
+            if (labels := self._labels(position))
         ]
-        top = self._connection.execute(f"FROM {self._table} LIMIT {_TOP_ROWS}").fetchall()
         if last_row and any(map(_MEAN_LABEL.fullmatch, last_row.cells[: self._numeric[0]])):
             warnings.append(f"The last row, {last_row}, looks like an average. {_ADVICE}")
         if len(top) <= _MIN_ROWS_OF_A_SUM:
@@ -97,19 +99,17 @@ class Totals:
             if not label_of_total(whole := _as_row(row))
         ]
 
-    def _labels(self) -> dict[int, list[str]]:
-        """For each column of text, its values that name a total."""
-        if not self._text:
-            return {}
-        values = " UNION ALL ".join(
-            f"SELECT DISTINCT {at} AS position, c{at} AS label FROM {self._table}"
-            for at in self._text
-        )
+    def _labels(self, position: int) -> list[str]:
+        """The values of a column of text that name a total."""
+        values = f"SELECT DISTINCT c{position} AS label FROM {self._table}"
+        # The pattern is slow, so a column with few values has each tested only once.
+        few = f"{values} LIMIT {_FEW_VALUES}"
+        ((count,),) = self._connection.execute(f"SELECT count(*) FROM ({few})").fetchall()
         found = self._connection.execute(
-            f"SELECT position, min(label, {_MAX_LABELS}) FROM ({values}) "
-            f"WHERE {_matches_label('label')} GROUP BY 1 ORDER BY 1"
+            f"FROM ({few if count < _FEW_VALUES else values}) WHERE {_matches_label('label')} "
+            f"ORDER BY 1 LIMIT {_MAX_LABELS}"
         )
-        return {position: list(map(shown, labels)) for position, labels in found.fetchall()}
+        return [shown(label) for (label,) in found.fetchall()]
 
     def _sums_what_follows(self, rows: list[tuple[Any, ...]]) -> bool:
         """Whether the first row equals the sum of a run of rows below it, as a country's may."""
