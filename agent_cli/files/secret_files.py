@@ -129,7 +129,8 @@ def _in_secret_places(paths: Collection[str], environment: Environment) -> set[s
     hidden = f"{str(home).rstrip('/')}/."
     project = _prefixes(*_project_in(home, environment.cwd))
     found = set()
-    for path in paths:
+    starts = (hidden, *(place.removesuffix("/") for place in own))
+    for path in [path for path in paths if path.startswith(starts)]:
         with_slash = f"{path}/"
         is_own = with_slash.startswith(own) and not with_slash.startswith(not_own)
         if is_own or (path.startswith(hidden) and not with_slash.startswith(project)):

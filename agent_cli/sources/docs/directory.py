@@ -2,7 +2,6 @@
 
 import os
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,10 +57,12 @@ def list_files(root: Path, environment: Environment) -> Listing:
             if not Path(os.path.realpath(entry)).is_relative_to(root):
                 listing.problems[name] = f"{name} is a link that leads out of the directory."
         elif entry.is_file():
-            with suppress(FileNotFoundError):  # It was deleted a moment ago.
+            try:
                 status = entry.stat()
-                # The change time also tells of a copy that kept its modification time.
-                listing.files[name] = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            except FileNotFoundError:  # It was deleted a moment ago.
+                continue
+            # The change time also tells of a copy that kept its modification time.
+            listing.files[name] = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     return listing
 
 

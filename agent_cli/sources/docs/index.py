@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from agent_cli.sources.docs.passages import Passage
-from agent_cli.sources.docs.terms import TOKENIZER, Language
+from agent_cli.sources.docs.terms import TOKENIZER, Language, any_of
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import fix_surrogates
@@ -34,13 +34,11 @@ _SCHEMA = f"""
     CREATE VIRTUAL TABLE terms USING fts5(
         body, other_spellings, context, language, tokenize="{TOKENIZER}"
     );
-    INSERT INTO terms (terms, rank) VALUES ('rank', 'bm25(1.0, 1.0, 0.5, 0)');
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
-_RANKED = """
-    SELECT id, file, -rank FROM terms(?) JOIN passages ON id = terms.rowid ORDER BY rank
-"""
+_RANKED = "SELECT rowid, -bm25(terms, 1.0, 1.0, 0.5, 0) AS score FROM terms(?) ORDER BY score DESC"
+_FILE_OF = "SELECT file FROM passages WHERE id = ?"
 _PASSAGE = """
     SELECT file, language, note, page, line_numbers, columns, text
     FROM passages JOIN files ON name = file WHERE id = ?
@@ -164,15 +162,18 @@ class Index:
     def ranked_by_words(self, query: str) -> Iterator[tuple[int, str, float]]:
         """The id, the file and the score of each passage with a word of the query, best first."""
         rows = self._database.execute("SELECT DISTINCT language FROM files WHERE language != ''")
-        expressions = {code: self._language(code).match_expression(query) for (code,) in rows}
-        # The query is stemmed in each language, and each form is for that language's files alone.
+        codes: dict[str, list[str]] = {}
+        for (code,) in rows:
+            codes.setdefault(self._language(code).match_expression(query), []).append(code)
+        # The query is stemmed in each language, and each form is for those languages' files alone.
         alternatives = [
-            f"-language : ({expression})" + (f' AND language : "{code}"' * (len(expressions) > 1))
-            for code, expression in expressions.items()
+            f"-language : ({expression})" + f" AND language : ({any_of(alike)})" * (len(codes) > 1)
+            for expression, alike in codes.items()
             if expression
         ]
         if alternatives:
-            for number, key, score in self._database.execute(_RANKED, [" OR ".join(alternatives)]):
+            for number, score in self._database.execute(_RANKED, [" OR ".join(alternatives)]):
+                (key,) = self._database.execute(_FILE_OF, [number]).fetchone()
                 yield number, os.fsdecode(key), score
 
     def match(self, passage_id: int, query: str) -> Match:

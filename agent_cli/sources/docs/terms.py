@@ -30,8 +30,9 @@ _HAN = "\u3400-\u9fff\U00020000-\U0003134f"
 _KANA = "\u3041-\u30fa\u30fc"
 _HANGUL = "\uac00-\ud7a3"
 _THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3"
-_HAN_CHARACTER = re.compile(f"[{_HAN}]")
-_UNSPACED_RUN = re.compile(f"[{_HAN}{_KANA}{_HANGUL}{_THAI_LAO_MYANMAR_KHMER}]+")
+# These are slow to compile, and a search in ASCII never needs them.
+_HAN_CHARACTER = f"[{_HAN}]"
+_UNSPACED_RUN = f"[{_HAN}{_KANA}{_HANGUL}{_THAI_LAO_MYANMAR_KHMER}]+"
 
 
 class Language:
@@ -51,16 +52,14 @@ class Language:
 
     def other_spellings(self, text: str) -> str:
         """More terms that find the text: "email" for "e-mail" or "e-⏎mail", "cafe" for "café"."""
-        joined = ["".join(halves) for halves in _HYPHENATED.findall(text)]
         unaccented = [] if text.isascii() else _without_accents(_words(text))
-        return self._stems([*_words(" ".join(joined)), *unaccented])
+        return self._stems([*_without_hyphens(text), *unaccented])
 
     def query_terms(self, query: str) -> list[str]:
         """The terms of the query's words, without those that are too common to search for."""
         query = query[:MAX_QUERY_CHARACTERS]
         keywords = self._keywords(query)
-        joined = ["".join(halves) for halves in _HYPHENATED.findall(query)]
-        words = [*keywords, *_words(" ".join(joined)), *_without_accents(keywords)]
+        words = [*keywords, *_without_hyphens(query), *_without_accents(keywords)]
         return self._stems(words).split()
 
     def match_expression(self, query: str) -> str:
@@ -73,11 +72,11 @@ class Language:
         keywords = set(self._keywords(query))
         phrases = [self._stems([*pair]) for pair in pairwise(words) if set(pair) <= keywords]
         terms = self.query_terms(query)
-        if not terms or self.code == "en":
-            return _any_of([*terms, *phrases])
+        common = set(self._stems(words).split()).difference(terms)
+        if not terms or not common or self.code == "en":
+            return any_of([*terms, *phrases])
         # The lists of other languages have such words as "year" too, so those still count half.
-        common = self._stems(words).split()
-        return f"({_any_of(terms)}) AND ({_any_of([*terms, *phrases, *common])})"
+        return f"({any_of(terms)}) AND ({any_of([*terms, *phrases, *sorted(common)])})"
 
     def _keywords(self, query: str) -> list[str]:
         acronyms = {word.lower() for word in _WORD.findall(query) if word.isupper() and word[1:]}
@@ -96,7 +95,7 @@ def _stop_words(code: str) -> frozenset[str]:
     return frozenset(safe_get_stop_words(code))
 
 
-def _any_of(terms: list[str]) -> str:
+def any_of(terms: list[str]) -> str:
     # In quotes, letters and digits cannot be FTS5 syntax.
     return " OR ".join(f'"{term}"' for term in dict.fromkeys(terms) if term.strip())
 
@@ -104,8 +103,14 @@ def _any_of(terms: list[str]) -> str:
 def _words(text: str) -> list[str]:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("\u00ad", "").replace("İ", "i")
-        text = _UNSPACED_RUN.sub(_character_pairs, text)
+        text = re.sub(_UNSPACED_RUN, _character_pairs, text)
     return _WORD.findall(text.lower().replace("_", " "))
+
+
+def _without_hyphens(text: str) -> list[str]:
+    if "-" not in text and "\u2010" not in text:
+        return []
+    return _words(" ".join(map("".join, _HYPHENATED.findall(text))))
 
 
 def _fold(text: str) -> str:
@@ -126,8 +131,9 @@ def _character_pairs(match: re.Match[str]) -> str:
     """Overlapping pairs, which stand in for words in a script that does not separate them."""
     run = match[0]
     terms = []
+    is_han = re.compile(_HAN_CHARACTER).match
     for position, character in enumerate(run):
-        if len(run) == 1 or _HAN_CHARACTER.match(character):  # It can be a word by itself.
+        if len(run) == 1 or is_han(character):  # It can be a word by itself.
             terms.append(character)
         if position + 1 < len(run):
             terms.append(run[position : position + 2])
