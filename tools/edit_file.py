@@ -139,9 +139,7 @@ def edit_file(path: str, old_text: str, new_text: str, replace_all: bool = False
     """Replace one piece of text in a file.
 
     Args:
-        path: Relative to the working directory.
         old_text: The exact text to replace. It must occur only once, unless replace_all.
-        new_text: The text to put in its place.
     """
     outcome = f"Edited {path}.{_plan(path, old_text, new_text, replace_all).save()}"
     return ToolResult(outcome, outcome)

@@ -33,8 +33,8 @@ async def run_shell(
     Args:
         timeout: Seconds until it is stopped.
         background: For servers, in place of &. Returns at once; no timeout.
-        network: Ask the user to let it use the network from the sandbox.
-        unsandboxed: Ask the user to run it outside the sandbox.
+        network: Ask for the network in the sandbox.
+        unsandboxed: Ask to run outside the sandbox.
     """
     if background:
         return await _shell.start_job(command)

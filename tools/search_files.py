@@ -19,7 +19,7 @@ def search_files(
 
     Args:
         pattern: A word or a regular expression. Letter case is ignored.
-        path: A directory or file, relative to the working directory.
+        path: A directory or a file.
         glob: Only names like this, such as *.md
         context: Lines to show around each match.
         count: Give only the number of matching lines in each file.
