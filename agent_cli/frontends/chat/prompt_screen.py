@@ -132,9 +132,16 @@ class PromptScreen(ChatScreen):
         self._app.invalidate()
 
     async def lend_terminal(self, work: Callable[[], T]) -> T:
-        self._draw_frame()
+        self._refresh()
+        finished, self._app.to_print = self._app.to_print, ""
+
+        def print_and_work() -> T:
+            self.terminal.write(finished)  # The next frame comes only after the work.
+            self.terminal.flush()
+            return work()
+
         with set_app(self._app):
-            return await run_in_terminal(work, in_executor=True)
+            return await run_in_terminal(print_and_work, in_executor=True)
 
     async def _pause_in_typing(self) -> None:
         """Someone in the middle of a sentence must not answer with the rest of it."""

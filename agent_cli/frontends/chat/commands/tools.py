@@ -57,7 +57,8 @@ async def reload(chat: Chat, _: str) -> None:
     after = chat.assistant.tools
     changes = [f"+{name}" for name in after if name not in before]
     changes += [f"-{name}" for name in sorted(before - set(after))]
-    chat.say(" ".join([f"Loaded {pluralize(len(after), 'tool')}.", *changes]), "dim")
+    count = pluralize(len(chat.session.offered_tools()), "tool")
+    chat.say(" ".join([f"Loaded {count}.", *changes]), "dim")
 
 
 @command("result", "[NUMBER]")
