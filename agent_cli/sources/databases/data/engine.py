@@ -15,6 +15,8 @@ from agent_cli.sources.databases.statements import READ_ONLY, Statement, quote_n
 from agent_cli.util.text import one_line
 
 _MAX_THREADS = 8
+_QUERY_MEMORY = MAX_MEMORY // 2
+"""The rest of the process's is for the result, and for what DuckDB does not count."""
 _MAX_ERROR_CHARACTERS = 600
 _OWN_TABLE_SUGGESTED = re.compile(r'\s*Did you mean "(pg_|sqlite_|duckdb_|information_|_file).*')
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -41,14 +43,15 @@ def connect_for_loading(database: Path) -> duckdb.DuckDBPyConnection:
 
 def query(views: Mapping[str, tuple[Path, str]], statement: Statement, limits: RowLimits) -> Rows:
     """`views` gives each table's cache file, and its name in there."""
-    settings = {"memory_limit": f"{MAX_MEMORY // 2}B", "temp_directory": ""}
+    settings = {"memory_limit": f"{_QUERY_MEMORY}B", "temp_directory": ""}
     with _connect(":memory:", settings) as connection:
         _attach(connection, views)
         connection.execute(_LOCK)
         try:
             return _read_rows(connection, statement, limits)
         except duckdb.OutOfMemoryException:
-            raise MemoryError from None
+            message = f"The query needs over {_QUERY_MEMORY // 1_000_000:,} MB of memory."
+            raise ToolError(f"{message} Ask for less at once.") from None
         except duckdb.Error as error:
             raise ToolError(_explain(error)) from None
 
