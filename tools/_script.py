@@ -18,7 +18,6 @@ from agent_cli.process.programs import find_program
 from agent_cli.process.watchdog import killed_if_orphaned
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import current_call
-from agent_cli.tooling.toolbox import require_code_extra
 from agent_cli.tooling.values import to_data
 from agent_cli.util.json_values import json_size, to_json
 from agent_cli.util.text import cut_middle, one_line, suggest
@@ -42,7 +41,6 @@ _UNDEFINED_NAME = re.compile(r"NameError: name '(\w+)' is not defined")
 
 async def run_script(code: str) -> ToolResult:
     """The script's `output`, and the `value` of its last expression if that is not None."""
-    require_code_extra()
     from pydantic_monty import MontyError
 
     prelude, script = await in_thread(lambda: adapt(code))

@@ -10,10 +10,7 @@ from agent_cli.sources.databases.rows import RowLimits
 from agent_cli.sources.databases.tools import SHOWN_AS_SQL
 from agent_cli.tooling.context import current_call
 from agent_cli.tooling.file_writing import preview_bytes, write_bytes
-from agent_cli.util.extras import require_extra
 from agent_cli.util.text import pluralize
-
-require_extra("data", "vl_convert", "draw_chart")
 
 _LIMITS = RowLimits(MAX_POINTS, 16_000_000)
 _DRAW = "agent_cli.sources.databases.pictures:draw"

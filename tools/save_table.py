@@ -10,10 +10,7 @@ from agent_cli.sources.databases.rows import RowLimits, Rows
 from agent_cli.sources.databases.tools import SHOWN_AS_SQL
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.file_writing import preview_bytes, write_bytes
-from agent_cli.util.extras import require_extra
 from agent_cli.util.text import pluralize
-
-require_extra("data", "xlsxwriter", "save_table")
 
 _LIMITS = RowLimits(MAX_SHEET_ROWS, 250_000_000)
 

@@ -20,7 +20,12 @@ TOOLBOX_SETS = {
     "work": ("list_files", "read_file", "search_files", "edit_file", "write_file", "run_shell")
 }
 
-_MONTY = "pydantic_monty"
+_EXTRAS = {
+    RUN_CODE: ("code", "pydantic_monty"),
+    "draw_chart": ("data", "vl_convert"),
+    "save_table": ("data", "xlsxwriter"),
+}
+"""The extra that a tool needs, and a module of it."""
 _PACKAGE = Path(__file__).parent.parent
 # The wheel holds a copy of the checkout's tools/.
 TOOLBOX = _PACKAGE / "toolbox" if (_PACKAGE / "toolbox").is_dir() else _PACKAGE.parent / "tools"
@@ -30,13 +35,9 @@ def toolbox_names() -> list[str]:
     return sorted(file.stem for file in TOOLBOX.glob("[a-z]*.py"))
 
 
-def has_code_extra() -> bool:
-    """Whether the interpreter of `run_code` is installed. This does not import it."""
-    return find_spec(_MONTY) is not None
-
-
-def require_code_extra() -> None:
-    require_extra("code", _MONTY, RUN_CODE)
+def is_installed(name: str) -> bool:
+    """Whether a bundled tool has its extra, if it needs one. This does not import that."""
+    return name not in _EXTRAS or find_spec(_EXTRAS[name][1]) is not None
 
 
 def expand_sets(words: Iterable[str]) -> list[str]:
@@ -56,7 +57,7 @@ def load_toolbox(words: Iterable[str], warn: Warn) -> "list[AnyTool]":
         if name not in known:
             hint = suggest(name, [*known, *TOOLBOX_SETS])
             raise UsageError(f"The toolbox has no tool named '{name}'. {hint}")
-    if RUN_CODE in wanted:
-        require_code_extra()
+        if name in _EXTRAS:
+            require_extra(*_EXTRAS[name], name)
     files = [TOOLBOX / f"{name}.py" for name in known if name in wanted]
     return [replace(tool, source=BUNDLED) for tool, _ in load_files(files, SHARED, warn)]

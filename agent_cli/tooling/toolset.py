@@ -5,11 +5,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import field, replace
 from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import Path
 
 from agent_cli.errors import UsageError, Warn
+from agent_cli.system import paths
 from agent_cli.tooling.source import Source
 from agent_cli.tooling.tool import AnyTool
-from agent_cli.tooling.toolbox import BUNDLED, RUN_CODE, has_code_extra, load_toolbox
+from agent_cli.tooling.toolbox import BUNDLED, RUN_CODE, is_installed, load_toolbox
 from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest, tool_name
 
@@ -59,11 +61,11 @@ class Toolset:
         self.plugins = plugins
         self.sources = sources
         self._source_tools: list[AnyTool] = []
-        # A run with no source at all is about something else, and needs no warning.
+        # The user's own directory serves every run, and one with no source is about other things.
         self._warnings = [
             _explain_missing_source(tool)
             for tool in plugins.values()
-            if sources and self.lacks_source(tool)
+            if sources and self.lacks_source(tool) and not _is_the_users(tool)
         ]
         # A search index is costly, so it is kept until a source changes its tools.
         self._active: dict[object, ActiveTools] = {}
@@ -129,7 +131,7 @@ class Toolset:
             if use_search or search.needs_search(sources, window):
                 searching = {tool.name: tool for tool in search.search_tools(sources)}
                 tools |= searching
-                if RUN_CODE not in tools and has_code_extra():
+                if RUN_CODE not in tools and is_installed(RUN_CODE):
                     bundled = load_toolbox([RUN_CODE], self._warnings.append)
                     tools |= {tool.name: tool for tool in bundled if self._is_on(tool, off)}
                 hidden = frozenset(from_sources.keys() - searching)
@@ -166,6 +168,10 @@ class Toolset:
                     sources[name].tools.append(tool)
                 taken.add(tool.name)
         return sources
+
+
+def _is_the_users(tool: AnyTool) -> bool:
+    return Path(tool.source).resolve().is_relative_to(paths.tools_dir().resolve())
 
 
 def _explain_missing_source(tool: AnyTool) -> str:

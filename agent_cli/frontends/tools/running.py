@@ -18,6 +18,7 @@ from agent_cli.core.hooks import Hook, PendingCall, TurnContext
 from agent_cli.core.masks import MaskGuard
 from agent_cli.core.nested_calls import MAX_RESULT_BYTES, run_with_nested_calls
 from agent_cli.errors import UsageError
+from agent_cli.events import ToolResult
 from agent_cli.frontends.tools.debugging import debugging
 from agent_cli.llm.request import as_sent
 from agent_cli.messages import Call, ToolMessage
@@ -77,9 +78,20 @@ class ToolCommands:
             tell(err, f"agent: {result.error}")
         if result.rendered and not result.own_words and result.rendered != result.value:
             tell(err, f"The model reads:\n{result.rendered}")
-        for line in [*result.notes.values(), *result_extras(result_event(_CALL, result))]:
+        event = result_event(_CALL, result)
+        if err.isatty() and isinstance(result.screen, dict) and "chart" in result.screen:
+            self._draw(event)
+        for line in [*result.notes.values(), *result_extras(event)]:
             emit(err, f"{line}\n")
         return 0 if is_whole else 1
+
+    def _draw(self, result: ToolResult) -> None:
+        from agent_cli.terminal.render.painter import Painter
+        from agent_cli.terminal.render.tables import result_block
+
+        painter = Painter(self._streams.err)
+        for part in result_block(result, painter.console.width, None):
+            print(*painter.lines(part), sep="\n", file=self._streams.err, flush=True)
 
     async def _describe(self, name: str | None) -> list[Json]:
         async with self._loaded(name) as (tools, policy):

@@ -1,7 +1,6 @@
 """The two tools of a database: `NAME_schema` and `NAME_query`."""
 
 from collections.abc import Callable, Mapping
-from importlib.util import find_spec
 
 from agent_cli.errors import AgentError, ToolError
 from agent_cli.events import Display
@@ -16,6 +15,7 @@ from agent_cli.tooling.context import current_call
 from agent_cli.tooling.results import ToolResult
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.tooling.tool import AnyTool, Tool
+from agent_cli.tooling.toolbox import is_installed
 from agent_cli.util.json_values import Json
 from agent_cli.util.text import pluralize, suggest
 
@@ -51,7 +51,7 @@ async def database_source(
         )
     source.summary = f"A {database.product} database. {options.description}".strip()
     source.tools = _tools(source, entry)
-    source.toolbox = ("save_table", "draw_chart") if find_spec("duckdb") else ()
+    source.toolbox = tuple(filter(is_installed, ["save_table", "draw_chart"]))
     return source
 
 

@@ -147,3 +147,23 @@ def test_a_saved_table_can_be_undone(call, agent, endpoint):
     assert "Heron" in (agent.cwd / "out.csv").read_text()
     assert agent("undo", "--yes").code == 0
     assert (agent.cwd / "out.csv").read_text() == "mine\n"
+
+
+def test_a_chart_is_drawn_on_a_terminal_with_no_model(call, agent):
+    words = ["source=shop", "sql=FROM birds WHERE week = 1", "kind=bar", "x=bird", "y=seen"]
+    terminal = agent.on_terminal("tools", "run", "--data", "shop", "draw_chart", *words)
+    terminal.wait("Heron  30  ███")
+
+
+@pytest.mark.parametrize("name", ["draw_chart", "save_table"])
+def test_without_the_extra_only_naming_one_is_an_error(agent, endpoint, tmp_path_factory, name):
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text(
+        "import sys\nsys.modules.update(vl_convert=None, xlsxwriter=None)"
+    )
+    agent.env["PYTHONPATH"] = str(site)
+    (agent.cwd / "shop.db").touch()
+    endpoint.play(text("Done."))
+    assert agent("ask", "--json", "--sqlite", "shop.db", "Go").json["warnings"] == []
+    named = agent("ask", "--sqlite", "shop.db", "--toolbox", name, "Go")
+    assert named.code == 2 and ".[data]" in named.err

@@ -107,3 +107,11 @@ def test_an_agent_can_have_kept_queries_and_no_other(shop, agent, endpoint, tmp_
     run = agent("ask", "--json", "--agent", "clerk.md", "Go")
     assert [each["status"] for each in run.json["tool_calls"]] == ["ok", "denied", "error"]
     assert "30.25" not in run.out
+
+
+def test_a_users_query_for_another_source_is_left_out_in_silence(agent, endpoint, home, tmp_path):
+    (tmp_path / "other.csv").write_text(ORDERS)
+    kept(home / "tools", BOUGHT)
+    endpoint.play(text("Done."))
+    run = agent("ask", "--strict", "--data", "other.csv", "Go")
+    assert (run.code, run.err) == (0, "") and "bought" not in endpoint.tools

@@ -21,7 +21,8 @@ async def open_source(entry: SourceConfig) -> AsyncIterator[Source]:
     options.check_limits(entry.label)
     if not options.path:
         raise UsageError(f"The path of [{entry.label}] is empty. Name a file or a directory.")
-    require_extra("data", "duckdb", entry.label)
+    for module in ("duckdb", "python_calamine"):
+        require_extra("data", module, entry.label)
     place = entry.path(options.path).absolute()
     if is_secret(place, entry.environment):
         raise AgentError(
