@@ -27,6 +27,23 @@ from agent_cli.util.text import printable, suggest
 _OTHER = "another endpoint"
 _DRAFT = Overrides("draft")
 _MAX_LISTED = 30
+_FIRST_CONFIG = """\
+# Your settings for `agent`. They win over those that `agent init` and /save put in
+# config.auto.toml. To use a line below, take away its #.
+
+# default_profile = "work"
+
+# [profiles.work]
+# provider = "openai"
+# toolbox = ["work"]
+# allow = ["run_shell(git status *)"]
+
+# [web_search]
+# kind = "brave"
+
+# [commands]
+# count_lines = "wc -l {path}"
+"""
 
 
 def create_profile(flags: Overrides, environment: Environment) -> None:
@@ -71,7 +88,14 @@ def _save(name: str, table: Json) -> None:
 
 def edit_config() -> None:
     """Open the user's config, which may be broken or missing, and then check it."""
-    edit_file(paths.config_file(), Environment.of_process())
+    path = paths.config_file()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError), path.open("x", encoding="utf-8") as new:
+            new.write(_FIRST_CONFIG)
+    except OSError as error:
+        raise UsageError(f"Cannot create {path}: {error.strerror}. Check the directory.") from None
+    edit_file(path, Environment.of_process())
     file.load()
 
 
