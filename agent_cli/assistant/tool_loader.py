@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from agent_cli.config.agent_file import AgentFile
     from agent_cli.project.skills import Skill
     from agent_cli.sources.pool import SourcePool
+    from agent_cli.tooling.plugins import Namespace
     from agent_cli.user_hooks.loaded import LoadedHooks
 
 _MAX_SECONDS_BETWEEN_RETRIES = 30
@@ -64,6 +65,7 @@ class ToolLoader:
         self._notices = workspace.notices
         self._frontend = frontend
         self._pool: SourcePool | None = None
+        self._namespace: Namespace | None = None
         self._hooks: LoadedHooks | None = None
         self._has_loaded_hooks = False
         self._cleanup = ExitStack()
@@ -83,7 +85,7 @@ class ToolLoader:
         subagent: "AgentFile | None" = None,
         fresh: bool = False,
     ) -> LoadedTools:
-        """Read the plugins anew, and start the sources that are not running, or all if `fresh`."""
+        """Load the plugins and start the sources that are not running yet, or all if `fresh`."""
         if isinstance(options, Overrides):
             options = replace(self._options, overrides=options)
         self._workspace.check_trust()
@@ -91,6 +93,8 @@ class ToolLoader:
         if fresh or not self._has_loaded_hooks:
             self._hooks = self._load_hooks(settings)
             self._has_loaded_hooks = True
+        if fresh:  # Otherwise a plugin keeps what it has opened.
+            self._namespace = None
         selection = select_tools(self._workspace, options, settings.tools, subagent)
         fresh = fresh or options.fresh_sources or settings.strict
         configs = [replace(source, fresh=fresh) for source in selection.sources]
@@ -205,8 +209,9 @@ class ToolLoader:
 
                 tools += filter(None, [skill_tool(skills)])
             tools += plugins.load_entry_points(warn)
-        namespace = plugins.Namespace()
-        self._cleanup.callback(namespace.close)
+        if not (namespace := self._namespace):
+            namespace = self._namespace = plugins.Namespace()
+            self._cleanup.callback(namespace.close)
         tools += plugins.load_plugins(selection.plugins, namespace, warn, _read_sql)
         tools += plugins.load_plugins(selection.named_plugins, namespace, _refuse, _read_sql)
         return [*tools, *selection.functions]

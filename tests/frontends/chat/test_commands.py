@@ -91,6 +91,18 @@ def test_reload_picks_up_a_plugin_and_its_helper(agent, endpoint):
     assert endpoint.results == [1, 2]
 
 
+def test_a_plugin_keeps_what_it_opened_until_a_reload(agent, endpoint):
+    source = "import agent_cli, itertools\nn = itertools.count(1)\n"
+    source += "@agent_cli.tool\ndef count(): return next(n)"
+    (agent.home / "tools" / "count.py").write_text(source)
+    chat = agent.chat()
+    for command, said in (("/mode", "is ask"), ("/mode edits", "is edits"), ("/reload", "Loaded")):
+        endpoint.play(calls(("count", {})), text("Hi."))
+        chat.send(command, until=said)
+        chat.send("go", until="tok/s")
+    assert endpoint.results == [1, 2, 1]
+
+
 def test_attach_result_export_and_copy(agent, endpoint):
     (agent.cwd / "a b.txt").write_text("alpha")
     (agent.cwd / "c.txt").write_text("line\n" * 30 + "omega")
