@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
@@ -105,7 +106,10 @@ def measure(count: int, formats: str, rounds: int) -> tuple[Cost, Cost]:
         def search() -> Cost:
             return Cost(**json.loads(run_self("--search", directory, query, env=env)))
 
+        before = os.times()
         first = search()
+        # Documents are parsed in other processes, whose time only their ancestors see.
+        first = replace(first, cpu_seconds=sum(os.times()[2:4]) - sum(before[2:4]))
         later = alternating(rounds, {"later": search})["later"]
         size = sum(path.stat().st_size for path in Path(env["HOME"]).rglob("*.sqlite"))
     print(f"{count:,} documents, with an index of {size / 1e6:,.0f} MB")

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
-from benchmarks.large_tree import timed
-from benchmarks.measuring import alternating, report
+from benchmarks.large_tree import report_times, timed
+from benchmarks.measuring import alternating
 
 PATTERNS = {
     "a word in one line of 10,000": "heron",
@@ -62,7 +62,7 @@ def main() -> None:
                     raise SystemExit(f"search_files and ripgrep disagree on {pattern}")
                 jobs = {"search": partial(timed, search), "rg": partial(timed, ripgrep)}
                 costs = alternating(options.rounds, jobs)
-            report(description, costs["search"].seconds, costs["rg"].seconds)
+            report_times(description, costs["search"], costs["rg"])
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MB")
 
 

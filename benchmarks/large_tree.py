@@ -41,9 +41,15 @@ def write_tree(top: Path) -> None:
 
 
 def timed(job: Callable[[], object]) -> Cost:
-    started = time.perf_counter()
+    started, cpu_started = time.perf_counter(), sum(os.times()[:4])
     job()
-    return Cost(time.perf_counter() - started)
+    return Cost(time.perf_counter() - started, cpu_seconds=sum(os.times()[:4]) - cpu_started)
+
+
+def report_times(description: str, search: Cost, ripgrep: Cost) -> None:
+    """ripgrep searches a tree on every core, so the two ratios differ."""
+    report(f"{description}, wall time", search.seconds, ripgrep.seconds)
+    report(f"{description}, CPU time", search.cpu_seconds, max(ripgrep.cpu_seconds, 0.01))
 
 
 def main() -> None:
@@ -71,7 +77,7 @@ def main() -> None:
                     raise SystemExit(f"search_files and ripgrep disagree on {pattern}")
                 jobs = {"search": partial(timed, search), "rg": partial(timed, ripgrep)}
                 costs = alternating(rounds, jobs)
-            report(description, costs["search"].seconds, costs["rg"].seconds)
+            report_times(description, costs["search"], costs["rg"])
 
 
 if __name__ == "__main__":

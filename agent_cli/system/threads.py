@@ -18,6 +18,11 @@ _forking = threading.local()
 
 async def in_thread(function: Callable[[], T]) -> T:
     """Run a blocking function on a new daemon thread, so that a stuck one holds nothing up."""
+    return (await asyncio.wrap_future(start(function)))()
+
+
+def start(function: Callable[[], T]) -> Future[Callable[[], T]]:
+    """Begin it on a daemon thread. Calling the future's result returns or raises as it did."""
     outcome: Future[Callable[[], T]] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -30,7 +35,7 @@ async def in_thread(function: Callable[[], T]) -> T:
             outcome.set_result(raising(error))
 
     threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-    return (await asyncio.wrap_future(outcome))()
+    return outcome
 
 
 def raising(error: BaseException) -> Callable[[], Any]:

@@ -8,9 +8,10 @@ import threading
 import time
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +20,7 @@ from agent_cli.errors import ToolError
 from agent_cli.files.atomic import open_real
 from agent_cli.files.decoding import language_of
 from agent_cli.files.documents import MAX_DOCUMENT_BYTES, DocumentError, is_html, read_document
+from agent_cli.files.documents.formats import DOCUMENT_SUFFIXES
 from agent_cli.files.secret_files import holds_private_key
 from agent_cli.sources.docs.directory import Listing, fingerprint_to_store, list_files
 from agent_cli.sources.docs.index import Content, Index, IndexVersionError, Match, needs_rebuild
@@ -40,6 +42,8 @@ MAX_STALLED_SECONDS = 120
 
 _WEIGHT_OF_WORDS = 0.3
 _LOCK_POLL_SECONDS = 0.02
+_READ_AHEAD = 3
+"""It leaves one of the reader's workers for other calls."""
 
 
 @quick_dataclass
@@ -190,13 +194,14 @@ class Library:
             for name, fingerprint in sorted(listing.files.items())
             if stored.get(name) != fingerprint and self.may_read(name)
         ]
+        contents = self._read_all(changed, listing.files)
         last_commit = time.monotonic()
         for done, name in enumerate(changed):
             if self._cancelled.is_set():
                 index.commit()
                 raise CancelledError
             self.show_progress("Indexing", done, len(changed), "files")
-            index.store(name, *self._read(name, listing.files[name]))
+            index.store(name, *next(contents))
             if time.monotonic() - last_commit >= COMMIT_SECONDS:
                 index.commit()
                 last_commit = time.monotonic()
@@ -205,6 +210,20 @@ class Library:
         if changed:
             self.show_progress("Indexing", len(changed), len(changed), "files")
         return listing
+
+    def _read_all(
+        self, names: list[str], fingerprints: Mapping[str, str]
+    ) -> Iterator[tuple[str, Content]]:
+        """In their order. Those that other processes parse are begun ahead of their turn."""
+        parsed = (name for name in names if name.lower().endswith(DOCUMENT_SUFFIXES))
+        begun: dict[str, Future[Callable[[], tuple[str, Content]]]] = {}
+        for name in names:
+            for coming in islice(parsed, _READ_AHEAD - len(begun)):
+                begun[coming] = threads.start(partial(self._read, coming, fingerprints[coming]))
+            if name in begun:
+                yield begun.pop(name).result()()
+            else:
+                yield self._read(name, fingerprints[name])
 
     def _read(self, name: str, fingerprint: str) -> tuple[str, Content]:
         """The fingerprint to store and the file's content. An empty fingerprint means a retry."""
