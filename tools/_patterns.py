@@ -24,7 +24,7 @@ class LinePattern:
     """A regular expression that is matched against single lines, ignoring letter case."""
 
     def __init__(self, pattern: str) -> None:
-        self.matches = compile_regex(f"(?im){fix_surrogates(_in_both_normal_forms(pattern))}")
+        self.matches = compile_regex(f"(?im){fix_surrogates(_in_all_spellings(pattern))}")
         # These anchors match a line alone, but not the same line within a longer text.
         self._needs_single_lines = bool(re.search(r"\\[Az]|\(\?\w*-\w*m", pattern))
         # Nothing can interrupt one match, which at worst takes the line's length times the repeats.
@@ -78,13 +78,13 @@ def compile_regex(regex: str) -> Filter:
     return adapter.validator.isinstance_python
 
 
-def _in_both_normal_forms(pattern: str) -> str:
-    """Lets plain words match whether an accent is part of its letter or a separate character."""
+def _in_all_spellings(pattern: str) -> str:
+    """Lets plain words match with an accent as a separate character, or a no-break space."""
     # A separate accent would change the meaning of a character class or a repeat.
     if re.search(r"[\[?*+{\\]", pattern):
         return pattern
     forms = {pattern, unicodedata.normalize("NFC", pattern), unicodedata.normalize("NFD", pattern)}
-    return "|".join(sorted(forms))
+    return "|".join(sorted(forms)).replace(" ", "[ \xa0\u202f]")
 
 
 def _counted_repeats(pattern: str) -> int:

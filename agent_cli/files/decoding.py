@@ -13,6 +13,7 @@ _SERVERS_DEFAULTS = ("ascii", "iso8859-1")
 _TERMINAL_ESCAPE = re.compile(rb"\x1b(?:\(B\x1b)?[\[\]]")
 _WESTERN = "Windows-1252"
 _NEAR_TIE = 0.6
+_SOUND_LETTERS_PER_STRAY = 4
 _LANGUAGE_SAMPLE = 2_000
 
 
@@ -41,7 +42,7 @@ def decode(data: bytes, declared: str | None = None) -> Decoded:
     Args:
         declared: The encoding that an HTTP header names.
     """
-    encoding = _detect(data, UTF_8 if data.startswith(codecs.BOM_UTF8) else declared)["encoding"]
+    encoding = _detect(data, UTF_8 if _is_meant_as_utf_8(data) else declared)["encoding"]
     if encoding is None:
         raise NotTextError("it is binary, not text")
     text = data.decode(encoding, "replace").removeprefix("\ufeff")
@@ -61,6 +62,16 @@ def language_of(text: str) -> str | None:
 
 def with_unix_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _is_meant_as_utf_8(data: bytes) -> bool:
+    """For one stray byte, chardet would read all the other letters in a wrong encoding."""
+    if data.isascii():
+        return False
+    text = data.decode(errors="replace")
+    stray = text.count("\ufffd")
+    sound = len(text) - len(text.encode("ascii", "ignore")) - stray
+    return data.startswith(codecs.BOM_UTF8) or sound >= _SOUND_LETTERS_PER_STRAY * stray
 
 
 def _detect(data: bytes, declared: str | None = None) -> dict[str, str | None]:

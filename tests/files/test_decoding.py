@@ -73,6 +73,11 @@ def test_bytes_that_do_not_fit_a_large_files_start_are_named(call, work, monkeyp
     assert "do not fit" in call("read_file", path="f")["note"]
 
 
+def test_a_search_for_plain_words_takes_a_no_break_space_for_a_space(call, work):
+    (work / "f").write_text("Pay 50\xa0EUR\n")
+    assert call("search_files", pattern="50 EUR")["total"] == 1
+
+
 def test_an_edit_keeps_every_other_byte(call, saved, work):
     before = (work / "f").read_bytes()
     call("edit_file", path="f", old_text="open", new_text="paid")
@@ -147,3 +152,8 @@ def test_the_language_is_named():
 def test_a_byte_order_mark_outweighs_a_stray_byte():
     decoded = decode("\ufeffKöln ".encode() + b"\xa9 2026")
     assert decoded.text == "Köln \ufffd 2026" and "do not fit" in decoded.note("f")
+
+
+def test_a_stray_byte_leaves_the_rest_of_utf8_as_it_is():
+    decoded = decode(WESTERN.encode() + b" \xa9 2026")
+    assert decoded.text == f"{WESTERN} \ufffd 2026" and "do not fit" in decoded.note("f")
