@@ -21,7 +21,7 @@ from agent_cli.assistant.history import from_json, to_json
 from agent_cli.assistant.options import Options
 from agent_cli.assistant.recordings import open_recording
 from agent_cli.assistant.session import Session
-from agent_cli.assistant.workspace import Workspace
+from agent_cli.assistant.workspace import Workspace, conversation_to_resume
 from agent_cli.config.resolve import Overrides
 from agent_cli.config.source_kinds import SOURCE_KINDS, SourceTables, take_sources
 from agent_cli.core.loop import AnswerFormat
@@ -31,7 +31,7 @@ from agent_cli.files.images import Image
 from agent_cli.messages import image_part
 from agent_cli.permissions.approval import Approval, ApprovalRequest
 from agent_cli.sources import sources_in
-from agent_cli.storage import approvals, catalog
+from agent_cli.storage import approvals, catalog, records
 from agent_cli.system import threads
 from agent_cli.system.environment import Environment
 from agent_cli.tooling.tool import Tool, tool
@@ -57,7 +57,8 @@ class Agent:
             approval. The tool runs only if it returns True. A string refuses the call, and is the
             reason that the model gets. Without `approve`, such a tool does not run.
         configured_tools: Also offer all that the command would: the default toolbox, and the
-            user's plugins and sources. By default, if `agent` is given.
+            user's plugins and sources. By default, if `agent` is given or the resumed
+            conversation had them.
         project: Use the working directory's project: its AGENTS.md, and its config if trusted.
         cwd: The directory to work in. By default, the process's when the agent is first opened.
         api_key: The model's key, in place of one from a variable or a command.
@@ -106,6 +107,7 @@ class Agent:
         if settings.get("wait_for_approval") and not saves:
             raise AgentError("Only a saved conversation can wait for approval. Pass save=True.")
         self._resume = resume
+        self._takes_saved_tools = bool(resume) and configured_tools is None and not reset
         self._make_options = partial(
             Options,
             overrides=Overrides(profile, settings),
@@ -248,7 +250,7 @@ class Agent:
             name = None if earlier.id else options.name
             options = replace(options, resume=earlier.id, latest=False, name=name)
         async with AsyncExitStack() as resources:
-            workspace = await threads.in_thread(lambda: Workspace(options))
+            workspace = await threads.in_thread(lambda: Workspace(self._as_it_was(options)))
             assistant = await resources.enter_async_context(
                 Assistant.open(workspace, self._frontend)
             )
@@ -268,6 +270,20 @@ class Agent:
                 resources.callback(options.recorder.save, _log.warning)
             self._resources = resources.pop_all()
             self._is_open = True
+
+    def _as_it_was(self, options: Options) -> Options:
+        """A resumed conversation brings back its tools, and a turn that waits its project."""
+        conversation = conversation_to_resume(options) if self._resume else None
+        if not conversation:
+            return options
+        saved = catalog.read(conversation)
+        # An earlier format does not say whether a script or the command began the conversation.
+        if self._takes_saved_tools and saved.version == records.VERSION:
+            options = replace(options, configured_tools=saved.settings.configured_tools)
+        stopped = saved.last(records.Stopped)
+        if stopped and stopped.use_project and approvals.waiting(conversation):
+            options = replace(options, use_project=True)
+        return options
 
     async def _events_of(
         self, run_turn: Callable[[], Coroutine[Any, Any, Result]]

@@ -59,7 +59,7 @@ class Workspace:
         )
         self.given = replace(options, overrides=overrides)
         """The options as they were given, with the project's and the agent's settings."""
-        self.resumed = self._conversation_to_resume(options)
+        self.resumed = conversation_to_resume(options)
         self.options = self.given
         """The same, over what the resumed conversation has saved."""
         if self.resumed:
@@ -145,19 +145,6 @@ class Workspace:
         is_saved = self.options.checkpoints in ("saved", "saved_if_sandboxed")
         return (paths.data_dir() if is_saved else self.scratch) / "checkpoints"
 
-    def _conversation_to_resume(self, options: Options) -> str | None:
-        if options.resume is not None:
-            return catalog.find(options.resume)
-        if not options.latest:
-            return None
-        if options.here:
-            return catalog.latest_in("this directory", self.environment.cwd.__eq__)
-        return catalog.latest_in("this project", self._holds, or_unplaced=True)
-
-    def _holds(self, directory: Path) -> bool:
-        """Whether the directory is in this project, and not in another one inside it."""
-        return directory.is_relative_to(self.root) and find_root(directory) == self.root
-
     def _read_project(self) -> None:
         from agent_cli.project.config import load_config
         from agent_cli.project.trust import Project
@@ -175,3 +162,20 @@ class Workspace:
             raise UsageError("The project's config has changed. Run `agent trust`, then try again.")
         current.trusted_parts -= set(project.untrusted_parts)
         self.project = current
+
+
+def conversation_to_resume(options: Options) -> str | None:
+    if options.resume is not None:
+        return catalog.find(options.resume)
+    if not options.latest:
+        return None
+    cwd = options.environment.cwd
+    if options.here:
+        return catalog.latest_in("this directory", cwd.__eq__)
+    root = find_root(cwd)
+
+    def holds(directory: Path) -> bool:
+        """Whether the directory is in this project, and not in another one inside it."""
+        return directory.is_relative_to(root) and find_root(directory) == root
+
+    return catalog.latest_in("this project", holds, or_unplaced=True)

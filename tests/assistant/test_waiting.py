@@ -356,7 +356,7 @@ def test_python_decides_here_and_the_turn_keeps_its_rules_in_another_agent(agent
             return await first.decide(call["id"], "Too much.")
 
     async def go_on(stopped):
-        async with Agent(configured_tools=True, resume=stopped.conversation) as second:
+        async with Agent(resume=stopped.conversation) as second:
             assert second.pending == stopped.pending
             (call,) = (await second.decide(stopped.pending[0]["id"], True)).pending
             return await second.decide(call["id"], True), await second.ask("And more.")
@@ -365,6 +365,20 @@ def test_python_decides_here_and_the_turn_keeps_its_rules_in_another_agent(agent
     assert "Too much." in endpoint.results[0]["error"]
     assert (ended.answer, ended.steps, next_turn.status) == ("Done.", 5, "unapproved")
     assert shop.refunds == [6000, 100, 7000]
+
+
+def test_python_goes_on_in_the_turns_project(agent, shop):
+    Path(".agent/agents").mkdir(parents=True)
+    Path(".agent/agents/clerk.md").write_text("---\ndescription: Pays.\n---\nYou pay.\n")
+    Path(".agent/hooks.json").write_text(json.dumps({"hooks": hooks("PostToolUse", "touch seen")}))
+    agent("trust", "--yes")
+    id = shop.stop(flags=["--agent", "clerk"])
+
+    async def approve():
+        async with Agent(resume=id[:8]) as script:
+            return await script.decide(id, True)
+
+    assert (asyncio.run(approve()).answer, Path("seen").exists()) == ("Done.", True)
 
 
 def test_a_call_of_a_scripts_own_function_waits_for_that_script(agent, endpoint, shop):

@@ -37,14 +37,24 @@ def case_from(messages: Sequence[Message], name: str) -> str:
 
 def _calls_in(turn: Sequence[Message]) -> Iterator[tuple[str, Json, ToolMessage | None]]:
     """Each call's tool, arguments and result. A tool that was found by search counts as itself."""
-    results = {message.call_id: message for message in turn if isinstance(message, ToolMessage)}
-    for message in turn:
+    for index, message in enumerate(turn):
+        results = _results_after(turn, index) if isinstance(message, AssistantMessage) else {}
         for call in message.calls if isinstance(message, AssistantMessage) else ():
             match call.name, call.parsed or {}:
                 case tool, {"name": str(name), "arguments": dict(arguments)} if tool == CALL_TOOL:
                     yield name, arguments, results.get(call.id)
                 case tool, arguments if tool not in (ASK_USER, FIND_TOOLS):
                     yield tool, arguments, results.get(call.id)
+
+
+def _results_after(turn: Sequence[Message], reply: int) -> dict[str, ToolMessage]:
+    """Those of one reply alone, since a model may use the same ids in each."""
+    results = {}
+    for message in turn[reply + 1 :]:
+        if not isinstance(message, ToolMessage):
+            break
+        results[message.call_id] = message
+    return results
 
 
 def _canned_results(made: Sequence[tuple[str, Json, ToolMessage | None]]) -> Json:
