@@ -1,5 +1,6 @@
 """The programs in examples/, and the guides that use them."""
 
+import asyncio
 import json
 import os
 import re
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from agent_cli.storage import approvals
+from tests.frontends.serve.clients import HttpClient
 from tests.support.manual import ROOT, Page
 from tests.support.replies import calls, text
 
@@ -199,11 +202,53 @@ def test_the_scripting_examples_run(agent, endpoint, name):
         assert_prints(agent, command, shown)
 
 
-def test_the_planners_page_quotes_its_files():
+def refund_broken_goods(request):
+    *_, asked, last = request["messages"]
+    if last["role"] == "user":
+        return calls(("get_order", {"order": int(re.findall(r"\d+", last["content"])[-1])}))
+    result = json.loads(last["content"])
+    if "cents" in result:
+        order = json.loads(asked["tool_calls"][0]["function"]["arguments"])
+        return calls(("refund", order | {"cents": result["cents"]}))
+    if "error" in result:
+        return text("Please send us a photo of the teapot first.")
+    return text(f"I have refunded {result['refunded_cents'] / 100:.2f} for your order.")
+
+
+@pytest.fixture
+def support(agent, endpoint):
+    shutil.copytree(ROOT / "examples/support", agent.cwd, dirs_exist_ok=True)
+    endpoint.play(refund_broken_goods)
+    return agent
+
+
+@pytest.mark.skipif(not (shutil.which("jq") and shutil.which("curl")), reason="needs jq and curl")
+def test_the_support_agent_goes_from_a_file_to_http(support):
     page = guide("ship-an-agent")
-    for language, name in [("markdown", "planner.md"), ("python", "tools.py")]:
-        (quoted,) = page.code_blocks(f"{language} {name}")
-        assert quoted in (ROOT / "examples/planner" / name).read_text()
+    assert page.code_blocks("markdown support.md") == [(support.cwd / "support.md").read_text()]
+    (support.home / "hooks.json").write_text(*page.code_blocks("json hooks.json"))
+    url = HttpClient(support, "--agent", "support.md").url
+    call_id = re.compile(r"[0-9a-f]{8}-[0-9a-f]{6}")
+    for command, shown in page.transcript():
+        if call_id.search(command):
+            command = call_id.sub(approvals.waiting()[0].id, command)
+        command = command.replace("http://127.0.0.1:8642/v1", url)
+        printed = run_in_shell(support, f"{command} || test $? = 8")
+        last_line = shown.rstrip().rpartition("\n")[2].partition(" · ")[0]
+        ending = call_id.sub("ID", last_line).rpartition("  ")[2]
+        assert ending in call_id.sub("ID", printed)
+    assert sorted(path.name for path in (support.cwd / "refunds").iterdir()) == ["41", "42"]
+
+
+def test_a_script_lets_a_refund_wait(support, monkeypatch):
+    (script,) = (block for block in guide("python").code_blocks("python") if "decide(" in block)
+    functions = {}
+    exec(script, functions)
+    monkeypatch.chdir(support.cwd)
+    conversation, (call,) = asyncio.run(functions["complain"]("Order 42 arrived broken."))
+    monkeypatch.chdir(support.home)
+    assert "39.00" in asyncio.run(functions["approve"](conversation, call))
+    assert (support.cwd / "refunds/42").read_text() == "3900\n"
 
 
 def test_the_planner_replays_from_an_empty_home(planner):
