@@ -121,6 +121,11 @@ def test_subtotals_with_no_label_are_named_at_every_level():
     assert "'All', 'North', 'South' equal the sum" in loaded.warnings[""]
 
 
+def test_a_row_with_only_a_sum_in_it_is_named():
+    loaded = load("area,shop,n\nA,x,10\nA,y,20\n,,30\nB,x,5\nB,y,6\n,,11\nC,x,17\n")
+    assert "'30', '11' equal the sum" in loaded.warnings[""]
+
+
 @pytest.mark.parametrize("most", [3, 12, 300])
 def test_rows_that_add_up_by_chance_are_not_named(most):
     pick = random.Random(most).randint

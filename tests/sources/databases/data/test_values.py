@@ -113,6 +113,10 @@ def test_hundreds_among_many_thousands_settle_a_comma_where_commas_separate():
     assert column_of(cells[1:], separator=",").column() == cells[1:]
 
 
+def test_codes_that_are_guarded_against_excel_read_as_it_shows_them():
+    assert column_of(['="01234"', "", '="90210"', "7"]).column() == ["01234", None, "90210", "7"]
+
+
 def test_ids_that_were_printed_as_floats_are_numbers():
     assert column_of(["7.0", "", "12.0"], "customer_id").column() == [7, None, 12]
 

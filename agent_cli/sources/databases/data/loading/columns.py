@@ -15,6 +15,8 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _CODE = re.compile(r"0\d+")
+_GUARDED_CODE = re.compile(r'^="([^"]*)"$')
+"""How an export keeps Excel from dropping the zeros of a code."""
 # Under such a heading, 1.10 is not 1.1, and 912 345 678 is no amount.
 _HEADING_OF_CODES = re.compile(
     r"(.*[\W_])?(version|release|section|chapter|clause|code|id|sku|ip|(tele)?phone|tel|mobile|fax"
@@ -121,6 +123,9 @@ def _read_booleans(texts: list[str]) -> Reading | None:
 
 
 def _read_codes(sample: Sample, texts: list[str]) -> Reading | None:
+    if any(map(_GUARDED_CODE.fullmatch, texts)):
+        value = rf"regexp_replace(cell, '{_GUARDED_CODE.pattern}', '\1')"
+        return Reading(value=value, note='A cell such as ="012" is read as the text 012.')
     if any(map(_CODE.fullmatch, texts)):
         return Reading(note="It is text, to keep its leading zeros.")
     # pandas writes 7.0 in a column of whole numbers that has a gap.

@@ -1,7 +1,7 @@
 """Finds rows with no telling label that equal the sum of their neighbours, as a region's does."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 from math import gcd
 
@@ -13,15 +13,19 @@ Amounts = Sequence[int]
 """A row's numbers, each in the smallest unit of its column."""
 
 
-def find_subtotals(rows: Sequence[Amounts]) -> list[int]:
-    """Their positions. A sum of subtotals shows once the rows are counted without those."""
+def find_subtotals(rows: Sequence[Amounts], nameless: Collection[int]) -> list[int]:
+    """Their positions. `nameless` has those of the rows with no text, which need less proof.
+
+    A sum of subtotals shows once the rows are counted without those.
+    """
     remaining = list(range(len(rows)))
     found: set[int] = set()
     for _ in range(_MAX_LEVELS):
         level = {
             order[index]
             for order in (remaining, remaining[::-1])
-            for index in _sums_of_rows_before([rows[position] for position in order])
+            for index, odds in _sums_of_rows_before([rows[position] for position in order])
+            if odds >= _MIN_ODDS or (odds > 1 and order[index] in nameless)
         }
         if not level:
             break
@@ -30,7 +34,8 @@ def find_subtotals(rows: Sequence[Amounts]) -> list[int]:
     return sorted(found)
 
 
-def _sums_of_rows_before(rows: Sequence[Amounts]) -> Iterator[int]:
+def _sums_of_rows_before(rows: Sequence[Amounts]) -> Iterator[tuple[int, float]]:
+    """Each such row, with the odds against chance."""
     columns = list(zip(*rows, strict=True))
     runs: dict[tuple[int, int], list[Amounts]] = defaultdict(list)
     for column in columns:
@@ -41,9 +46,8 @@ def _sums_of_rows_before(rows: Sequence[Amounts]) -> Iterator[int]:
             starts[above] = end
     for (start, end), agreeing in runs.items():
         # Shares and means stand beside the sums.
-        is_widespread = 3 * len(agreeing) >= sum(map(bool, rows[end]))
-        if is_widespread and _odds([column[start:end] for column in agreeing]) >= _MIN_ODDS:
-            yield end
+        if 3 * len(agreeing) >= sum(map(bool, rows[end])):
+            yield end, _odds([column[start:end] for column in agreeing])
 
 
 def _odds(runs: list[Amounts]) -> float:

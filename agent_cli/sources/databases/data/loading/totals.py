@@ -92,11 +92,14 @@ class Totals:
         amounts = [
             [int((row[at] or 0) * 10**scale) for at, scale in self._scales.items()] for row in rows
         ]
-        found = [rows[index] for index in find_subtotals(amounts) if index not in named]
+        names = [" | ".join(row[at] for at in self._text if row[at]) for row in rows]
+        nameless = {index for index, name in enumerate(names) if not name}
+        if 2 * len(nameless) > len(rows):
+            nameless.clear()
         return [
-            shown(" | ".join(row[at] for at in self._text if row[at])) if self._text else str(whole)
-            for row in found
-            if not label_of_total(whole := _as_row(row))
+            shown(names[index]) if names[index] else str(row)
+            for index in find_subtotals(amounts, nameless)
+            if index not in named and not label_of_total(row := _as_row(rows[index]))
         ]
 
     def _labels(self, position: int) -> list[str]:
