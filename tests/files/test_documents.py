@@ -113,7 +113,7 @@ def test_a_style_gives_a_clause_its_level():
     levels = "".join(
         f'<w:lvl w:ilvl="{level}"><w:start w:val="1"/><w:numFmt w:val="decimal"/>'
         f'<w:lvlText w:val="{label}"/></w:lvl>'
-        for level, label in enumerate(["%1.", "%1.%2"])
+        for level, label in enumerate(["%1.", "%1.%2", "%1.%2.%3"])
     )
     numbering = (
         f'<w:abstractNum w:abstractNumId="0">{levels}</w:abstractNum>'
@@ -122,13 +122,13 @@ def test_a_style_gives_a_clause_its_level():
     styles = "".join(
         f'<w:style w:type="paragraph" w:styleId="{name}"><w:pPr><w:numPr>'
         f'<w:ilvl w:val="{level}"/><w:numId w:val="1"/></w:numPr></w:pPr></w:style>'
-        for level, name in enumerate(["Top", "Sub"])
+        for level, name in enumerate(["Top", "Sub", "Low"])
     )
     styles += '<w:style w:type="paragraph" w:styleId="Own"><w:basedOn w:val="Sub"/></w:style>'
-    names = ["Top", "Sub", "Own", "Top"]
+    names = ["Top", "Sub", "Own", "Top", "Low", "Sub"]
     body = "".join(paragraph(f'<w:pPr><w:pStyle w:val="{name}"/></w:pPr>', name) for name in names)
     text = text_of(word_file(body, numbering=numbering, styles=styles))
-    assert " ".join(text.split()) == "1. Top 1.1 Sub 1.2 Own 2. Top"
+    assert " ".join(text.split()) == "1. Top 1.1 Sub 1.2 Own 2. Top 2.1.1 Low 2.2 Sub"
 
 
 def test_a_freehand_shape_is_marked_and_is_no_tracked_change():

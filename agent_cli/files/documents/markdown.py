@@ -4,7 +4,6 @@ Its own writer leaves pictures unmarked, and puts escapes and emphasis inside wo
 where they keep a search from finding them.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
@@ -12,7 +11,6 @@ import anydoc
 
 from agent_cli.files.documents import marks
 
-_AMOUNT = re.compile(r"\W*\d[\d\W]*[^\W\d]{0,3}")
 _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
 _ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 
@@ -38,6 +36,8 @@ class Writer:
         match block.kind:
             case "heading":
                 title = " ".join(self.inlines(block.content).split())
+                if marks.UNSHOWN_LINE in title:
+                    return ""
                 return title and f"{'#' * (block.level or 1)} {title}"
             case "block_quote":
                 quoted = self._quote_label + _paragraphs(map(self.block, block.blocks or []))
@@ -78,7 +78,10 @@ class Writer:
         for number, item in enumerate(listed.items, listed.start):
             label = item.marker_label or _label(listed.marker, number)
             content = "\n".join(filter(None, map(self.block, item.blocks)))
-            yield f"{label} {content}".replace("\n", "\n  ")
+            if content.startswith(marks.UNSHOWN_LINE):
+                yield content.removeprefix(marks.UNSHOWN_LINE).lstrip("\n")
+            else:
+                yield f"{label} {content}".replace("\n", "\n  ")
 
     def _table(self, table: anydoc.Table) -> str:
         grid = table.grid
@@ -93,9 +96,7 @@ class Writer:
                     text = self._on_one_line(slot.cell.blocks).replace("|", "\\|")
                 else:  # A cell that spans rows holds for each of them.
                     is_below = slot.origin_col == column and slot.origin_row is not None
-                    text = rows[slot.origin_row or 0][column] if is_below else ""
-                    if _AMOUNT.fullmatch(text):  # It must not be added up twice.
-                        text = f"[Same cell as above: {text}]"
+                    text = marks.spanned(rows[slot.origin_row or 0][column]) if is_below else ""
                 rows[-1].append(text)
         # One empty row stays, since it may be all that parts two tables on a sheet.
         rows = [row for above, row in pairwise([[], *rows]) if any(row) or any(above)]

@@ -7,6 +7,8 @@ RAISED = "\ufdd0"
 LOWERED = "\ufdd1"
 HIDDEN = "\ufdd2"
 END = "\ufdd3"
+UNSHOWN_LINE = "\ufdd4"
+"""The text of a paragraph that was added only to be counted."""
 
 VERTICAL_ALIGNMENTS = {"superscript": RAISED, "subscript": LOWERED}
 """As Word and Excel name them."""
@@ -16,6 +18,7 @@ _SUPERSCRIPTS = str.maketrans(_SMALL + "–", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻
 _SUBSCRIPTS = str.maketrans(_SMALL + "–", "₀₁₂₃₄₅₆₇₈₉₊₋₋₌₍₎₋")
 _SPAN = re.compile(f"([{RAISED}{LOWERED}{HIDDEN}])([^{RAISED}-{END}\n]*){END}")
 _NEIGHBOURS = re.compile(f"([{RAISED}{LOWERED}{HIDDEN}])(?:[^{RAISED}-{END}]*{END}\\1)+")
+_AMOUNT = re.compile(r"\W*\d[\d\W]*[^\W\d]{0,3}")
 _READS_THE_SAME = re.compile(r"st|nd|rd|th|er|re|ème|[^\w+−-]*|[⁰¹²³⁴-⁹]+")
 
 # Adobe's Symbol encoding, from 0x20 to 0x7E and from 0xA0 to 0xF2.
@@ -37,6 +40,11 @@ _SYMBOL_FONTS = {"symbol": _SYMBOL_FONT, "wingdings": _WINGDINGS}
 def picture(description: str = "", kind: str = "Picture") -> str:
     description = " ".join(description.split())
     return f"[{kind}: {description}]" if description else f"[{kind}]"
+
+
+def spanned(text: str) -> str:
+    """What a cell that spans rows says in the later ones. An amount must not be added up twice."""
+    return f"[Same cell as above: {text}]" if _AMOUNT.fullmatch(text) else text
 
 
 def is_symbol_font(font: str) -> bool:

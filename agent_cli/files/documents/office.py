@@ -51,7 +51,9 @@ def read_office(data: bytes, name: str) -> Document:
         raise DocumentError(
             f"{name} is a {kind} file that cannot be read ({error}). Save it again, or as a PDF."
         ) from None
-    text = marks.resolved(text).strip() or "[The document is empty.]"
+    text = (
+        marks.resolved(text).replace(marks.UNSHOWN_LINE, "").strip() or "[The document is empty.]"
+    )
     lines = enumerate(text.split("\n"), 1)
     starts = [number for number, line in lines if re.fullmatch(r"\[Slide \d+ of \d+\]", line)]
     return Document(f"{text}\n", kind, tuple(notes), tuple(starts))

@@ -101,7 +101,7 @@ def _fill_spans(table: Tag) -> None:
 def _stand_in(cell: Tag | None) -> Tag:
     stand_in = Tag(name="td")
     if cell is not None:
-        stand_in.string = cell.get_text()
+        stand_in.string = marks.spanned(cell.get_text().strip())
         stand_in["colspan"] = str(_span(cell, "colspan"))
     return stand_in
 

@@ -1,8 +1,6 @@
 """Puts into a Word document's text what anydoc would drop or change."""
 
-from copy import copy
-
-from agent_cli.files.documents import drawings, marks
+from agent_cli.files.documents import drawings, marks, word_numbering
 from agent_cli.files.documents.package import (
     Element,
     Package,
@@ -30,8 +28,7 @@ def prepare(package: Package, name: str) -> list[str]:
     for part in [document, *others]:
         for run in each(part, "r"):
             _mark_run(run, styles)
-        for properties in each(part, "pPr"):
-            _state_numbering(properties, styles)
+        word_numbering.prepare(part, styles, package.related_roots(main, "numbering"))
         _spell_out_fields(part)
         _mark_drawings(part)
         _unwrap(part)
@@ -47,33 +44,9 @@ def prepare(package: Package, name: str) -> list[str]:
     return [f"{name} has tracked changes, and reads as if they were accepted."]
 
 
-def _with_bases(name: str, styles: dict[str, Element]) -> list[Element]:
-    """The style, and then those that it is based on."""
-    chain: list[Element] = []
-    while name in styles and styles[name] not in chain:
-        chain.append(styles[name])
-        name = attribute(find(styles[name], "basedOn"), "val")
-    return chain
-
-
-def _state_numbering(properties: Element, styles: dict[str, Element]) -> None:
-    """anydoc ignores the level that a style gives, which turns clause 1.1 into clause 2."""
-    named = _with_bases(attribute(find(properties, "pStyle"), "val"), styles)
-    own = find(properties, "numPr")
-    layers = [own, *(find(style, "pPr", "numPr") for style in named)]
-    settings = []
-    for name in ("ilvl", "numId"):
-        found = (find(layer, name) for layer in layers if layer is not None)
-        settings.append(next((element for element in found if element is not None), None))
-    if None not in settings:
-        stated = create(properties, "numPr")
-        stated.extend(map(copy, settings))
-        properties[:] = [*(child for child in properties if child is not own), stated]
-
-
 def _mark_run(run: Element, styles: dict[str, Element]) -> None:
     own = find(run, "rPr")
-    named = _with_bases(attribute(find(run, "rPr", "rStyle"), "val"), styles)
+    named = word_numbering.with_bases(attribute(find(run, "rPr", "rStyle"), "val"), styles)
     layers = [own, *(find(style, "rPr") for style in named)]
 
     def setting(name: str) -> Element | None:
