@@ -327,6 +327,15 @@ def test_a_footer_that_is_drawn_first_takes_no_row_out_of_its_table():
     assert lines.index(value) > lines.index("Rent and") > lines.index("Deposit")
 
 
+def test_an_arabic_row_reads_from_the_right_with_its_ligatures_in_order():
+    letters = "<61> <0645> <62> <06440627> <63> <0633> <64> <0646> <65> <0639>"
+    codes = f"1 begincodespacerange <00> <FF> endcodespacerange 5 beginbfchar {letters} endbfchar"
+    font_map = f"9 0 obj\n<</Length {len(codes)}>>\nstream\n{codes}\nendstream\nendobj\ntrailer"
+    data = drawn_pdf(at(50, 700, "aed") + at(300, 700, "abc"))
+    data = data.replace(b"/Helvetica", b"/Helvetica /ToUnicode 9 0 R")
+    assert text_of(data.replace(b"trailer", font_map.encode())).split()[-2:] == ["سلام", "نعم"]
+
+
 def test_lines_under_a_large_title_are_not_its_subscript():
     drawn = at(50, 700, "Sales", 100) + at(90, 670, "12") + at(90, 658, "9")
     assert [line.strip() for line in lines_of(drawn)] == ["Sales", "12", "9"]

@@ -54,7 +54,7 @@ def placed(box: Box, text: str, angle: int) -> Piece:
 def is_within(piece: Piece, box: Box) -> bool:
     """Whether any of it is."""
     corners = [turned(x, y, piece.angle) for x in box[::2] for y in box[1::2]]
-    along, across = zip(*corners, strict=True)
+    along, across = [x for x, _ in corners], [y for _, y in corners]
     is_level = min(across) - piece.size < piece.baseline < max(across)
     return is_level and min(along) < piece.right and piece.left < max(along)
 
