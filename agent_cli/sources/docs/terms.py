@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from itertools import pairwise
 
-import Stemmer  # type: ignore[import-not-found]
+import snowballstemmer  # type: ignore[import-untyped]
 from stop_words import safe_get_stop_words  # type: ignore[import-untyped]
 
 from agent_cli.tooling.search_index import is_stop_word
@@ -33,6 +34,16 @@ _THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3"
 # These are slow to compile, and a search in ASCII never needs them.
 _HAN_CHARACTER = f"[{_HAN}]"
 _UNSPACED_RUN = f"[{_HAN}{_KANA}{_HANGUL}{_THAI_LAO_MYANMAR_KHMER}]+"
+_SNOWBALL_NAMES = {
+    "ar": "arabic", "ca": "catalan", "cs": "czech", "da": "danish", "de": "german", "el": "greek",
+    "en": "english", "eo": "esperanto", "es": "spanish", "et": "estonian", "eu": "basque",
+    "fa": "persian", "fi": "finnish", "fr": "french", "ga": "irish", "hi": "hindi",
+    "hu": "hungarian", "hy": "armenian", "id": "indonesian", "it": "italian", "lt": "lithuanian",
+    "ne": "nepali", "nl": "dutch", "no": "norwegian", "pl": "polish", "pt": "portuguese",
+    "ro": "romanian", "ru": "russian", "sr": "serbian", "st": "sesotho", "sv": "swedish",
+    "ta": "tamil", "tr": "turkish", "uk": "ukrainian", "yi": "yiddish",
+    "th": "hindi",  # Hindi is often detected as Thai, whose own words this leaves as they are.
+}  # fmt: skip
 
 
 class Language:
@@ -40,11 +51,6 @@ class Language:
 
     def __init__(self, code: str) -> None:
         self.code = code
-        try:
-            # Hindi is often detected as Thai, whose own words this stemmer leaves as they are.
-            self._stemmer: Stemmer.Stemmer | None = Stemmer.Stemmer({"th": "hi"}.get(code, code))
-        except KeyError:
-            self._stemmer = None
 
     def terms(self, text: str) -> str:
         """The stems of the words in their order, without letter case and accents."""
@@ -87,7 +93,17 @@ class Language:
         return is_stop_word(word) if self.code == "en" else word in _stop_words(self.code)
 
     def _stems(self, words: list[str]) -> str:
-        return _fold(" ".join(self._stemmer.stemWords(words) if self._stemmer else words))
+        return _fold(" ".join(map(_stemmer(self.code), words)))
+
+
+@cache
+def _stemmer(code: str) -> Callable[[str], str]:
+    """The function that stems a word. It changes nothing if Snowball lacks the language."""
+    name = _SNOWBALL_NAMES.get(code)
+    if name not in snowballstemmer.algorithms():
+        return str
+    # A stemmer keeps its state as it works, so threads must not share one.
+    return lru_cache(maxsize=100_000)(lambda word: snowballstemmer.stemmer(name).stemWord(word))
 
 
 @cache
