@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
-from agent_cli.assistant import agents, saved_settings
+from agent_cli.assistant import agents, resuming, saved_settings
 from agent_cli.assistant.assistant import Assistant, Batch
 from agent_cli.assistant.attachments import Attachment, Overflow, TextFile, compose
 from agent_cli.assistant.chain import Chain
@@ -35,7 +35,7 @@ from agent_cli.process.jobs import Jobs
 from agent_cli.project.system_prompt import SystemPrompt
 from agent_cli.storage import catalog
 from agent_cli.storage.journal import Journal
-from agent_cli.storage.records import Change, Contents, Ended, FilesChanged, SavedSettings
+from agent_cli.storage.records import Change, Contents, Ended, FilesChanged
 from agent_cli.system.threads import in_thread
 from agent_cli.tooling.context import calling
 from agent_cli.tooling.source import SourceConfig
@@ -51,7 +51,6 @@ if TYPE_CHECKING:
     from agent_cli.user_hooks.session import UserHooks
 
 _EDITING_TOOLS = ("edit_file", "write_file")
-_MODEL_KEYS = ("provider", "base_url", "model", "wire")
 _URL = re.compile(r"https?://[^\s<>\"`]+", re.IGNORECASE)
 
 
@@ -170,9 +169,12 @@ class Session:
                 journal.rename(name, may_share=not resume)
             resumes = bool(resume) and not original
             if resumes and (replacing or resume != workspace.resumed):
-                assistant = await _assistant_for(journal.settings, assistant, notices)
+                assistant = await resuming.assistant_for(journal.settings, assistant, notices)
             saved = journal.settings if resumes else None
-            prompt = original._prompt if original else _first_prompt(assistant, saved, replacing)
+            if original:
+                prompt = original._prompt
+            else:
+                prompt = resuming.first_prompt(assistant, saved, replacing=bool(replacing))
             prompt = _extended(prompt, extra_system)
             session = cls(
                 assistant.afresh() if assistant.options.served else assistant,
@@ -403,7 +405,7 @@ class Session:
 
         async with self._with_the_turns_rules():
             call, stopped = self._waiting.claim(id, decision, by or local_user(), self.assistant)
-            self._prompt = _as_saved(self._prompt, self._journal.settings)
+            self._prompt = resuming.prompt_as_saved(self._prompt, self._journal.settings)
             self._chosen_format = (
                 answer_format or self._chosen_format or format_from_json(stopped.answer_format)
             )
@@ -804,59 +806,5 @@ class Session:
         await self._notices.deliver(self._frontend.show)
 
 
-async def _assistant_for(saved: SavedSettings, present: Assistant, notices: Notices) -> Assistant:
-    """The assistant with a saved conversation's settings, in place of the present one."""
-    given = present.workspace.given
-    base = given.overrides.keeping_guards_of(present.overrides)
-    if saved.agent:
-        base = replace(base, agent=None)
-
-    async def restore(overrides: Overrides, settings: SavedSettings) -> Assistant:
-        options = replace(given, overrides=overrides, reset=False)
-        return await present.replaced(saved_settings.restored(options, settings), ())
-
-    if saved.names_an_endpoint:
-        try:
-            return await restore(replace(base.of_profile(None), project=base.project), saved)
-        except AgentError as error:  # Another model will do. Going without its guards would not.
-            notice = f"{error} It goes on with the present model."
-    else:
-        notice = ""
-    model = {key: value for key, value in present.overrides.values.items() if key in _MODEL_KEYS}
-    elsewhere = replace(
-        saved, provider=None, base_url=None, model=None, wire=None, from_project=False
-    )
-    base = replace(base, profile=present.overrides.profile).changed(**model)
-    assistant = await restore(base, replace(elsewhere, profile=base.profile))
-    if notice:
-        notices.inform(notice)
-    return assistant
-
-
-def _first_prompt(
-    assistant: Assistant, saved: SavedSettings | None, replacing: Session | None
-) -> SystemPrompt:
-    prompt = assistant.new_prompt() if replacing else assistant.prompt
-    if saved and (replacing or not _sets_a_prompt(assistant, saved)):
-        return _as_saved(prompt, saved)
-    return prompt
-
-
 def _extended(prompt: SystemPrompt, more: str) -> SystemPrompt:
     return replace(prompt, text=f"{prompt.text}\n\n{redact(more)}".strip()) if more else prompt
-
-
-def _sets_a_prompt(assistant: Assistant, saved: SavedSettings) -> bool:
-    """Whether the options ask for another system prompt than a resumed conversation has."""
-    given = assistant.workspace.given.overrides
-    if given.values.keys() & {"system", "append_system"}:
-        return True
-    if given.agent and given.agent.reference != saved.agent:
-        return True
-    is_another_profile = given.profile not in (None, saved.profile)
-    return is_another_profile and assistant.settings.prompt.system is not None
-
-
-def _as_saved(prompt: SystemPrompt, saved: SavedSettings) -> SystemPrompt:
-    """The prompt with the text that the conversation began with."""
-    return prompt if saved.system is None else replace(prompt, text=saved.system, facts=saved.facts)
