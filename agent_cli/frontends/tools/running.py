@@ -73,7 +73,7 @@ class ToolCommands:
         if not as_csv:
             emit_json(out, result.value)
         elif is_whole:
-            emit(out, _as_csv(name, result.value))
+            emit(out, _as_csv(name, result))
         if result.status != "ok" and (as_csv or not out.isatty()):
             tell(err, f"agent: {result.error}")
         if result.rendered and not result.own_words and result.rendered != result.value:
@@ -180,15 +180,14 @@ class ToolCommands:
                 await self._notices.deliver(self._frontend.show)
 
 
-def _as_csv(name: str, value: object) -> str:
+def _as_csv(name: str, result: ToolMessage) -> str:
     """The rows of a query, or a list of objects."""
-    from agent_cli.sources.databases.export import to_csv, with_all_decimals
+    from agent_cli.sources.databases.export import to_csv
+    from agent_cli.sources.databases.rows import with_all_decimals
 
-    match value:
-        case {"columns": list(headings), "types": list(types), "rows": list(rows)}:
-            return to_csv(headings, with_all_decimals(types, rows))
+    match result.value:
         case {"columns": list(headings), "rows": list(rows)}:
-            return to_csv(headings, rows)
+            return to_csv(headings, with_all_decimals(rows, result.screen))
         case list(records) if all(isinstance(record, dict) for record in records):
             headings = list({key: None for record in records for key in record})
             return to_csv(headings, [list(map(record.get, headings)) for record in records])

@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from agent_cli.errors import ToolError
-from agent_cli.sources.databases.rows import decimals_of, is_time_type
+from agent_cli.sources.databases.rows import is_time_type
 from agent_cli.util.json_values import to_json
 
 MAX_SHEET_ROWS = 1_048_575
@@ -37,20 +37,6 @@ def to_csv(columns: Sequence[str], rows: Table) -> str:
     writer.writerow(map(_csv_cell, columns))
     writer.writerows(map(_csv_cell, row) for row in rows)
     return text.getvalue()
-
-
-def with_all_decimals(types: Sequence[str], rows: Table) -> Table:
-    """Rows that came as JSON, with their exact numbers written as the database has them."""
-    scales = [decimals_of(each, (row[at] for row in rows)) for at, each in enumerate(types)]
-    return [
-        [
-            Decimal(f"{Decimal(str(value)):.{scale}f}")
-            if scale and isinstance(value, int | float)
-            else value
-            for value, scale in zip(row, scales, strict=True)
-        ]
-        for row in rows
-    ]
 
 
 def to_workbook(columns: Sequence[str], types: Sequence[str], rows: Table) -> bytes:

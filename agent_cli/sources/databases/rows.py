@@ -47,6 +47,13 @@ class Rows:
         self.rows.append(row)
         return True
 
+    def decimals(self) -> list[int]:
+        """How many decimals each column's exact numbers have. As JSON, 4.50 loses its zero."""
+        return [
+            max((_decimals(row[position]) for row in self.rows), default=0)
+            for position in range(len(self.columns))
+        ]
+
     def add_all(self, rows: Iterable[Iterable[object]]) -> None:
         for row in rows:
             if not self.add(row):
@@ -58,14 +65,21 @@ def is_time_type(sql_type: str) -> bool:
     return bool(re.fullmatch(r"date(time)?|timestamp[\w ]*", sql_type.lower()))
 
 
-def decimals_of(sql_type: str, values: Iterable[object]) -> int | None:
-    """How many decimals a column of exact numbers has. As JSON, 4.50 has lost its zero."""
-    if declared := re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", sql_type):
-        return int(declared[1])
-    if not re.match("decimal|numeric", sql_type, re.IGNORECASE):
-        return None
-    numbers = (Decimal(str(value)) for value in values if isinstance(value, float))
-    return max([0, *(-int(number.as_tuple().exponent) for number in numbers)])
+def with_all_decimals(rows: list[list[object]], screen: object) -> list[list[object]]:
+    """The rows of a tool's result, with their exact numbers written as the database has them."""
+    decimals = dict(enumerate(screen.get("decimals", []) if isinstance(screen, dict) else []))
+    return [[_padded(value, decimals.get(at, 0)) for at, value in enumerate(row)] for row in rows]
+
+
+def _padded(value: object, decimals: int) -> object:
+    if not decimals or not isinstance(value, int | float):
+        return value
+    number = Decimal(str(value))
+    return Decimal(f"{number:.{max(decimals, _decimals(number))}f}")
+
+
+def _decimals(value: object) -> int:
+    return max(0, -int(value.as_tuple().exponent)) if isinstance(value, Decimal) else 0
 
 
 def _plain(value: object) -> object:

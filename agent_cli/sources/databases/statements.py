@@ -160,6 +160,11 @@ def quote_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def literal(text: str) -> str:
+    """The text as a string in DuckDB's SQL."""
+    return "'" + text.replace("'", "''") + "'"
+
+
 def _end_of_comment(sql: str, position: int, dialect: Dialect) -> int:
     if not dialect.nests_comments:
         end = sql.find("*/", position)

@@ -103,7 +103,7 @@ async def query_result(
         notes=result.notes,
         partial=cut if result.is_cut else "",
         summary=f"the first {count}" if result.is_cut else count,
-        screen={"shows": "rows"},
+        screen={"shows": "rows", "decimals": result.decimals()},
     )
 
 

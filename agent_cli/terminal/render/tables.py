@@ -14,7 +14,7 @@ from rich.text import Text
 
 from agent_cli.events import ToolResult
 from agent_cli.sources.databases.charts import Chart
-from agent_cli.sources.databases.rows import decimals_of
+from agent_cli.sources.databases.rows import with_all_decimals
 from agent_cli.terminal.render.painter import displayable
 from agent_cli.util.json_values import to_json
 from agent_cli.util.text import one_line, pluralize
@@ -45,13 +45,13 @@ def result_block(
         return _chart(Chart(**screen["chart"]), min(width, _MAX_CHART_WIDTH))
     # A hook may have replaced the value.
     if screen.get("shows") == "rows" and isinstance(value, dict) and "types" in value:
-        columns = zip(value["columns"], value["types"], strict=True)
-        return _table(list(columns), value["rows"], width, max_rows, pointer)
+        rows = with_all_decimals(value["rows"], screen)
+        return _table(value["columns"], rows, width, max_rows, pointer)
     return []
 
 
 def _table(
-    columns: list[tuple[str, str]],
+    columns: list[str],
     rows: list[list[object]],
     width: int,
     max_rows: int | None,
@@ -59,8 +59,8 @@ def _table(
 ) -> list[RenderableType]:
     shown = rows if max_rows is None or len(rows) <= max_rows + 1 else rows[:max_rows]
     cells = [
-        _column(name, sql_type, [row[position] for row in shown], is_whole=max_rows is None)
-        for position, (name, sql_type) in enumerate(columns)
+        _column(name, [row[position] for row in shown], is_whole=max_rows is None)
+        for position, name in enumerate(columns)
     ]
     groups = _groups_that_fit(cells, width)
     block: list[RenderableType] = list(map(_grid, groups if max_rows is None else groups[:1]))
@@ -73,19 +73,19 @@ def _table(
     return block if rows else [*block, Text("No rows.", "dim")]
 
 
-def _column(name: str, sql_type: str, values: list[object], *, is_whole: bool) -> list[Text]:
+def _column(name: str, values: list[object], *, is_whole: bool) -> list[Text]:
     """Its heading and its cells. Numbers are aligned to the right."""
-    numbers = [value for value in values if isinstance(value, int | float)]
+    numbers = [value for value in values if isinstance(value, int | float | Decimal)]
     is_numeric = bool(numbers) and not any(isinstance(value, str | bool) for value in values)
-    scale = decimals_of(sql_type, numbers)
     # Years and ids take no thousands marks.
-    is_amount = max(map(abs, numbers), default=0) >= 10_000 and not _NAME_OF_IDS.search(name)
+    is_large = any(not -10_000 < number < 10_000 for number in numbers)
+    is_amount = is_large and not _NAME_OF_IDS.search(name)
     cells = [Text(displayable(one_line(name, _MAX_CELL_WIDTH)), "bold")]
     for value in values:
         if value is None:
             cells.append(Text("NULL", "dim"))
-        elif is_numeric and isinstance(value, int | float):
-            cells.append(Text(_cell_number(value, scale, is_amount=is_amount)))
+        elif is_numeric and isinstance(value, int | float | Decimal):
+            cells.append(Text(_cell_number(value, is_amount=is_amount)))
         else:
             text = displayable(value if isinstance(value, str) else to_json(value))
             cells.append(Text(text.expandtabs(4) if is_whole else one_line(text, _MAX_CELL_WIDTH)))
@@ -93,9 +93,9 @@ def _column(name: str, sql_type: str, values: list[object], *, is_whole: bool) -
     return cells
 
 
-def _cell_number(number: float, scale: int | None, *, is_amount: bool) -> str:
-    if scale:
-        return f"{Decimal(str(number)):,.{scale}f}"
+def _cell_number(number: float | Decimal, *, is_amount: bool) -> str:
+    if isinstance(number, Decimal):
+        return f"{number:,f}"
     if isinstance(number, int):
         return f"{number:,}" if is_amount else str(number)
     return _number(number)

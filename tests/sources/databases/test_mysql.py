@@ -264,3 +264,9 @@ def test_without_the_extra_the_error_says_how_to_install_it(opened, monkeypatch,
     monkeypatch.setitem(sys.modules, "pymysql", None)
     with pytest.raises(UsageError, match=r"install.*\[mysql\]"):
         opened("mysql", f"mysql://root@localhost/shop?socket={tmp_path}/none")
+
+
+def test_money_keeps_its_decimals_in_csv(server, agent):
+    sql = "sql=SELECT 1.25 + 3.25 AS total"
+    run = agent("tools", "run", "--mysql", server.url(), "shop_query", sql, "--csv")
+    assert run.out.splitlines() == ["total", "4.50"]

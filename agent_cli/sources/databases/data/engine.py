@@ -8,10 +8,9 @@ from pathlib import Path
 import duckdb
 
 from agent_cli.errors import ToolError
-from agent_cli.sources.databases.data.loading.reading import literal
 from agent_cli.sources.databases.data.tables import MAX_MEMORY, StaleCacheError
 from agent_cli.sources.databases.rows import RowLimits, Rows
-from agent_cli.sources.databases.statements import READ_ONLY, Statement, quote_name
+from agent_cli.sources.databases.statements import READ_ONLY, Statement, literal, quote_name
 from agent_cli.util.text import one_line
 
 _MAX_THREADS = 8

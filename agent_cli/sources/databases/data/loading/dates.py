@@ -7,11 +7,11 @@ from datetime import datetime
 
 from agent_cli.sources.databases.data.loading.reading import (
     Reading,
-    literal,
     matches,
     prints_as_written,
     shown,
 )
+from agent_cli.sources.databases.statements import literal
 
 _DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST = "day first", "month first", "year first"
 _ORDERS = (_DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST)

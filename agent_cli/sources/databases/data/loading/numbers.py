@@ -7,11 +7,11 @@ from decimal import Decimal
 
 from agent_cli.sources.databases.data.loading.reading import (
     Reading,
-    literal,
     matches,
     prints_as_written,
     shown,
 )
+from agent_cli.sources.databases.statements import literal
 
 _MAX_DIGITS = 38
 _MAX_QUICK_DIGITS = 18

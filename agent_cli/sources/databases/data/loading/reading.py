@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from agent_cli.sources.databases.statements import literal
+
 _STRING_OR_CELL = re.compile(r"('[^']*')|\bcell\b")
 
 
@@ -30,11 +32,6 @@ class Reading:
     def sql(self, column: str) -> str:
         """SQL for the value of this column's cell."""
         return _STRING_OR_CELL.sub(lambda found: found[1] or column, self.value)
-
-
-def literal(text: str) -> str:
-    """The text as a string in DuckDB's SQL."""
-    return "'" + text.replace("'", "''") + "'"
 
 
 def matches(pattern: str) -> str:

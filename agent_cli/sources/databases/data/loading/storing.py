@@ -6,9 +6,10 @@ import duckdb
 
 from agent_cli.sources.databases.data.loading.columns import Sample, choose_readings
 from agent_cli.sources.databases.data.loading.grid import MAX_ROW_BYTES, PADDING, Grid
-from agent_cli.sources.databases.data.loading.reading import Reading, literal, shown
+from agent_cli.sources.databases.data.loading.reading import Reading, shown
 from agent_cli.sources.databases.data.loading.staging import IrregularError, Staged
 from agent_cli.sources.databases.data.tables import UnreadableError
+from agent_cli.sources.databases.statements import literal
 
 _SAMPLE_ROWS = 1_000
 _MISFITS_PER_PASS = 100

@@ -14,11 +14,10 @@ from agent_cli.sources.databases.data.loading.ending import (
 )
 from agent_cli.sources.databases.data.loading.grid import Row
 from agent_cli.sources.databases.data.loading.numbers import possible_values
-from agent_cli.sources.databases.data.loading.reading import Reading, literal, shown
+from agent_cli.sources.databases.data.loading.reading import Reading, shown
 from agent_cli.sources.databases.data.loading.subtotals import find_subtotals
 from agent_cli.sources.databases.data.tables import name_some
-from agent_cli.sources.databases.rows import decimals_of
-from agent_cli.sources.databases.statements import quote_name
+from agent_cli.sources.databases.statements import literal, quote_name
 
 _MAX_LABELS = 100
 _MIN_ROWS_OF_A_SUM = 3
@@ -42,7 +41,7 @@ class Totals:
         self._table = table
         self._numeric = [at for at, reading in enumerate(readings) if _is_numeric(reading.type)]
         self._scales = {
-            at: decimals_of(readings[at].type, []) or 0
+            at: _scale(readings[at].type)
             for at in self._numeric[:_MAX_SUMMED_COLUMNS]
             if readings[at].type != "DOUBLE"
         }
@@ -162,6 +161,10 @@ def _is_enough(agree: list[bool]) -> bool:
 def _is_close(written: Decimal, total: Decimal) -> bool:
     """A spreadsheet adds in binary, so its last digits may be off."""
     return abs(written - total) <= abs(total) * _FLOAT_NOISE
+
+
+def _scale(sql_type: str) -> int:
+    return int(sql_type.partition(",")[2].rstrip(")") or 0)
 
 
 def _is_numeric(sql_type: str) -> bool:

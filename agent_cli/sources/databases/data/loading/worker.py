@@ -15,7 +15,7 @@ from agent_cli.sources.databases.data.loading.delimited import read_delimited
 from agent_cli.sources.databases.data.loading.grid import Grid
 from agent_cli.sources.databases.data.loading.header import Header
 from agent_cli.sources.databases.data.loading.profile import profile
-from agent_cli.sources.databases.data.loading.reading import literal, shown
+from agent_cli.sources.databases.data.loading.reading import shown
 from agent_cli.sources.databases.data.loading.records import read_json, read_json_lines
 from agent_cli.sources.databases.data.loading.staging import IrregularError, Staged, stage
 from agent_cli.sources.databases.data.loading.storing import store
@@ -29,7 +29,7 @@ from agent_cli.sources.databases.data.tables import (
     name_some,
     stored_name,
 )
-from agent_cli.sources.databases.statements import quote_name
+from agent_cli.sources.databases.statements import literal, quote_name
 from agent_cli.util.text import one_line
 
 _MAX_COLUMNS = 2_000
