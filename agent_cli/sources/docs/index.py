@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sqlite3
+import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -37,7 +38,12 @@ _SCHEMA = f"""
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
-_RANKED = "SELECT rowid, -bm25(terms, 1.0, 1.0, 0.5, 0) AS score FROM terms(?) ORDER BY score DESC"
+_RANKED = """
+    SELECT rowid, -bm25(terms, 1.0, 1.0, 0.5, 0) AS score FROM terms(?)
+    ORDER BY score DESC, rowid LIMIT ? OFFSET ?
+"""
+_RANKED_FIRST = 200
+"""Sorting all is slower, and is needed only if rules keep most of these from the search."""
 _FILE_OF = "SELECT file FROM passages WHERE id = ?"
 _PASSAGE = """
     SELECT file, language, note, page, line_numbers, columns, text
@@ -92,6 +98,8 @@ class Index:
         self._database = sqlite3.connect(path)
         self._language = cache(Language)  # A stemmer is for one thread.
         try:
+            # With SQLite's 2 MB, each file takes longer to store as the index grows.
+            self._database.execute("PRAGMA cache_size = -32000")
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
             if version == 0:
                 self._database.executescript(_SCHEMA)
@@ -109,7 +117,8 @@ class Index:
 
     def fingerprints(self) -> dict[str, str]:
         rows = self._database.execute("SELECT name, fingerprint FROM files")
-        return {os.fsdecode(name): fingerprint for name, fingerprint in rows}
+        codec = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()  # As in os.fsdecode.
+        return {name.decode(*codec): fingerprint for name, fingerprint in rows}
 
     def problems(self) -> dict[str, str]:
         rows = self._database.execute("SELECT name, problem FROM files WHERE problem != ''")
@@ -171,8 +180,11 @@ class Index:
             for expression, alike in codes.items()
             if expression
         ]
-        if alternatives:
-            for number, score in self._database.execute(_RANKED, [" OR ".join(alternatives)]):
+        if not alternatives:
+            return
+        for page in ((_RANKED_FIRST, 0), (-1, _RANKED_FIRST)):
+            rows = self._database.execute(_RANKED, [" OR ".join(alternatives), *page])
+            for number, score in rows:
                 (key,) = self._database.execute(_FILE_OF, [number]).fetchone()
                 yield number, os.fsdecode(key), score
 

@@ -191,9 +191,10 @@ class Library:
             index.remove(name)
         changed = [
             name
-            for name, fingerprint in sorted(listing.files.items())
+            for name, fingerprint in listing.files.items()
             if stored.get(name) != fingerprint and self.may_read(name)
         ]
+        changed.sort()
         contents = self._read_all(changed, listing.files)
         last_commit = time.monotonic()
         for done, name in enumerate(changed):

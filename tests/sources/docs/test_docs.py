@@ -336,7 +336,7 @@ def test_a_file_that_was_just_written_is_read_again(handbook, files_read, monkey
 
 
 def test_rules_apply_to_files_that_were_indexed_under_other_rules(handbook, files_read):
-    handbook.write({f"board/{n}.txt": "gate gate" for n in range(20)})
+    handbook.write({f"board/{n}.txt": "gate gate" for n in range(220)})
     handbook.write({"board/scan.pdf": SCAN, "open.txt": "The gate is by the road."})
 
     def outside_board(path):
