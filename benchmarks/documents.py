@@ -6,6 +6,7 @@ Each search is the first call of the tool in a new process. The documents are ge
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import random
@@ -78,6 +79,7 @@ async def search_here(directory: str, query: str) -> Cost:
     environment = Environment.of_process()
     config = SourceConfig("docs", "all", directory, environment.cwd, environment)
     async with open_source(config) as source:
+        gc.freeze()  # As the command does once it has started.
         started = time.perf_counter()
         cpu_started = time.process_time()
         with calling(CallContext(environment=environment, restrictions=UNRESTRICTED)):

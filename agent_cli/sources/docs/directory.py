@@ -36,10 +36,9 @@ def list_files(root: Path, environment: Environment) -> Listing:
     start = len(str(root).rstrip("/")) + 1
 
     def skip(entry: Entry) -> bool:
-        if not is_skipped(entry.name):
-            return False
-        listing.withheld += entry.name.startswith(".")
-        return True
+        skipped = is_skipped(entry.name)
+        listing.withheld += skipped and entry.name.startswith(".")
+        return skipped
 
     def note_unlisted(path: str, _: object) -> None:
         listing.problems[path[start:]] = f"{path[start:]} is a directory that cannot be listed."
