@@ -15,7 +15,7 @@ from agent_cli import __version__
 from agent_cli.sources.databases.data.tables import Column, LoadedFile, Table
 from agent_cli.system import paths
 
-_LOADER_VERSION = 2
+_LOADER_VERSION = 3
 """Raise it when a file would load differently."""
 _UNUSED_SECONDS = 30 * 24 * 60 * 60
 _ABANDONED_SECONDS = 24 * 60 * 60

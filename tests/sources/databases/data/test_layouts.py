@@ -126,6 +126,29 @@ def test_a_row_with_only_a_sum_in_it_is_named():
     assert "'30', '11' equal the sum" in loaded.warnings[""]
 
 
+@pytest.mark.parametrize("above", [False, True])
+@pytest.mark.parametrize("least, label", [(1, "Region {}"), (-900, "")])
+def test_the_sum_of_a_long_group_is_named_wherever_it_stands(above, least, label):
+    pick = random.Random(1).randint
+    lines, sums = [], []
+    for region in range(3):
+        amounts = [pick(least, 900) for _ in range(1500)]
+        group = [f"shop {n},{amount}" for n, amount in enumerate(amounts)]
+        sums.append(f"{label.format(region)},{sum(amounts)}")
+        lines += [sums[-1], *group] if above else [*group, sums[-1]]
+    loaded = load("\n".join(["shop,n", *(["Web,3", *lines] if above else [*lines, "Web,3"])]))
+    assert len(loaded.rows) == len(lines) + 1
+    for name, _, amount in (line.partition(",") for line in sums):
+        assert f"'{name or amount}'" in loaded.warnings[""]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_large_amounts_in_a_long_table_are_no_sums(seed):
+    draw = random.Random(seed).paretovariate
+    rows = "".join(f"x,{int(draw(1.1))}\n" for _ in range(50_000))
+    assert not load(f"item,n\n{rows}").warnings[""]
+
+
 @pytest.mark.parametrize("most", [3, 12, 300])
 def test_rows_that_add_up_by_chance_are_not_named(most):
     pick = random.Random(most).randint

@@ -8,6 +8,7 @@ from math import gcd
 _MIN_ODDS = 1_000_000
 """Against a row that equals such a sum by chance."""
 _MAX_LEVELS = 4
+_LONG_RUN = 100
 
 Amounts = Sequence[int]
 """A row's numbers, each in the smallest unit of its column."""
@@ -32,6 +33,30 @@ def find_subtotals(rows: Sequence[Amounts], nameless: Collection[int]) -> list[i
         found |= level
         remaining = [position for position in remaining if position not in level]
     return sorted(found)
+
+
+def find_sums_of_long_runs(
+    rows: Sequence[Amounts], between: Sequence[tuple[int, Amounts]], nameless: Collection[int]
+) -> list[int]:
+    """The positions of those of a long table's striking `rows` that sum the rows beside them.
+
+    `between` has the count and the sums of the other rows before, between and after them.
+    """
+    parts = [part for run, row in zip(between, rows, strict=False) for part in (run, (1, row))]
+    parts.append(between[-1])
+    found, is_proven = set(), False
+    for index, row in enumerate(rows):
+        for side in (parts[2 * index :: -1], parts[2 * index + 2 :]):
+            count, sums = 0, [0] * len(row)
+            for taken, (more, amounts) in enumerate(side, 1):
+                count += more
+                sums = [total + amount for total, amount in zip(sums, amounts, strict=True)]
+                agreeing = [own for own, total in zip(row, sums, strict=True) if own == total != 0]
+                if count >= _LONG_RUN and agreeing and 3 * len(agreeing) >= sum(map(bool, row)):
+                    found.add(index)
+                    reaches_the_end = taken == len(side)
+                    is_proven |= reaches_the_end or index in nameless or len(set(agreeing)) > 1
+    return sorted(found) if is_proven or len(found) > 1 else []
 
 
 def _sums_of_rows_before(rows: Sequence[Amounts]) -> Iterator[tuple[int, float]]:

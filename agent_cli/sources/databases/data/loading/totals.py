@@ -1,7 +1,9 @@
 """Checks a last row against the sums above it, and finds rows that look like subtotals."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 
 import duckdb
@@ -15,13 +17,19 @@ from agent_cli.sources.databases.data.loading.ending import (
 from agent_cli.sources.databases.data.loading.grid import Row
 from agent_cli.sources.databases.data.loading.numbers import possible_values
 from agent_cli.sources.databases.data.loading.reading import Reading, shown
-from agent_cli.sources.databases.data.loading.subtotals import find_subtotals
+from agent_cli.sources.databases.data.loading.subtotals import (
+    Amounts,
+    find_subtotals,
+    find_sums_of_long_runs,
+)
 from agent_cli.sources.databases.data.tables import name_some
 from agent_cli.sources.databases.statements import literal, quote_name
 
 _MAX_LABELS = 100
 _MIN_ROWS_OF_A_SUM = 3
 _TOP_ROWS = 1_000
+_MAX_STRIKING_ROWS = 200
+_TIMES_THE_MEAN = 50
 _FEW_VALUES = 1_000
 _MAX_SUMMED_COLUMNS = 20
 _MEAN_LABEL = re.compile(
@@ -72,6 +80,7 @@ class Totals:
             warnings.append(f"The last row, {last_row}, looks like an average. {_ADVICE}")
         if len(top) <= _MIN_ROWS_OF_A_SUM:
             return warnings
+        ((count,),) = self._connection.execute(f"SELECT count(*) FROM {self._table}").fetchall()
         named = set()
         if self._sums_what_follows(top):
             named.add(0)
@@ -80,26 +89,77 @@ class Totals:
         if last_row and not label_of_total(last_row):
             agree = self._agreement(last_row, f"rowid < (SELECT max(rowid) FROM {self._table})")
             if _is_enough(agree):
-                named.add(len(top) - 1)
+                named.add(count - 1)
                 warnings.append(f"The last row, {last_row}, looks like a total. {_ADVICE}")
-        if others := self._unlabelled_subtotals(top, named):
+        found = self._subtotals_among(top)
+        if count > len(top):
+            found |= self._sums_of_long_runs(count)
+        others = [
+            shown(name) if (name := self._name(values)) else str(row)
+            for index, values in sorted(found.items())
+            if index not in named and not label_of_total(row := _as_row(values))
+        ]
+        if others:
             rows = name_some(others)
             warnings.append(f"Rows such as {rows} equal the sum of their neighbours. {_ADVICE}")
         return warnings
 
-    def _unlabelled_subtotals(self, rows: list[tuple[Any, ...]], named: set[int]) -> list[str]:
-        amounts = [
-            [int((row[at] or 0) * 10**scale) for at, scale in self._scales.items()] for row in rows
-        ]
-        names = [" | ".join(row[at] for at in self._text if row[at]) for row in rows]
-        nameless = {index for index, name in enumerate(names) if not name}
+    def _subtotals_among(self, rows: list[tuple[Any, ...]]) -> dict[int, Sequence[Any]]:
+        nameless = {index for index, row in enumerate(rows) if not self._name(row)}
         if 2 * len(nameless) > len(rows):
             nameless.clear()
-        return [
-            shown(names[index]) if names[index] else str(row)
-            for index in find_subtotals(amounts, nameless)
-            if index not in named and not label_of_total(row := _as_row(rows[index]))
+        found = find_subtotals([self._amounts(row) for row in rows], nameless)
+        return {index: rows[index] for index in found}
+
+    def _sums_of_long_runs(self, count: int) -> dict[int, Sequence[Any]]:
+        """The sums of groups too long to show in the top rows, by their position in the table."""
+        striking = self._striking_rows(count) if self._scales else {}
+        if not striking:
+            return {}
+        rows = list(striking.values())
+        between = [self._run_between(*ends) for ends in pairwise([-1, *striking, count])]
+        nameless = {index for index, row in enumerate(rows) if self._text and not self._name(row)}
+        found = find_sums_of_long_runs([self._amounts(row) for row in rows], between, nameless)
+        return dict(list(striking.items())[index] for index in found)
+
+    def _striking_rows(self, count: int) -> dict[int, Sequence[Any]]:
+        """The first rows that are far above the mean, or lack the text that nearly all have."""
+        measures = [f"avg(abs(nullif(c{at}, 0)::DOUBLE))" for at in self._scales]
+        measures += [f"count(c{at})" for at in self._text]
+        query = f"SELECT {', '.join(measures)} FROM {self._table}"
+        (found,) = self._connection.execute(query).fetchall()
+        tests = [
+            f"abs(c{at}::DOUBLE) > {mean * _TIMES_THE_MEAN}"
+            for at, mean in zip(self._scales, found, strict=False)
+            if mean
         ]
+        tests += [
+            f"c{at} IS NULL"
+            for at, filled in zip(self._text, found[len(self._scales) :], strict=True)
+            if 0 < count - filled <= count / _TIMES_THE_MEAN / 2
+        ]
+        rows = self._connection.execute(
+            f"SELECT rowid, * FROM {self._table} WHERE {' OR '.join(tests) or 'false'} "
+            f"ORDER BY rowid LIMIT {_MAX_STRIKING_ROWS}"
+        )
+        return {position: values for position, *values in rows.fetchall()}
+
+    def _run_between(self, above: int, below: int) -> tuple[int, Amounts]:
+        """How many of its rows have an amount, and their sums."""
+        has_amount = " OR ".join(f"c{at} != 0" for at in self._scales)
+        sums = ", ".join(f"sum(c{at})" for at in self._scales)
+        query = (
+            f"SELECT count(*), {sums} FROM {self._table} "
+            f"WHERE rowid > {above} AND rowid < {below} AND ({has_amount})"
+        )
+        ((count, *totals),) = self._connection.execute(query).fetchall()
+        return count, self._amounts(dict(zip(self._scales, totals, strict=True)))
+
+    def _amounts(self, row: Sequence[Any] | dict[int, Any]) -> Amounts:
+        return [int((row[at] or 0) * 10**scale) for at, scale in self._scales.items()]
+
+    def _name(self, row: Sequence[Any]) -> str:
+        return " | ".join(row[at] for at in self._text if row[at])
 
     def _labels(self, position: int) -> list[str]:
         """The values of a column of text that name a total."""
@@ -149,7 +209,7 @@ class Totals:
         ]
 
 
-def _as_row(values: tuple[Any, ...]) -> Row:
+def _as_row(values: Sequence[Any]) -> Row:
     return Row(0, ["" if value is None else str(value) for value in values])
 
 

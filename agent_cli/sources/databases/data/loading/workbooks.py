@@ -8,7 +8,8 @@ from statistics import median
 
 import python_calamine as calamine
 
-from agent_cli.sources.databases.data.loading.cell_details import CellDetails, read_details
+from agent_cli.sources.databases.data.loading.details import read_details
+from agent_cli.sources.databases.data.loading.details.cells import CellDetails
 from agent_cli.sources.databases.data.loading.grid import EDGE_ROWS, Grid, Merge, Row, tidy
 from agent_cli.sources.databases.data.loading.reading import Reading, shown
 from agent_cli.sources.databases.data.tables import UnreadableError, name_some
@@ -22,7 +23,7 @@ def read_workbook(path: Path, notes: list[str]) -> list[Grid]:
     try:
         # From an open file, its content and not its suffix says which format it has.
         with path.open("rb") as file, calamine.load_workbook(file) as workbook:
-            sheets = []
+            names, sheets = workbook.sheet_names, []
             for about in workbook.sheets_metadata:
                 if about.visible != calamine.SheetVisibleEnum.Visible:
                     notes.append(f"The sheet {shown(about.name)} is hidden, and is left out.")
@@ -32,7 +33,7 @@ def read_workbook(path: Path, notes: list[str]) -> list[Grid]:
         raise UnreadableError("It has a password. Save a copy without one.") from None
     except calamine.CalamineError as error:
         raise UnreadableError(f"It is no workbook, or is damaged: {error}.") from None
-    details = read_details(path)
+    details = read_details(path, names)
     filled = [_Sheet(each, details.get(each.name, CellDetails())) for each in sheets if each.end]
     of_data = [sheet for sheet in filled if sheet.has_data()] or filled[:1]
     for sheet in filled:
@@ -61,8 +62,10 @@ class _Sheet:
             Merge(range(top + 1, bottom + 2), range(left, right + 1))
             for (top, left), (bottom, right) in self._sheet.merged_cell_ranges or []
         ]
-        grid = Grid(part=self.name, rows=lambda _: self._rows(grid), merges=merges)
         details = self._details
+        grid = Grid(
+            part=self.name, rows=lambda _: self._rows(grid), merges=merges or details.merges
+        )
         if details.unsaved_formulas:
             grid.warnings.append(
                 f"Formulas with no saved value are NULL: {name_some(details.unsaved_formulas)}. "
