@@ -51,7 +51,10 @@ class PolicyBuilder:
         self._check(wanted, overrides)
         if tools.hooks:
             tools.hooks.check_matchers(tools.toolset.all.values())
-        rules, project_confines = self._project_restrictions()
+        earlier_roots = [Path(each) for each in overrides.earlier_roots]
+        earlier_roots = [root for root in earlier_roots if root != workspace.root]
+        own_rules = _own_rules(vars(wanted), tools)
+        rules, project_confines = self._project_restrictions(earlier_roots)
         saved = {"allow": workspace.config.saved_rules.get(str(workspace.root), [])}
         is_refused = overrides.values.get("sandbox") is False
         sandbox = None
@@ -63,7 +66,7 @@ class PolicyBuilder:
         return Policy(
             environment=self._environment,
             root=workspace.root,
-            rules=[*_own_rules(vars(wanted), tools), *rules],
+            rules=[*own_rules, *_also_from(earlier_roots, own_rules), *rules],
             saved=rules_in(saved, str(paths.saved_config_file())),
             mode="plan" if wanted.plan else wanted.mode,
             deny_others=wanted.deny_others,
@@ -123,7 +126,7 @@ class PolicyBuilder:
             if not self._environment.path(directory).is_dir():
                 raise UsageError(f"There is no directory {directory} to add. Check the path.")
 
-    def _project_restrictions(self) -> tuple[list[Rule], bool]:
+    def _project_restrictions(self, earlier_roots: Sequence[Path]) -> tuple[list[Rule], bool]:
         """The rules that are not among the settings, and whether any project wants the sandbox."""
         workspace = self._workspace
         config = workspace.project_config
@@ -134,7 +137,9 @@ class PolicyBuilder:
                 "This project's settings for Claude Code forbid approving every call "
                 "(disableBypassPermissionsMode). Leave out --yes, and allow what is needed."
             )
-        for root in enclosing_roots(workspace.root) if workspace.options.use_project else ():
+        others = [*earlier_roots]
+        others += [above for root in [workspace.root, *others] for above in enclosing_roots(root)]
+        for root in dict.fromkeys(others) if workspace.options.use_project else ():
             from agent_cli.project.config import enclosing_restrictions
             from agent_cli.project.trust import Project
 
@@ -185,6 +190,16 @@ class PolicyBuilder:
             yield self._environment.path(plugin, base)
         if command := table.get("api_key_command"):
             yield from key_command_files(command, self._environment)
+
+
+def _also_from(roots: Sequence[Path], rules: Sequence[Rule]) -> list[Rule]:
+    """Copies of the rules that restrict a place in the project, for that place in other ones."""
+    return [
+        replace(rule, base=root, origin=str(root))
+        for root in roots
+        for rule in rules
+        if rule.effect != "allow" and rule.starts_at_the_root
+    ]
 
 
 def _own_rules(table: Json, tools: LoadedTools) -> list[Rule]:

@@ -12,6 +12,7 @@ from agent_cli.config.resolve import Overrides, with_paths_from
 from agent_cli.config.settings import Settings
 from agent_cli.errors import UsageError
 from agent_cli.storage.records import SavedSettings, SavedSource
+from agent_cli.system.paths import find_root
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util.json_values import Json
 from agent_cli.util.option_names import advice, option
@@ -44,6 +45,7 @@ def to_save(
     profile = overrides.profile if provider or base_url else overrides.profile_name(config)
     chosen = with_paths_from(options.environment.cwd, overrides.values)
     values = {key: chosen[key] for key in (*_TOOL_KEYS, *_BOUND_KEYS) if key in chosen}
+    root = str(find_root(options.environment.cwd))
     return SavedSettings(
         profile=profile,
         provider=provider if profile or base_url else endpoint.provider,
@@ -58,6 +60,7 @@ def to_save(
         switched_off=tuple(sorted(switched_off)),
         configured_tools=options.configured_tools,
         served=options.served,
+        roots=tuple(dict.fromkeys([*overrides.earlier_roots, root])),
     )
 
 
@@ -80,7 +83,7 @@ def restored(options: Options, saved: SavedSettings) -> Options:
     sources = [] if options.no_tools else list(_restored_sources(options, saved))
     return replace(
         options,
-        overrides=replace(overrides, values=values),
+        overrides=replace(overrides, values=values, earlier_roots=saved.roots),
         sources=[*sources, *options.sources],
         configured_tools=options.configured_tools and saved.configured_tools,
         served=options.served or saved.served,

@@ -48,6 +48,8 @@ class Overrides:
     """From the project's config."""
     agent: "AgentFile | None" = None
     """It beats the project, and `values` beat it."""
+    earlier_roots: tuple[str, ...] = ()
+    """The projects in which a resumed conversation has been. Its rules still hold for them."""
 
     def changed(self, **values: object) -> "Overrides":
         return replace(self, values=self.values | values)
@@ -58,7 +60,8 @@ class Overrides:
         if agent:
             agent = replace(agent, profile=None, values=_without_endpoint(agent.values))
         values = _without_endpoint(self.values)
-        return Overrides(name, values, _without_endpoint(self.project), agent)
+        project = _without_endpoint(self.project)
+        return replace(self, profile=name, values=values, project=project, agent=agent)
 
     def keeping_guards_of(self, other: "Overrides") -> "Overrides":
         """A copy with the other's choice of the mode and of the sandbox."""

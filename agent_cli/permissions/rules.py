@@ -51,6 +51,13 @@ class Rule:
     def __str__(self) -> str:
         return f"{self.tool}({self.pattern})" if self.pattern else self.tool
 
+    @property
+    def starts_at_the_root(self) -> bool:
+        """Whether its pattern can be a path that means another place in another project."""
+        is_command = self.tool in (SHELL, UNSANDBOXED_SHELL, NETWORK_SHELL)
+        is_placed = "/" in self.pattern.rstrip("/") and not self.pattern.startswith(("~/", "**/"))
+        return is_placed and not (is_command or self.conditions)
+
     @cached_property
     def conditions(self) -> list[Condition]:
         """The tests of arguments. Empty if the pattern is that of a path, a command or a host."""

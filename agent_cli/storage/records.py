@@ -78,6 +78,8 @@ class SavedSettings:
     switched_off: tuple[str, ...] = ()
     configured_tools: bool = True
     served: bool = False
+    roots: tuple[str, ...] = ()
+    """The roots of the projects in which it has been, where the paths of its rules start."""
 
     @property
     def names_an_endpoint(self) -> bool:
