@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from agent_cli.files.secret_files import secret_paths
 from agent_cli.files.tree import GENERATED_DIRECTORIES, walk
 from agent_cli.permissions.arguments import wildcard_match
-from agent_cli.permissions.paths import ANY_NAME
+from agent_cli.permissions.paths import with_contents
 from agent_cli.permissions.rules import spans_commands
 from agent_cli.process.shell_parser import ShellLine, Words
 from agent_cli.process.side_effects import side_effects
@@ -94,9 +94,7 @@ class Command:
         for program, *arguments in self.line.possible_commands:
             if _READERS.fullmatch(program):
                 names += arguments
-        return _with_contents(
-            p for name in names for p in self.paths_in(name) if os.path.lexists(p)
-        )
+        return with_contents(p for name in names for p in self.paths_in(name) if os.path.lexists(p))
 
     @cached_property
     def files_written(self) -> set[Path]:
@@ -114,7 +112,7 @@ class Command:
             if program == "mv" or _WRITE_THE_LAST.fullmatch(program):
                 for place in filter(os.path.isdir, self.paths_in(words[-1])):
                     paths.update(place / Path(name).name for name in arguments[:-1])
-        return _with_contents(paths.union(*map(self.paths_in, names)))
+        return with_contents(paths.union(*map(self.paths_in, names)))
 
     def paths_in(self, word: str) -> Iterator[Path]:
         """Each path that a word may stand for, as it is written and with its links followed."""
@@ -165,12 +163,6 @@ def _fits(words: Words, wanted: Words, separator: str) -> bool:
 
 def _with_lowercase_program(words: Words) -> Words:
     return [word.lower() for word in words[:1]] + words[1:]
-
-
-def _with_contents(paths: Iterable[Path]) -> set[Path]:
-    """A directory stands for what is in it too, as in `rm -r`."""
-    found = set(paths)
-    return found | {path / ANY_NAME for path in found if os.path.isdir(path)}  # noqa: PTH112
 
 
 def _matches(name: str, directory: Path, path: Path) -> list[Path]:

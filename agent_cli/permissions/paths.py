@@ -46,6 +46,12 @@ def escape_glob(text: str) -> str:
     return re.sub(r"[*?\[\]\\()]", r"\\\g<0>", text)
 
 
+def with_contents(paths: Iterable[Path]) -> set[Path]:
+    """A directory stands for what is in it too, as in `rm -r`."""
+    found = set(paths)
+    return found | {path / ANY_NAME for path in found if os.path.isdir(path)}  # noqa: PTH112
+
+
 class Globs:
     """Patterns as in .gitignore, matched against absolute paths.
 

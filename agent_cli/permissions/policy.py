@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from agent_cli.config.settings import Mode
 from agent_cli.events import Approver
 from agent_cli.permissions.allowing import Allowing, Decision, Standing
-from agent_cli.permissions.paths import Globs, PathSet
+from agent_cli.permissions.paths import Globs, PathSet, with_contents
 from agent_cli.permissions.restrictions import restrictions_under
 from agent_cli.permissions.rules import (
     NETWORK_SHELL,
@@ -118,7 +118,7 @@ class Policy:
         if use.hosts and (subject == "host" or not is_named):
             return _covers_any_host(rule, use.hosts)
         if use.paths and subject == "path":
-            return any(map(self.path_set([rule]).cover, use.paths))
+            return any(map(self.path_set([rule]).cover, _reached(use, use.paths)))
         return is_named
 
     def may_be_about(self, rules: Sequence[Rule], use: ToolUse) -> bool:
@@ -230,8 +230,13 @@ def _touched(use: ToolUse, ability: str) -> set[Path]:
     """The paths that the call is known to read, or to write."""
     command = use.command
     if ability == READING:
-        return use.read | (command.files_read if command else set())
-    return use.written | (command.files_written if command else set())
+        return _reached(use, use.read) | (command.files_read if command else set())
+    return _reached(use, use.written) | (command.files_written if command else set())
+
+
+def _reached(use: ToolUse, paths: set[Path]) -> set[Path]:
+    """Our own tools test each file that they find in a directory. Others may take it whole."""
+    return paths if use.tool.is_built_in else with_contents(paths)
 
 
 def _covers_any_host(rule: Rule, hosts: Iterable[str | None]) -> bool:

@@ -167,6 +167,9 @@ class Checkpoint:
             with self._checkpoints.transaction() as recorder:
                 recorder.before_write(self._id, path, lock.times)
             self._files_being_written.add(path)
+            if os.path.isdir(path):  # noqa: PTH112 - Path takes no bytes.
+                with self._checkpoints.transaction() as recorder:
+                    recorder.before_write_below(self._id, path)
         except AgentError as error:
             name = self._checkpoints.list_names([path])
             self._checkpoints.warn(f"Undo may not cover {name}. {error}")

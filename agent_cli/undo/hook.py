@@ -1,6 +1,7 @@
 """The hook that takes a turn's checkpoint. The rest of the package loads with the first change."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -19,8 +20,11 @@ T = TypeVar("T")
 class Checkpointing(Hook):
     """Takes one checkpoint, starting at the first call that may change files."""
 
-    def __init__(self, begin: "Callable[[], Checkpoint] | None") -> None:
+    def __init__(
+        self, begin: "Callable[[], Checkpoint] | None", *, only_named_files: bool = False
+    ) -> None:
         """Without `begin`, none is taken."""
+        self._only_named_files = only_named_files
         self._begin = begin
         self._checkpoint: Checkpoint | None = None
 
@@ -33,7 +37,7 @@ class Checkpointing(Hook):
     @asynccontextmanager
     async def recording_changes(self, *paths: Path) -> AsyncIterator[None]:
         """Count what changes during the block as the turn's work, and not as the user's."""
-        checkpoint = self._current()
+        checkpoint = self._current() if paths or not self._only_named_files else None
         if checkpoint is None:
             yield
             return
@@ -91,4 +95,5 @@ def _written_paths(pending: PendingCall) -> list[Path]:
             with suppress(ValueError):  # No file can have such a name.
                 checked = context.restrictions.real_paths.get(str(name))
                 paths.append(checked or context.environment.real_path(name))
-    return paths
+    # A directory is copied whole, which is too much for a guess at what an argument means.
+    return paths if pending.tool.writes else [path for path in paths if not os.path.isdir(path)]  # noqa: PTH112

@@ -137,6 +137,18 @@ class Recorder:
             (turn, path),
         )
 
+    def before_write_below(self, turn: str, directory: bytes) -> None:
+        """Save what a directory holds, as far as no scan has. Raises AgentError if it is large."""
+        scope = self._scope(turn)
+        found = self._coverage.everything([Path(os.fsdecode(directory))]).found
+        unsaved = Listing(
+            {path: found[path] for path in found if not (scope and scope.holds(path))}
+        )
+        if len(unsaved.found) > _NOTICEABLE_FILES or _total_bytes(unsaved) > _NOTICEABLE_BYTES:
+            raise AgentError("It holds too much to copy.")
+        for path, info in unsaved.found.items():
+            self._add_change(turn, path, self._save(path, info))
+
     def after_write(self, turn: str, path: bytes) -> None:
         """Save the file as the call left it, in case the user edits it before the turn ends."""
         self._set_new_state(turn, path, self._save(path, worktree.lstat(path)), Origin.TOOL)
