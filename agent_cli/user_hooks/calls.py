@@ -92,7 +92,11 @@ class AfterCall(Hook):
         _refuse_if_stopped(self.runner)  # The call may have waited for its turn.
         result = await proceed(pending)
         hooks = self.runner.matching("PostToolUse", names_of(pending.tool), pending)
-        if result.status != "ok" or not hooks:
+        if not hooks:
+            return result
+        if _may_hold_output(pending, result):
+            return await self._pass_failure_through(hooks, pending, result)
+        if result.status != "ok":
             return result
         files_seen = result.files_seen if pending.tool.mutates else {}
         written = await in_thread(lambda: WrittenFiles(files_seen, pending.context))
@@ -104,6 +108,19 @@ class AfterCall(Hook):
             result = replace(result, files_seen=result.files_seen | {rewrite.path: rewrite.record})
             notes.append(rewrite.note)
         return result.with_note("hook", "\n\n".join(filter(None, notes)))
+
+    async def _pass_failure_through(
+        self, hooks: list[CommandHook], pending: PendingCall, failure: ToolMessage
+    ) -> ToolMessage:
+        """A stopped command's error holds its output so far, which a hook may have to redact."""
+        shown = {"stdout": failure.error, "stderr": "", "exit_code": None, "interrupted": True}
+        result = failure.with_output(shown)
+        notes = []
+        for hook in hooks:
+            result, outcome = await self._pass_through(hook, pending, result)
+            notes += [outcome.objection, outcome.context]
+        checked = failure.with_output({"error": _as_error(result)})
+        return checked.with_note("hook", "\n\n".join(filter(None, notes)))
 
     async def _pass_through(
         self, hook: CommandHook, pending: PendingCall, result: ToolMessage
@@ -125,6 +142,20 @@ class AfterCall(Hook):
         if output is not None:
             result = result.with_output(*from_claude_response(tool, output, result.value))
         return result, outcome
+
+
+def _may_hold_output(pending: PendingCall, result: ToolMessage) -> bool:
+    """Whether the call ran a program, and failed."""
+    runs_a_program = bool(pending.tool.command) or pending.tool.source.startswith("commands.")
+    return runs_a_program and result.error_kind in ("failed", "timeout")
+
+
+def _as_error(result: ToolMessage) -> str:
+    """The text of a command's failure, in whichever shape the hooks have left it."""
+    value = result.value
+    if isinstance(value, dict) and value.keys() & {"error", "stdout", "stderr"}:
+        return "\n".join(str(value[key]) for key in ("error", "stdout", "stderr") if value.get(key))
+    return value if isinstance(value, str) else to_json(value)
 
 
 def _refuse_if_stopped(runner: HookRunner) -> None:
