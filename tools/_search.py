@@ -19,6 +19,7 @@ from agent_cli.files.tree import Entry, walk
 from agent_cli.tooling.context import UNRESTRICTED, current_call
 from agent_cli.tooling.file_listing import git_ignore, glob_filter
 from agent_cli.tooling.file_paths import display_path, is_own_output, may_read, readable_path
+from agent_cli.util.secrets import redact
 
 EXCERPT_LENGTH = 300
 MAX_KEPT_CHARACTERS = 40_000_000
@@ -213,6 +214,7 @@ class Search:
         is_match = not self._context or self._pattern.matches(line)
         separator = ":" if is_match else "-"
         place = f"{name}{separator}{number}{separator} "
+        line = redact(line)  # An excerpt could hold most of a key.
         whole = place + line
         if len(line) <= EXCERPT_LENGTH:
             return Row(whole, whole)

@@ -16,6 +16,7 @@ from agent_cli.files.images import MAX_IMAGE_BYTES, image_type
 from agent_cli.messages import labelled
 from agent_cli.tooling.context import current_call
 from agent_cli.util.network import http_client
+from agent_cli.util.secrets import redact
 from agent_cli.util.text import pluralize
 
 MAX_SECONDS = 30
@@ -76,9 +77,10 @@ def _text_from(download: _Download, start: int, *, is_cut: bool) -> ToolResult:
         declared_encoding=response.charset_encoding,
     )
     end = start + current_call().result_bytes // _MOST_BYTES_IN_A_CHARACTER
-    text = document.text[start:end]
+    whole = redact(document.text)  # Two parts would each hold half of a key.
+    text = whole[start:end]
     partial = ""
-    if len(document.text) > end:
+    if len(whole) > end:
         partial = f"There is more. Continue with start={end}."
     elif is_cut:
         partial = f"The page was cut after its first {MAX_TEXT_BYTES:,} bytes."
@@ -99,9 +101,9 @@ async def _download(url: httpx2.URL) -> _Download:
             if not response.next_request:
                 return await _read_body(response)
             target = response.next_request.url
-        is_same_site = target.netloc == url.netloc and target.scheme in (url.scheme, "https")
-        if not is_same_site and not current_call().restrictions.may_reach(str(target)):
-            raise ToolError(f"The page redirects to another site. To follow, fetch {target}")
+        if not current_call().restrictions.may_reach(str(target)):
+            place = "address" if target.host == url.host else "site"
+            raise ToolError(f"The page redirects to another {place}. To follow, fetch {target}")
         url = target
     raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times. Try another address.")
 

@@ -15,6 +15,7 @@ from agent_cli.files.lookalikes import (
 from agent_cli.tooling.file_paths import is_secret
 from agent_cli.tooling.file_versions import Seen
 from agent_cli.tooling.file_writing import Change, TextFile, load_text
+from agent_cli.util.secrets import redact
 
 MAX_QUOTED_LINES = 20
 MAX_QUOTED_LINE_LENGTH = 200
@@ -115,7 +116,7 @@ def _not_found_error(file: TextFile, old_text: str) -> ToolError:
         return ToolError(message)
     lines = file.text.split("\n")
     nearest = most_similar_lines(lines, old_text)[:MAX_QUOTED_LINES]
-    quoted = [f"{index + 1}: {lines[index][:MAX_QUOTED_LINE_LENGTH]}" for index in nearest]
+    quoted = [f"{index + 1}: {redact(lines[index])[:MAX_QUOTED_LINE_LENGTH]}" for index in nearest]
     return ToolError("\n".join([f"{message} The nearest lines:", *quoted]) if quoted else message)
 
 

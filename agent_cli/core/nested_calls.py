@@ -21,6 +21,7 @@ from agent_cli.tooling.source import Source
 from agent_cli.tooling.tool import AnyTool
 from agent_cli.util.json_values import json_size, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
+from agent_cli.util.secrets import redact
 from agent_cli.util.text import cut_middle
 
 MAX_CONCURRENT_CALLS = 64
@@ -227,4 +228,4 @@ def _shortened(value: object) -> object:
     if json_size(value, MAX_CHARACTERS_IN_EVENTS) <= MAX_CHARACTERS_IN_EVENTS:
         return value
     text = value if isinstance(value, str) else to_json(value)
-    return f"{text[:200]}… [{len(text):,} characters in all]"
+    return f"{redact(text)[:200]}… [{len(text):,} characters in all]"

@@ -7,6 +7,7 @@ from agent_cli import events
 from agent_cli.events import Citation, Event, Result, Status
 from agent_cli.messages import AssistantMessage
 from agent_cli.util.json_values import Json
+from agent_cli.util.secrets import redact
 
 _UNFINISHED_CALL: Json = {"result": None, "status": "interrupted", "approved_by": None}
 
@@ -51,7 +52,7 @@ class Tally:
     @property
     def answer(self) -> str:
         """That text, after the text of the paused replies that led up to it."""
-        return self._paused_text + self.text
+        return redact(self._paused_text + self.text)
 
     def add(self, event: Event) -> None:  # noqa: C901
         match event:
@@ -90,7 +91,7 @@ class Tally:
             status="unapproved" if status == "done" and self._unapproved else status,
             answer=self.answer,
             data=self.data,
-            reasoning="\n\n".join(filter(None, reasoning)),
+            reasoning=redact("\n\n".join(filter(None, reasoning))),
             steps=self.steps,
             tool_calls=self._calls,
             usage=self.usage,

@@ -9,6 +9,7 @@ from agent_cli.storage.records import now
 from agent_cli.terminal import formatting
 from agent_cli.terminal.streams import emit, emit_json, tell
 from agent_cli.util.json_values import Json
+from agent_cli.util.secrets import split_off_key_start
 from agent_cli.util.text import one_line
 
 
@@ -45,18 +46,20 @@ class DataWriter(AnswerWriter):
 
 class LiveWriter(Writer):
     _last = ""
+    _held = ""
 
     def show(self, event: Event) -> None:
         if isinstance(event, events.Text):
-            emit(self._out, event.text)
+            safe, self._held = split_off_key_start(self._held + event.text)
+            emit(self._out, safe)
             self._last = event.text
         elif self._last and isinstance(event, events.Retry):
             raise AgentError(
                 "The reply broke off, and --live cannot take back its start. Run it again."
             )
         elif self._last and isinstance(event, events.ReplyEnd | Result):
-            emit(self._out, "" if self._last.endswith("\n") else "\n")
-            self._last = ""
+            emit(self._out, self._held + ("" if self._last.endswith("\n") else "\n"))
+            self._last = self._held = ""
 
 
 class JsonWriter(Writer):

@@ -81,7 +81,8 @@ class Streams:
 
 
 def emit(stream: TextIO, text: str) -> None:
-    """Write and flush. For a terminal, control characters are escaped."""
+    """Write and flush, with keys masked. For a terminal, control characters are escaped."""
+    text = redact(text)
     stream.write(printable(text) if stream.isatty() else text)
     stream.flush()
 

@@ -15,6 +15,7 @@ from agent_cli.files.streaming import Deadline, FileText
 from agent_cli.tooling import file_versions
 from agent_cli.tooling.context import current_call
 from agent_cli.tooling.results import ToolResult
+from agent_cli.util.secrets import redact
 from agent_cli.util.text import pluralize
 
 DEFAULT_LINE_COUNT = 500
@@ -111,7 +112,7 @@ def _fill_page(text: FileText, wanted: range, numbered: bool, deadline: Deadline
             page.next_line = number
             break
         if size > room:
-            start = shown.encode(errors="replace")[:room].decode(errors="ignore")
+            start = redact(shown).encode(errors="replace")[:room].decode(errors="ignore")
             return _Page([start], [start], number + 1, is_cut=True)
         page.lines.append(line)
         page.shown.append(shown)

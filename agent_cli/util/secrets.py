@@ -35,6 +35,14 @@ def redact(text: str) -> str:
     return text
 
 
+def split_off_key_start(text: str) -> tuple[str, str]:
+    """The text of a stream that is safe to show, and its end if that may grow into a key."""
+    text = redact(text)
+    sizes = (size for key in _values for size in range(1, len(key)) if text.endswith(key[:size]))
+    end = len(text) - max(sizes, default=0)
+    return text[:end], text[end:]
+
+
 def without_keys(variables: Mapping[str, str]) -> dict[str, str]:
     """The environment variables that hold no key, for a child process."""
     return {

@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Iterable
 from functools import lru_cache
 
+from agent_cli.util.secrets import redact
+
 CHARACTERS_PER_TOKEN = 4
 """A rough mean, for estimates."""
 
@@ -29,8 +31,8 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, limit: int) -> str:
-    """The start of the text, on one line of at most `limit` characters."""
-    line = " ".join(text[: limit * 8].split())
+    """The start of the text, on one line of at most `limit` characters, with keys masked."""
+    line = " ".join(redact(text[: limit * 8]).split())
     is_whole = len(line) <= limit and len(text) <= limit * 8
     return line if is_whole else line[: limit - 1] + "…"
 
@@ -67,6 +69,8 @@ def tool_name(name: str) -> str:
 
 def cut_middle(text: str, limit: int) -> str:
     """The text, or `limit` characters from its start and end around a line on what was cut."""
+    if len(text) > limit:
+        text = redact(text)  # Half of a key would not be recognized later.
     start, end = start_and_end(text, limit)
     return join_ends(start, end, len(text) - len(start) - len(end))
 

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from agent_cli import Image
+from tests.support.replies import calls, text
 from tests.toolbox.calls import Caller
 from tests.toolbox.samples import PNG, pdf, word_document
 
@@ -171,3 +172,9 @@ def test_the_socks_scheme_means_socks5(
 @pytest.mark.parametrize("path", ["/script", "/table", "/log", "/a.docx?v=2"])
 def test_text_is_read_whatever_its_media_type(call, site, path):
     assert "heron" in call("fetch_page", url=site + path)["text"]
+
+
+def test_a_redirect_within_the_site_keeps_to_a_rule_on_the_url(agent, endpoint, site):
+    endpoint.play(calls(("fetch_page", {"url": f"{site}/moved"})), text("Done."))
+    agent("ask", "--toolbox", "fetch_page", "--yes", "--deny", "fetch_page(url=*/json)", "go")
+    assert "redirects to another address" in endpoint.results[0]["error"]

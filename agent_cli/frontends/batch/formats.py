@@ -18,6 +18,7 @@ from agent_cli.terminal.streams import emit_json
 from agent_cli.util.json_values import Json, parse_json, with_decimals
 from agent_cli.util.placeholders import as_text
 from agent_cli.util.quick_dataclass import quick_dataclass
+from agent_cli.util.secrets import redact
 from agent_cli.util.text import fix_surrogates
 
 MAX_ROW_CHARS = 100_000_000
@@ -268,7 +269,8 @@ class CsvFormat(OutputFormat):
         # The stamp comes last, so a row that has one is whole.
         last = [self._error_key, self.stamp_key]
         keys = [key for key in self._columns if key not in last] + last
-        csv.writer(file, delimiter=self._delimiter).writerow(map(row.get, keys))
+        cells = (redact(cell) if isinstance(cell, str) else cell for cell in map(row.get, keys))
+        csv.writer(file, delimiter=self._delimiter).writerow(cells)
 
     def write_header(self, file: TextIO) -> None:
         file.write(self._bom)

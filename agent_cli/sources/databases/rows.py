@@ -8,9 +8,11 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from agent_cli.util.json_values import to_json
+from agent_cli.util.secrets import split_off_key_start
 
 MAX_CELL_CHARACTERS = 2_000
-_MAX_SHOWN_BLOB_BYTES = 64
+_MAX_SHOWN_BLOB_BYTES = 64  # Enough for a hash.
+_CUT = "[cut from "
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
 
@@ -37,7 +39,8 @@ class Rows:
 
     def add(self, values: Iterable[object]) -> bool:
         """Keep the row, and say whether there was room for it."""
-        row = [value if type(value) in _AS_THEY_ARE else _plain(value) for value in values]
+        most = _MAX_SHOWN_BLOB_BYTES if self.limits.cuts_cells else math.inf
+        row = [value if type(value) in _AS_THEY_ARE else _plain(value, most) for value in values]
         if self.limits.cuts_cells:
             row = [_cut(value) for value in row]
         self._size += len(repr(row).encode(errors="replace")) + len(", ")
@@ -46,6 +49,14 @@ class Rows:
             return False
         self.rows.append(row)
         return True
+
+    def drop_cut_keys(self) -> None:
+        """Remove what the cut of a cell has left of a key. A worker that cuts knows no keys."""
+        for row in self.rows if self.limits.cuts_cells else ():
+            for position, cell in enumerate(row):
+                if isinstance(cell, str) and cell.startswith(_CUT, MAX_CELL_CHARACTERS):
+                    kept, _ = split_off_key_start(cell[:MAX_CELL_CHARACTERS])
+                    row[position] = kept + cell[MAX_CELL_CHARACTERS:]
 
     def decimals(self) -> list[int]:
         """How many decimals each column's exact numbers have. As JSON, 4.50 loses its zero."""
@@ -82,7 +93,7 @@ def _decimals(value: object) -> int:
     return max(0, -int(value.as_tuple().exponent)) if isinstance(value, Decimal) else 0
 
 
-def _plain(value: object) -> object:
+def _plain(value: object, max_blob_bytes: float) -> object:
     match value:
         case Decimal():
             return value if value.is_finite() and math.isfinite(value) else str(value)
@@ -90,14 +101,14 @@ def _plain(value: object) -> object:
             return value if math.isfinite(value) else str(value)
         case None | str() | int():
             return value
-        case bytes() if len(value) <= _MAX_SHOWN_BLOB_BYTES:  # Such as a hash.
+        case bytes() if len(value) <= max_blob_bytes:
             return rf"\x{value.hex()}"
         case bytes():
             return f"[blob of {len(value):,} bytes]"
         case list() | tuple():
-            return [_plain(item) for item in value]
+            return [_plain(item, max_blob_bytes) for item in value]
         case dict():
-            return {str(key): _plain(item) for key, item in value.items()}
+            return {str(key): _plain(item, max_blob_bytes) for key, item in value.items()}
     return str(value)
 
 
@@ -109,4 +120,4 @@ def _cut(value: object) -> object:
     if len(text) <= MAX_CELL_CHARACTERS:
         return value
     advice = "use substr() for more" if isinstance(value, str) else "select a part of it"
-    return f"{text[:MAX_CELL_CHARACTERS]}[cut from {len(text):,} characters; {advice}]"
+    return f"{text[:MAX_CELL_CHARACTERS]}{_CUT}{len(text):,} characters; {advice}]"

@@ -95,6 +95,7 @@ async def query_result(
     else:
         limits = RowLimits(max_rows or _DEFAULT_MAX_ROWS, _page_bytes(), cuts_cells=True)
     result = await source.query(sql, limits, values)
+    result.drop_cut_keys()
     count = pluralize(len(result.rows), "row")
     cut = f"Cut after {count}. Filter, aggregate, select fewer columns, or use LIMIT and OFFSET."
     return ToolResult(
