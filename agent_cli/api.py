@@ -199,6 +199,7 @@ class Agent:
         session = self._open_session()
         if not isinstance(decision, bool | str):
             raise AgentError("A decision is True, False, or a string that refuses with a reason.")
+        self._check_directory(session.assistant)
         answer_format = _answer_format(schema, session.assistant.environment)
         decide = partial(session.decide, id, decision, answer_format)
         results = [event async for event in self._events_of(decide) if isinstance(event, Result)]
@@ -229,6 +230,18 @@ class Agent:
             return asyncio.run(open_and_ask())
         finally:
             self._sync_lock.release()
+
+    def _check_directory(self, assistant: Assistant) -> None:
+        """A turn's plugins may open files by relative paths, which start from the process's."""
+        directory = assistant.environment.cwd
+        if not self._resume or self._environment or directory == Path.cwd():
+            return
+        if any(tool.source.endswith(".py") for tool in assistant.loaded.toolset.plugins.values()):
+            raise AgentError(
+                f"The call waits in {directory}, and its plugins would open relative paths in "
+                f"{Path.cwd()}. Call os.chdir() before you open the Agent, or pass that directory "
+                "as cwd if they use working_directory()."
+            )
 
     def _settled_options(self) -> Options:
         """The options, whose directory is fixed when they are first needed."""

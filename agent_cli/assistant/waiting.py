@@ -32,6 +32,14 @@ from agent_cli.system.threads import in_thread
 from agent_cli.util.json_values import Json, parse_json, to_json
 
 _SET_INSIDE_A_TOOL = "AGENT_CLI_IN_TOOL"
+_OTHER_FILE = (
+    "The file has changed while this call waited for approval, so nothing was written. "
+    "Read it again."
+)
+_OTHER_TARGET = (
+    "Its address, its headers or a file that it sends has changed while this call waited for "
+    "approval, so it did not run."
+)
 # A conversation does not keep these, but a turn has them to its end.
 _KEYS_OF_A_TURN = (
     *("allow", "deny_others", "mode", "plan", "check", "check_timeout"),
@@ -64,20 +72,23 @@ class WaitingCalls(Hook):
             if result.status == "denied" and MAKE_IT_DIRECTLY in str(result.value):
                 self._refused_inside.add(pending.call.name)
             return result
-        target = await in_thread(lambda: _target_of(pending)) if pending.tool.writes else ""
-        self._targets[pending.call.id] = target
         if self._decided and self._decided[0].request.call_id == pending.call.id:
             (call, decision), self._decided = self._decided, None
             if decision is not True:
                 raise DeniedError(
                     f"The user refused this call{f': {decision}' if decision else '.'}"
                 )
-            if target != call.target:
-                raise ToolError(
-                    "The file has changed while this call waited for approval, so nothing was "
-                    "written. Read it again."
-                )
-        return self._with_refusals(await proceed(pending))
+            if await _target_of(pending) != call.target:
+                raise ToolError(_OTHER_FILE if pending.tool.writes else _OTHER_TARGET)
+        # A file to write is looked at before its preview is made, and a file to send only once the
+        # rules have let the call ask.
+        if pending.tool.writes:
+            self._targets[pending.call.id] = await _target_of(pending)
+        try:
+            return self._with_refusals(await proceed(pending))
+        finally:
+            if pending.tool.target and pending.call.id in self._questions:
+                self._targets[pending.call.id] = await _target_of(pending)
 
     def _with_refusals(self, result: ToolMessage) -> ToolMessage:
         """A script can catch a refusal, and a subagent need not pass one on."""
@@ -192,18 +203,31 @@ def refuse_inside_a_tool(environment: Environment) -> None:
 
 
 def result_so_far(stopped: Stopped) -> Result:
-    fields = parse_json(stopped.result)
+    return result_from_json(stopped.result)
+
+
+def result_from_json(text: str) -> Result:
+    fields = parse_json(text)
     fields["usage"] = Usage(**fields["usage"])
     fields["citations"] = [Citation(**each) for each in fields["citations"]]
     return Result(**fields)
 
 
-def _target_of(pending: PendingCall) -> str:
-    """The file that the call would write, and a digest of what it holds."""
-    name = pending.keywords.get(pending.tool.writes)
+async def _target_of(pending: PendingCall) -> str:
+    """What the call would act on that its arguments do not say."""
+    tool, environment = pending.tool, pending.context.environment
+    if not tool.target:
+        return await in_thread(lambda: _state_of(pending.keywords.get(tool.writes), environment))
+    place, files = tool.target(pending.keywords)
+    states = await in_thread(lambda: [_state_of(name, environment) for name in files])
+    return hashlib.sha256(to_json([place, *states]).encode(errors="replace")).hexdigest()
+
+
+def _state_of(name: object, environment: Environment) -> str:
+    """The file of this name, and a digest of what it holds."""
     if not isinstance(name, str | Path) or "\0" in str(name):
         return ""
-    path = pending.context.environment.real_path(name)
+    path = environment.real_path(name)
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

@@ -20,6 +20,8 @@ Id = Annotated[
     str, typer.Argument(metavar="ID", help="As the list gives it.", autocompletion=_waiting_ids)
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show only errors and warnings.")]
+By = Annotated[str, typer.Option(hidden=True)]
+"""Who decides, for a server that hands a decision on."""
 
 
 @app.callback(invoke_without_command=True)
@@ -46,9 +48,9 @@ def list_all(as_json: AsJson = False) -> None:
 
 
 @app.command()
-def approve(id: Id, as_json: AsJson = False, quiet: Quiet = False) -> None:
+def approve(id: Id, as_json: AsJson = False, quiet: Quiet = False, by: By = "") -> None:
     """Run exactly this call, and go on with its turn."""
-    _decide(id, True, as_json=as_json, quiet=quiet)
+    _decide(id, True, as_json=as_json, quiet=quiet, by=by)
 
 
 @app.command()
@@ -57,15 +59,16 @@ def deny(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="What the model is told.")] = "",
     as_json: AsJson = False,
     quiet: Quiet = False,
+    by: By = "",
 ) -> None:
     """Refuse this call, and go on with its turn."""
-    _decide(id, reason, as_json=as_json, quiet=quiet)
+    _decide(id, reason, as_json=as_json, quiet=quiet, by=by)
 
 
-def _decide(id: str, decision: bool | str, *, as_json: bool, quiet: bool) -> None:
+def _decide(id: str, decision: bool | str, *, as_json: bool, quiet: bool, by: str) -> None:
     from agent_cli.frontends.ask import Pipe
     from agent_cli.system.environment import Environment
 
     with Pipe("json" if as_json else "answer", quiet=quiet, yes=False) as pipe:
-        pipe.decide(id, decision, Environment.of_process())
+        pipe.decide(id, decision, Environment.of_process(), by=by)
     raise typer.Exit(pipe.exit_code)

@@ -133,7 +133,7 @@ class Pipe(TerminalFrontend):
 
         self.carry_out(send)
 
-    def decide(self, id: str, decision: bool | str, environment: Environment) -> None:
+    def decide(self, id: str, decision: bool | str, environment: Environment, *, by: str) -> None:
         """Decide a waiting call, and end its turn as `answer` would have."""
         from agent_cli.assistant import deciding
 
@@ -146,7 +146,7 @@ class Pipe(TerminalFrontend):
         async def go_on() -> int:
             async with deciding.session_of(id, workspace, self) as self.session:
                 signals.resume_collection()
-                return self._conclude(await self.session.decide(id, decision))
+                return self._conclude(await self.session.decide(id, decision, by=by))
 
         self.carry_out(go_on)
 

@@ -43,7 +43,7 @@ class WaitingCall:
     time: float
     expires: float
     target: str
-    """The file that the call would write, with a digest of what it held at the stop."""
+    """The file that the call would write, or else its `Tool.target`, as that was at the stop."""
 
     @property
     def conversation(self) -> str:

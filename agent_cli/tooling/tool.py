@@ -68,6 +68,9 @@ class Tool(Generic[P, R]):
     """The name of the source without which it is left out."""
     acts_as: Callable[[Json], str] | None = None
     """From a call's arguments, another tool whose `deny` and `ask` rules bind the call too."""
+    target: Callable[[Json], tuple[str, list[object]]] | None = None
+    """From a call's arguments, where it goes and the files that it sends. A call that has waited
+    for approval fails if one of those has changed."""
     display: Display = field(default_factory=Display)
     convert: Callable[[Json], Json] | None = None
     """Validates arguments and turns them into Python values. By default the schema validates."""

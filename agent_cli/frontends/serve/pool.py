@@ -18,8 +18,11 @@ from agent_cli.core.hooks import Hook
 from agent_cli.core.loop import AnswerFormat
 from agent_cli.errors import AgentError, UsageError
 from agent_cli.events import Result
+from agent_cli.frontends.serve.elsewhere import decide_elsewhere
 from agent_cli.frontends.serve.process import ServerSetup, Tasks, options_for_agent, sendable
 from agent_cli.messages import Message
+from agent_cli.storage import approvals
+from agent_cli.system.threads import in_thread
 from agent_cli.terminal.formatting import call_text
 from agent_cli.util.json_values import Json, to_json
 from agent_cli.util.quick_dataclass import quick_dataclass
@@ -122,7 +125,14 @@ class AgentPool:
         """Approve a call that waits, or refuse it with a reason, and let its turn go on."""
 
         async def run() -> Outcome:
-            log = self._setup.log
+            log, environment = self._setup.log, self._options.environment
+            call = await in_thread(lambda: approvals.find(call_id))
+            if call.directory != str(environment.cwd):
+                return Outcome(
+                    await decide_elsewhere(
+                        call_id, decision, by=by, environment=environment, log=log
+                    )
+                )
             return Outcome(
                 await decide(call_id, decision, by=by, frontend=log, options=self._options)
             )

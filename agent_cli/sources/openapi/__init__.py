@@ -82,6 +82,14 @@ class _ApiClient:
             lines.append(f"Uploads {path} ({pluralize(path.stat().st_size, 'byte')})")
         return "\n".join(lines)
 
+    def target(self, operation: LoadedOperation, arguments: Json) -> tuple[str, list[object]]:
+        """Variables fill in the address and the headers, and an approver may have other ones."""
+        base_url = self.settings.base_url or operation.server_url
+        address = base_url and without_credentials(base_url)
+        headers = [f"{name}: {redact(value)}" for name, value in self.settings.headers.items()]
+        place = f"{operation.template.method} {address} {operation.template.path} {headers}"
+        return place, operation.template.named_files(arguments)
+
     def _request(self, operation: LoadedOperation, arguments: dict[str, object]) -> httpx2.Request:
         base_url = self.settings.base_url or operation.server_url
         assert base_url, "the loader leaves out an operation that has neither"
@@ -133,6 +141,7 @@ def _tool(operation: LoadedOperation, client: _ApiClient, label: str) -> AnyTool
         confirm=operation.mutates,
         mutates=operation.mutates,
         preview=partial(client.preview, operation),
+        target=partial(client.target, operation),
         source=label,
         group=operation.group,
     )

@@ -98,10 +98,12 @@ class RequestTemplate:
 
     def uploads(self, arguments: Json) -> list[Path]:
         """The real paths of the files that the call would send."""
+        return [check_upload(path) for path in self.named_files(arguments)]
+
+    def named_files(self, arguments: Json) -> list[object]:
+        """Those files as the arguments name them, not yet checked."""
         body_format = self._choose_format(arguments)
-        if not body_format:
-            return []
-        return [check_upload(path) for path in body_format.file_paths(arguments[BODY])]
+        return body_format.file_paths(arguments[BODY]) if body_format else []
 
     def _choose_format(self, arguments: Json) -> BodyFormat | None:
         if not self.formats or BODY not in arguments:
