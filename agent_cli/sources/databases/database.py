@@ -66,6 +66,8 @@ class Database(Protocol):
 
 @dataclass(kw_only=True)
 class DatabaseSource(Source):
+    name: str
+    """As in its entry. A source of another kind may have it too, and then a key differs from it."""
     database: Database
     options: DatabaseOptions
 
@@ -78,11 +80,16 @@ class DatabaseSource(Source):
 
 def find_database(name: str) -> DatabaseSource:
     """The open SQL source of this name, among those of the running call."""
-    sources = current_call().sources
-    found = {key: each for key, each in sources.items() if isinstance(each, DatabaseSource)}
-    if name not in found:
-        raise ToolError(f"No database is named '{name}'. {suggest(name, found)}")
-    return found[name]
+    sources = [each for each in current_call().sources.values() if isinstance(each, DatabaseSource)]
+    names = [source.name for source in sources]
+    if name not in names:
+        raise ToolError(f"No database is named '{name}'. {suggest(name, dict.fromkeys(names))}")
+    if names.count(name) > 1:
+        raise ToolError(
+            f"Several databases are named '{name}', so this tool cannot choose. The user must give "
+            "them names of their own in the config."
+        )
+    return sources[names.index(name)]
 
 
 def query_tool_of(arguments: Mapping[str, object]) -> str:

@@ -38,7 +38,7 @@ async def database_source(
     database: Database, entry: SourceConfig, options: DatabaseOptions
 ) -> DatabaseSource:
     """Raises AgentError if a required database is down. Any other keeps its tools for later."""
-    source = DatabaseSource(tools=[], database=database, options=options)
+    source = DatabaseSource(tools=[], name=entry.name, database=database, options=options)
     try:
         await database.check()
     except ToolError as error:

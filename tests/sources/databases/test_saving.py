@@ -38,6 +38,11 @@ def test_a_csv_file_has_every_row_and_digit(call, tmp_path):
     assert len(call.asked) == 1
 
 
+def test_binary_data_is_saved_whole(call, tmp_path):
+    save(call, "SELECT repeat('a', 100)::BLOB AS picture", "out.csv")
+    assert (tmp_path / "out.csv").read_text().split()[1] == "\\x" + "61" * 100
+
+
 def test_text_never_becomes_a_formula(call, tmp_path):
     quoted = ", ".join(f"'{each}'" for each in TEXTS)
     sql = f'SELECT unnest([{quoted}]) AS "=heading"'

@@ -56,8 +56,8 @@ def _last_query(chat: Chat) -> tuple[str, str, str]:
     """
     sources = chat.assistant.loaded.toolset.sources
     by_tool = {
-        query_tool_of({"source": name}): name
-        for name, source in sources.items()
+        query_tool_of({"source": source.name}): source.name
+        for source in sources.values()
         if isinstance(source, DatabaseSource)
     }
     queries = []

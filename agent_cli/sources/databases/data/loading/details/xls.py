@@ -115,7 +115,7 @@ class _Continued:
     """Reads data that goes on from one record to the next."""
 
     def __init__(self, records: list[bytes]) -> None:
-        self._records = deque(map(memoryview, records))
+        self._records = deque(memoryview(record) for record in records)
         self._rest = self._records.popleft()
 
     def has_more(self) -> bool:

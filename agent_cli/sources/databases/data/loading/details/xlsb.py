@@ -15,7 +15,8 @@ _NUMBERS, _ERRORS = (2, 5, 9), (3, 11)
 
 
 def read(archive: zipfile.ZipFile) -> dict[str, CellDetails]:
-    codes, styles, scripts = {}, [], []
+    codes, scripts = {}, []
+    styles: list[int] = []
     for kind, data in _records(archive, "xl/styles.bin"):
         if kind == _FONT:
             scripts.append(data[6])
