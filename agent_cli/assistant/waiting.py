@@ -82,8 +82,7 @@ class WaitingCalls(Hook):
                 raise ToolError(_OTHER_FILE if pending.tool.writes else _OTHER_TARGET)
         # A file to write is looked at before its preview is made, and a file to send only once the
         # rules have let the call ask.
-        if pending.tool.writes:
-            self._targets[pending.call.id] = await _target_of(pending)
+        self._targets[pending.call.id] = await _target_of(pending) if pending.tool.writes else ""
         try:
             return self._with_refusals(await proceed(pending))
         finally:
