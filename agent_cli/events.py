@@ -109,7 +109,7 @@ class _Displayed:
     __slots__ = ("display",)
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Step:
     """A request is about to be sent."""
 
@@ -117,7 +117,7 @@ class Step:
     number: int
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Reasoning:
     """A piece of the model's reasoning."""
 
@@ -125,7 +125,7 @@ class Reasoning:
     text: str
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Text:
     """A piece of the model's reply."""
 
@@ -133,7 +133,7 @@ class Text:
     text: str
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Retry:
     """The request failed and is sent again. The text and reasoning of this step are discarded."""
 
@@ -141,7 +141,7 @@ class Retry:
     message: str
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ReplyEnd:
     """A reply has ended."""
 
@@ -151,7 +151,7 @@ class ReplyEnd:
     seconds: float
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ToolCall(_Displayed):
     """The model asks for a tool. `arguments` is empty if they were not a JSON object."""
 
@@ -162,7 +162,7 @@ class ToolCall(_Displayed):
     display: Display = field(default_factory=Display, repr=False, compare=False)
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class CallProgress:
     """The model is still writing the arguments of a call. Only a screen gets this event."""
 
@@ -171,7 +171,7 @@ class CallProgress:
     characters: int
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Progress:
     """How far the long work of the running call `id` has come."""
 
@@ -183,7 +183,7 @@ class Progress:
     unit: str = ""
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ToolPreview:
     """What a call that did not ask is about to change. Only a screen gets this event."""
 
@@ -192,7 +192,7 @@ class ToolPreview:
     text: str
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ToolOutput:
     """A piece of what the running call `id` has to show, such as a command's output."""
 
@@ -201,7 +201,7 @@ class ToolOutput:
     text: str
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class ToolResult(_Displayed):
     """A call has ended. `result` is its JSON value, cut as it is for the model."""
 
@@ -221,7 +221,7 @@ class ToolResult(_Displayed):
     display: ResultDisplay = field(default_factory=ResultDisplay, repr=False, compare=False)
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Citations:
     """The sources that a reply cites. It follows the reply's text."""
 
@@ -229,7 +229,7 @@ class Citations:
     citations: list[Citation]
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Notice:
     """Something that the user should know."""
 
@@ -239,7 +239,7 @@ class Notice:
     """True if a guard, a project's config, a plugin or a source was left out."""
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Subagent:
     """An event from inside the call `id`: a subagent's, or a `run_code` script's."""
 
@@ -248,7 +248,7 @@ class Subagent:
     event: Event
 
 
-@dataclass(kw_only=True)
+@quick_dataclass(kw_only=True)
 class Result:
     """The last event of a run, with the fields of `--json`."""
 

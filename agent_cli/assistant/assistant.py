@@ -41,6 +41,7 @@ from agent_cli.undo.hook import Checkpointing
 from agent_cli.util import secrets
 from agent_cli.util.extras import require_extra
 from agent_cli.util.option_names import option
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.text import suggest, tool_name
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ if TYPE_CHECKING:
     from agent_cli.undo.checkpoints import Checkpoints
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Batch:
     """What the conversations of one batch or suite have in common."""
 
@@ -100,7 +101,7 @@ class _Resources:
         return embedder
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Assistant:
     """Any number of sessions can use one at a time. Other settings give another assistant."""
 
@@ -370,10 +371,14 @@ class Assistant:
         if not (self.saves_checkpoints or self.options.checkpoints == "temporary"):
             return Checkpointing(None)
         sandboxed = self.is_sandboxed and self.saves_checkpoints
+        workspace = self.workspace
+        # Without these, a call that names no file leaves nothing to record or to step over.
+        covers_more = sandboxed or workspace.has_checkpoints or (workspace.root / ".git").exists()
         return Checkpointing(
             lambda: self.checkpoints.begin(
                 conversation_id, sandboxed=sandboxed, continuing=continuing
-            )
+            ),
+            only_named_files=not covers_more,
         )
 
     def _has_tools_for(self, options: Options, settings: Settings) -> bool:

@@ -15,9 +15,9 @@ from agent_cli.config.resolve import Overrides, model_rules, resolve
 from agent_cli.config.settings import Endpoint, LlmSettings, ModelFacts, PriceTier, Settings
 from agent_cli.errors import UsageError
 from agent_cli.llm.client import Client, ModelClient
-from agent_cli.process.git import find_root
 from agent_cli.system import paths
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import find_root
 from agent_cli.system.threads import in_thread
 from agent_cli.util.json_values import Json
 from agent_cli.util.quick_dataclass import quick_dataclass

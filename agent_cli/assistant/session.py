@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from agent_cli.user_hooks.session import UserHooks
 
 _EDITING_TOOLS = ("edit_file", "write_file")
-_URL = re.compile(r"https?://[^\s<>\"`]+", re.IGNORECASE)
+_URL = re.compile(r"(?i:https?)://[^\s<>\"`]+")
 
 
 @asynccontextmanager

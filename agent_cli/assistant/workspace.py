@@ -15,11 +15,11 @@ from agent_cli.config import file
 from agent_cli.config.resolve import Overrides, resolve
 from agent_cli.config.settings import Settings
 from agent_cli.errors import UsageError
-from agent_cli.process.git import find_root
 from agent_cli.project import layout
 from agent_cli.storage import catalog
 from agent_cli.storage.journal import Journal
 from agent_cli.system import paths
+from agent_cli.system.paths import find_root
 from agent_cli.tooling.context import CallContext
 
 if TYPE_CHECKING:

@@ -86,8 +86,8 @@ def new(
 
 
 def _directory(*, in_project: bool) -> Path:
-    from agent_cli.process.git import find_root
     from agent_cli.project.layout import AGENTS
+    from agent_cli.system.paths import find_root
 
     if in_project:
         return find_root(Environment.of_process().cwd) / AGENTS

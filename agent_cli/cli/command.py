@@ -115,6 +115,9 @@ class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if any(each.name == "prompt" for each in self.params) and not ctx.resilient_parsing:
             args = self._with_patterns_spread(args)
+        for parameter in self.params:
+            if not (parameter.required or parameter.callback):
+                vars(parameter)["process_value"] = partial(_unless_absent, parameter.process_value)
         return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
@@ -166,6 +169,11 @@ class Command(TyperCommand):
                     f"Put {name} before each path, and the prompt in quotes."
                 )
         return spread + rest
+
+
+def _unless_absent(validate: Callable[[Context, Any], Any], context: Context, value: Any) -> Any:
+    """Typer would build a validator even for each of the many flags that are not given."""
+    return None if value is None else validate(context, value)
 
 
 def _could_match_one_pattern(first: str, second: str) -> bool:

@@ -18,19 +18,20 @@ _PACKAGES = {
     "openai.lib",
     "openai.types",
     "openai.types.shared",
+    "httpcore2",
+    "httpcore2._async",
     # HTTPX imports these for SOCKS proxies, host names that are not ASCII, and TLS.
     "socksio",
     "idna",
     "truststore",
+    # It imports a parser for each style, and most docstrings are in Google's.
+    "docstring_parser",
 }
 
-# The names that our sender uses, by the module that defines them. They need no `__init__`.
-_DEFINED_IN = {
-    "openai.APIConnectionError": "openai._exceptions",
-    "openai.AsyncOpenAI": "openai._client",
-    "openai.AsyncStream": "openai._streaming",
-    "openai.Omit": "openai._types",
-    "openai.omit": "openai._types",
+# The modules that define what a request needs. Their classes need no `__init__`.
+_ESSENTIAL_MODULES = {
+    "openai": ("_types", "_exceptions", "_streaming", "_client"),
+    "httpcore2": ("_exceptions", "_models", "_async.connection_pool"),
 }
 _loading = threading.RLock()
 
@@ -59,12 +60,16 @@ class _Loader(SourceFileLoader):
 
     def _get(self, name: str) -> object:
         full_name = f"{self.name}.{name}"
-        if full_name in _DEFINED_IN:
-            value = getattr(import_module(_DEFINED_IN[full_name]), name)
-            setattr(self._package, name, value)
-            return value
-        if name.startswith("_") and PathFinder.find_spec(full_name, self._package.__path__):
-            return import_module(full_name)
+        if name.startswith("_"):
+            if PathFinder.find_spec(full_name, self._package.__path__):
+                return import_module(full_name)
+        else:
+            for submodule in _ESSENTIAL_MODULES.get(self.name, ()):
+                module = import_module(f"{self.name}.{submodule}")
+                value = getattr(module, name, None)
+                if getattr(value, "__module__", None) in (module.__name__, self.name):
+                    setattr(self._package, name, value)
+                    return value
         self._load()
         namespace = vars(self._package)
         if name in namespace:

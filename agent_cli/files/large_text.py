@@ -4,7 +4,6 @@ import os
 import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -14,6 +13,7 @@ from agent_cli.files.documents import MAX_DOCUMENT_BYTES, is_document
 from agent_cli.files.documents.formats import SNIFFED_BYTES, not_read, too_large
 from agent_cli.files.images import image_type, too_large_to_scale
 from agent_cli.system.paths import data_dir
+from agent_cli.util.quick_dataclass import quick_dataclass
 from agent_cli.util.secrets import redact
 
 MAX_TEXT_BYTES = 2_000_000_000
@@ -21,7 +21,7 @@ MAX_TEXT_BYTES = 2_000_000_000
 _BLOCK_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class LargeText:
     """A text that is not held in memory."""
 

@@ -9,9 +9,9 @@ from fnmatch import translate
 from functools import cache
 from pathlib import Path
 
-from agent_cli.process.git import find_root
 from agent_cli.system import paths as own_paths
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import find_root
 
 SECRET_DIRECTORIES = frozenset(
     {".aws", ".azure", ".docker", ".gnupg", ".kube", ".secrets", ".ssh", "secrets"}

@@ -36,7 +36,7 @@ class Decision:
     """Whether nothing can spare it."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Standing:
     """What speaks for a call besides the policy itself."""
 

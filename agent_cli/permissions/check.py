@@ -23,14 +23,14 @@ from agent_cli.util.option_names import advice
 from agent_cli.util.secrets import redact
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Permit:
     approved_by: Approver | None = None
     edited: Json | None = None
     """The arguments that the user has put in place of the model's."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class PermissionCheck(Hook):
     policy: Policy
     approvals: Approvals

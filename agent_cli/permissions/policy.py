@@ -44,7 +44,7 @@ _WARNINGS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Policy:
     """The rules, the mode and the sandbox that hold for a project."""
 

@@ -53,7 +53,7 @@ def is_editing_tool(tool: AnyTool) -> bool:
     return bool(tool.writes) and tool.source == BUNDLED
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ToolUse:
     tool: AnyTool
     arguments: Json

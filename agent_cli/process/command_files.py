@@ -13,7 +13,7 @@ from os.path import lexists
 from pathlib import Path
 
 from agent_cli.process import shell_syntax
-from agent_cli.process.git import find_root
+from agent_cli.system.paths import find_root
 
 SCRIPT_SUFFIXES = (
     *(".awk", ".bash", ".cjs", ".cts", ".dll", ".go", ".jar", ".jq", ".js", ".lua", ".mjs", ".mts"),

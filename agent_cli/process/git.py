@@ -1,4 +1,4 @@
-"""Finds a repository, and asks git about it in a way that runs nothing from the repository."""
+"""Asks git about a repository, in a way that runs nothing from the repository."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +8,6 @@ from agent_cli.process.child import Program
 from agent_cli.process.programs import find_program, trusted_path
 from agent_cli.process.run import run_blocking
 from agent_cli.system.environment import Environment
-from agent_cli.system.placeholders import really_exists
 from agent_cli.util.text import one_line
 
 # A command that writes nothing runs no hook. That leaves filters, which the caller must think of,
@@ -17,15 +16,6 @@ _OPTIONS = ("--no-pager", "--no-optional-locks")
 _SETTINGS = {"core.fsmonitor": ""}
 _NO_FETCH = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"}
 _MAX_OUTPUT_BYTES = 500_000_000
-
-
-def find_root(start: Path) -> Path:
-    """The nearest directory that holds `.git`, from `start` upwards, or else `start` itself."""
-    start = start.resolve()
-    for directory in (start, *start.parents):
-        if really_exists(directory / ".git"):
-            return directory
-    return start
 
 
 def run_git(

@@ -15,7 +15,6 @@ from pathlib import Path
 from agent_cli.config.settings import PromptSettings
 from agent_cli.errors import AgentError
 from agent_cli.messages import Message, TextPart, latest_notices
-from agent_cli.process.git import run_git
 from agent_cli.project.instructions import Instructions, Section
 from agent_cli.project.memory import read_memory
 from agent_cli.system.environment import Environment, system_name
@@ -183,6 +182,8 @@ def _describe_git(root: Path, environment: Environment) -> str:
     """The branch and the uncommitted changes. Empty if git cannot tell, or takes too long."""
     if not os.path.lexists(root / ".git"):
         return ""
+    from agent_cli.process.git import run_git
+
     git = partial(
         run_git, root, environment=environment, writable=[root], timeout=_GIT_TIMEOUT_SECONDS
     )

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_cli.errors import UsageError
-from agent_cli.process.git import find_root
 from agent_cli.project import layout
 from agent_cli.project.snapshot import Snapshot, fingerprint_of
 from agent_cli.storage import migrations
 from agent_cli.system import paths
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import find_root
 from agent_cli.util.option_names import advice
 
 if TYPE_CHECKING:

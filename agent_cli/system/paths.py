@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from agent_cli.system.placeholders import really_exists
+
 
 def _directory(kind: str) -> Path:
     if home := os.environ.get("AGENT_CLI_HOME"):
@@ -53,3 +55,12 @@ def write_privately(path: Path, text: str) -> None:
             Path(draft.name).replace(path)
         finally:
             Path(draft.name).unlink(missing_ok=True)
+
+
+def find_root(start: Path) -> Path:
+    """The nearest directory that holds `.git`, from `start` upwards, or else `start` itself."""
+    start = start.resolve()
+    for directory in (start, *start.parents):
+        if really_exists(directory / ".git"):
+            return directory
+    return start

@@ -3,9 +3,8 @@
 import sys
 
 from agent_cli.errors import AgentError, UsageError
-from agent_cli.process.git import find_root
 from agent_cli.system.environment import Environment
-from agent_cli.system.paths import data_dir
+from agent_cli.system.paths import data_dir, find_root
 from agent_cli.terminal.streams import emit, tell
 from agent_cli.undo.checkpoints import Checkpoints, UndoPlan
 from agent_cli.undo.diffs import display_name

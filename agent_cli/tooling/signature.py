@@ -9,6 +9,8 @@ from functools import cache
 from typing import Annotated, Any, get_type_hints
 
 import docstring_parser
+from docstring_parser.common import Docstring, ParseError
+from docstring_parser.google import GoogleParser
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from agent_cli.errors import InvalidCallError
@@ -17,6 +19,7 @@ from agent_cli.util.json_values import Json
 
 # The markers of the reST, Epydoc and NumPy styles.
 _OTHER_STYLE = re.compile(r"^\s*(:|@|---|\.\.)", re.MULTILINE)
+_GOOGLE_STYLE = GoogleParser()
 
 
 def summary(docstring: str) -> str:
@@ -57,11 +60,11 @@ class Signature:
 
 
 @cache
-def _parse_docstring(text: str) -> docstring_parser.Docstring:
+def _parse_docstring(text: str) -> Docstring:
     # Trying every style takes several times as long.
     if not _OTHER_STYLE.search(text):
-        with suppress(docstring_parser.ParseError):
-            return docstring_parser.parse(text, docstring_parser.DocstringStyle.GOOGLE)
+        with suppress(ParseError):
+            return _GOOGLE_STYLE.parse(text)
     return docstring_parser.parse(text)
 
 

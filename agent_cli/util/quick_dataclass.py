@@ -2,7 +2,7 @@
 
 `@dataclass(frozen=True)` compiles six methods for each class, which comes to a tenth of the time of
 a short run. This compiles only `__init__`. Python does not refuse an assignment to a field, so
-guards and the classes of the public API use `@dataclass(frozen=True)`.
+guards use `@dataclass(frozen=True)`.
 """
 
 from collections.abc import Callable

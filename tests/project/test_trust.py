@@ -4,11 +4,11 @@ import tomllib
 import pytest
 
 from agent_cli.errors import UsageError
-from agent_cli.process.git import find_root
 from agent_cli.project import snapshot
 from agent_cli.project.trust import Project
 from agent_cli.project.trust_summary import summarise
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import find_root
 
 CONFIG = """
 base_url = "https://llm.example.com/v1"

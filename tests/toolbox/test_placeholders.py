@@ -6,10 +6,10 @@ import pytest
 
 from agent_cli import ToolError
 from agent_cli.files.tree import GitIgnore, walk
-from agent_cli.process.git import find_root
 from agent_cli.process.programs import writable_directories
 from agent_cli.sandbox.bubblewrap.placeholders import placeholders
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import find_root
 from agent_cli.tooling.context import UNRESTRICTED, CallContext, calling
 
 

@@ -1,9 +1,9 @@
 """What the reader gives for a file, and the limits within which it reads."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
 
 from agent_cli.errors import ToolError
+from agent_cli.util.quick_dataclass import quick_dataclass
 
 MAX_DOCUMENT_BYTES = 50_000_000
 MAX_PDF_PAGES = 2_000
@@ -17,7 +17,7 @@ class DocumentError(ToolError):
     """A file gives no text. The message names the file, the cause and the next step."""
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Document:
     """What a file says."""
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from agent_cli.files import tree
 from agent_cli.files.secret_files import is_secret, secret_paths
-from agent_cli.process.git import find_root
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import find_root
 from agent_cli.system.threads import in_thread
 
 MAX_MATCHES = 50

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent_cli.assistant.assistant import Assistant
 from agent_cli.errors import AgentError
-from agent_cli.process.git import find_root
+from agent_cli.system.paths import find_root
 from agent_cli.terminal import clipboard, editor
 from agent_cli.terminal.streams import Streams
 

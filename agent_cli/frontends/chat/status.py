@@ -10,9 +10,9 @@ from rich.cells import cell_len
 from agent_cli.assistant.session import Session
 from agent_cli.core.compaction import context_tokens, counted_tokens
 from agent_cli.frontends.chat.state import Chat
-from agent_cli.process.git import find_root
 from agent_cli.project.files import read_start
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import find_root
 from agent_cli.util.text import pluralize, printable
 
 _SEPARATOR = " · "

@@ -14,10 +14,10 @@ from pathlib import Path
 from agent_cli.errors import AgentError
 from agent_cli.process.child import Program
 from agent_cli.process.command_files import command_files
-from agent_cli.process.git import find_root
 from agent_cli.process.programs import find_program, trusted_path, writable_directories
 from agent_cli.sources.mcp.settings import ServerOptions, read_options
 from agent_cli.system.environment import Environment
+from agent_cli.system.paths import find_root
 from agent_cli.tooling.source import SourceConfig
 from agent_cli.util import secrets
 from agent_cli.util.quick_dataclass import quick_dataclass

@@ -45,10 +45,17 @@ def load_plugins(
 
 def load_entry_points(warn: Warn) -> list[AnyTool]:
     """Load the tools of installed packages."""
-    from importlib.metadata import entry_points
+    from importlib.metadata import distributions
 
+    # `entry_points` would parse those of every package, at each start.
+    points = {
+        point.value: point
+        for package in distributions()
+        if ENTRY_POINT_GROUP in (package.read_text("entry_points.txt") or "")
+        for point in package.entry_points.select(group=ENTRY_POINT_GROUP)
+    }
     tools = []
-    for point in entry_points(group=ENTRY_POINT_GROUP):
+    for point in points.values():
         try:
             found = _tools_in(point.load())
         except (Exception, SystemExit) as error:
