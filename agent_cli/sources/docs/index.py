@@ -44,6 +44,7 @@ _RANKED = """
 """
 _RANKED_FIRST = 200
 """Sorting all is slower, and is needed only if rules keep most of these from the search."""
+_LANGUAGES = "SELECT language FROM files WHERE language != '' GROUP BY 1 ORDER BY count(*) DESC"
 _FILE_OF = "SELECT file FROM passages WHERE id = ?"
 _PASSAGE = """
     SELECT file, language, note, page, line_numbers, columns, text
@@ -98,8 +99,6 @@ class Index:
         self._database = sqlite3.connect(path)
         self._language = cache(Language)  # A stemmer is for one thread.
         try:
-            # With SQLite's 2 MB, each file takes longer to store as the index grows.
-            self._database.execute("PRAGMA cache_size = -32000")
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
             if version == 0:
                 self._database.executescript(_SCHEMA)
@@ -170,23 +169,25 @@ class Index:
 
     def ranked_by_words(self, query: str) -> Iterator[tuple[int, str, float]]:
         """The id, the file and the score of each passage with a word of the query, best first."""
-        rows = self._database.execute("SELECT DISTINCT language FROM files WHERE language != ''")
-        codes: dict[str, list[str]] = {}
-        for (code,) in rows:
-            codes.setdefault(self._language(code).match_expression(query), []).append(code)
-        # The query is stemmed in each language, and each form is for those languages' files alone.
-        alternatives = [
-            f"-language : ({expression})" + f" AND language : ({any_of(alike)})" * (len(codes) > 1)
-            for expression, alike in codes.items()
-            if expression
-        ]
-        if not alternatives:
+        if not (expression := self._match_expression(query)):
             return
         for page in ((_RANKED_FIRST, 0), (-1, _RANKED_FIRST)):
-            rows = self._database.execute(_RANKED, [" OR ".join(alternatives), *page])
+            rows = self._database.execute(_RANKED, [expression, *page])
             for number, score in rows:
                 (key,) = self._database.execute(_FILE_OF, [number]).fetchone()
                 yield number, os.fsdecode(key), score
+
+    def _match_expression(self, query: str) -> str:
+        """The query is stemmed in each language, and each form is for those languages' files."""
+        codes: dict[str, list[str]] = {}
+        for (code,) in self._database.execute(_LANGUAGES):
+            codes.setdefault(self._language(code).match_expression(query), []).append(code)
+        scopes = [f"AND language : ({any_of(alike)})" for alike in codes.values()]
+        if scopes:  # It is quicker to name the files that the commonest form is not for.
+            others = [code for alike in list(codes.values())[1:] for code in alike]
+            scopes[0] = f"NOT language : ({any_of(others)})" if others else ""
+        forms = zip(codes, scopes, strict=True)
+        return " OR ".join(f"-language : ({form}) {scope}" for form, scope in forms if form)
 
     def match(self, passage_id: int, query: str) -> Match:
         row = self._database.execute(_PASSAGE, [passage_id]).fetchone()
