@@ -99,11 +99,16 @@ def is_secret_name(name: str) -> bool:
 def secrets_among(paths: Collection[str]) -> set[str]:
     """The paths that look secret. On a large tree, this is much faster than testing each one."""
     everything = "\0".join(paths).casefold()
-    folded = list(zip(paths, everything.split("\0"), strict=False))
+    texts = everything.split("\0")
+    # The directory that they share is looked through only once, in the first path.
+    shared = texts[0].rpartition("/")[0]
+    while not texts[-1].startswith(shared):
+        shared = shared.rpartition("/")[0]
+    shortened = everything.replace(f"\0{shared}/", "\0")
     candidates: set[str] = set()
     for substring in _SUBSTRINGS:
-        if substring in everything:
-            candidates.update(path for path, text in folded if substring in text)
+        if substring in shortened:
+            candidates.update(p for p, text in zip(paths, texts, strict=False) if substring in text)
     return {path for path in candidates if looks_secret(Path(path))}
 
 

@@ -2,10 +2,12 @@
 
 import json
 import os
+import random
+from pathlib import Path
 
 import pytest
 
-from agent_cli.files.secret_files import is_secret, secret_paths
+from agent_cli.files.secret_files import is_secret, looks_secret, secret_paths, secrets_among
 from agent_cli.system.environment import Environment
 from tests.toolbox.samples import PRIVATE_KEY
 
@@ -89,3 +91,13 @@ def test_a_key_far_into_a_large_file_is_not_given(call, work):
     assert "private key" in call("read_file", path="log", start_line=-5)["error"]
     assert "private key" in call("search_files", pattern="Tm90", path="log")["error"]
     assert call("search_files", pattern="Tm90")["skipped"] == "log (secret)"
+
+
+def test_many_paths_get_the_answers_that_each_would():
+    generator = random.Random(0)
+    names = ["a", "b", ".git", "config", ".SSH", "secrets", ".env", "id_rsa", "x.pem"]
+    for _ in range(500):
+        top = "/".join(["", *generator.choices(names, k=generator.randrange(3))])
+        below = (generator.choices(names, k=generator.randint(1, 3)) for _ in range(3))
+        paths = ["/".join([top, *parts]) for parts in below]
+        assert secrets_among(paths) == {path for path in paths if looks_secret(Path(path))}
