@@ -191,4 +191,4 @@ def _restored_sources(options: Options, saved: SavedSettings) -> Iterator[Source
 
 def reset_advice() -> str:
     flag = advice(command="--reset", api="reset=True")
-    return f"add {flag} to go on without the settings that it had"
+    return f"resume it with {flag}, which drops the settings that it had"
