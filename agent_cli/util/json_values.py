@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from agent_cli.util.text import fix_surrogates
 
@@ -29,8 +29,11 @@ class LongDecimal(float):
     """
 
     _digits: str
+    is_in_use: ClassVar[bool] = False
+    """Most runs never make one, and so need not search each value for one."""
 
     def __new__(cls, digits: str) -> Self:
+        LongDecimal.is_in_use = True
         number = super().__new__(cls, digits)
         number._digits = digits
         return number
@@ -86,14 +89,19 @@ def to_json(
     def marked(value: object) -> Any:
         return _map_long_numbers(value, _MARK.__add__)
 
+    def convert(unknown: object) -> Any:
+        if isinstance(unknown, Decimal):
+            return marked(unknown)
+        return marked(default(unknown)) if default else json.JSONEncoder().default(unknown)
+
     text = json.dumps(
-        marked(value),
+        marked(value) if LongDecimal.is_in_use else value,
         ensure_ascii=False,
         allow_nan=False,
         indent=indent,
         separators=(",", ":") if compact else None,
         sort_keys=sort_keys,
-        default=(lambda unknown: marked(default(unknown))) if default else None,
+        default=convert,
     )
     return _MARKED.sub(r"\1", text) if _MARK in text else text
 
