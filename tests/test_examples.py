@@ -246,7 +246,6 @@ def test_a_script_lets_a_refund_wait(support, monkeypatch):
     exec(script, functions)
     monkeypatch.chdir(support.cwd)
     conversation, (call,) = asyncio.run(functions["complain"]("Order 42 arrived broken."))
-    monkeypatch.chdir(support.home)
     assert "39.00" in asyncio.run(functions["approve"](conversation, call))
     assert (support.cwd / "refunds/42").read_text() == "3900\n"
 

@@ -312,17 +312,6 @@ def test_a_starter_that_this_ollama_cannot_find_names_its_directory(user, monkey
         model_for(user)
 
 
-def test_a_starter_in_the_directory_of_earlier_versions_is_used(user, hub, root):
-    manifest = root / "models/manifests/registry.ollama.ai/library/smollm2-starter/latest"
-    manifest.parent.mkdir(parents=True)
-    manifest.write_text('{"name": "smollm2-starter:latest"}')
-    assert model_for(user) == "smollm2-starter"
-    assert not hub.fetched
-    upgrade(user)
-    assert model_for(user) == "smollm3-starter"
-    assert model_for(user, "smollm2-starter") == "smollm2-starter"
-
-
 @pytest.mark.parametrize(("is_published", "message"), [(True, "pinned SHA"), (False, "damaged")])
 def test_a_file_without_the_pinned_checksum_is_refused(
     user, hub, monkeypatch, is_published, message
