@@ -1,6 +1,5 @@
 """The hooks of prompts, answers, compaction and the session."""
 
-
 import pytest
 
 from tests.support.hooked_project import answering, deciding, hooks
