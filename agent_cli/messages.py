@@ -164,7 +164,6 @@ class ToolMessage:
     """The outcome of a call. The model reads `text`, and a script gets `value`."""
 
     call_id: str
-    content: str = ""
     status: ToolStatus = "ok"
     seconds: float = 0.0
     images: tuple[ImagePart, ...] = ()
@@ -188,12 +187,6 @@ class ToolMessage:
     screen: Any = None
     location: str = ""
     """This and the two above are for the user alone."""
-
-    def __post_init__(self) -> None:
-        if not self.content:
-            vars(self)["content"] = to_json(self.value)
-        elif self.value is None:
-            vars(self)["value"] = parse_json(self.content)
 
     @cached_property
     def text(self) -> str:
@@ -228,7 +221,7 @@ class ToolMessage:
 
     def with_output(self, value: Any, text: str = "") -> Self:
         """A copy in which nothing of the tool's own output is left for the model or a script."""
-        return replace(self, content="", value=value, rendered=text, images=(), screen=None)
+        return replace(self, value=value, rendered=text, images=(), screen=None)
 
 
 def labelled(label: str, text: str) -> str:

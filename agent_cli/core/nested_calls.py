@@ -32,7 +32,7 @@ MAX_CHARACTERS_IN_EVENTS = 2000
 """Of one argument, result or streamed output. A script can make thousands of calls."""
 
 # A result's size is known only once it is in memory, so calls widen out as results prove small.
-_FIRST_CONCURRENT_CALLS = 16
+_FIRST_CONCURRENT_CALLS = 10
 _CALLS_ADDED_BY_A_SMALL_RESULT = 3
 _SMALL_RESULT_BYTES = 1_000_000
 _MAX_NOTES_ON_A_TOPIC = 20

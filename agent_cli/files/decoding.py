@@ -33,7 +33,9 @@ class Decoded:
         """What to tell of an encoding other than UTF-8, which is a guess, or of lost bytes."""
         if self.has_invalid_bytes:
             return f"{name} was read as {self.encoding}. \ufffd stands for bytes that do not fit."
-        return None if self.encoding == UTF_8 else f"{name} was read as {self.encoding}."
+        if self.encoding == UTF_8:
+            return None
+        return f"{name} was read as {self.encoding}, since it is not UTF-8."
 
 
 def decode(data: bytes, declared: str | None = None) -> Decoded:

@@ -215,7 +215,7 @@ class Contents:
 def record_line(record: Record, time: str | None) -> bytes:
     values = _fields(record)
     if isinstance(record, ToolMessage):  # It has many fields, most of them empty.
-        values = {k: v for k, v in values.items() if (v or k == "value") and k != "content"}
+        values = {k: v for k, v in values.items() if v or k == "value"}
     return line({"type": _NAMES[type(record)], "time": time, **values})
 
 

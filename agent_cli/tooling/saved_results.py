@@ -31,7 +31,7 @@ def cut_to_fit(result: ToolMessage, limit: int, directory: Path | None) -> ToolM
     """The result, of which the model reads at most `limit` bytes besides the notes."""
     if result.error_kind:
         message = cut_middle(result.error, limit // (_MAX_BYTES_PER_CHARACTER + 1))
-        return replace(result, content="", value={"error": message})
+        return replace(result, value={"error": message})
     text = result.rendered or to_json(result.value)
     size = len(text.encode())
     if size > limit:
@@ -39,7 +39,7 @@ def cut_to_fit(result: ToolMessage, limit: int, directory: Path | None) -> ToolM
     if result.rendered and json_size(result.value, limit * 2) > limit * 2:
         # The text shows less than the value holds, and both are saved with the conversation.
         fields = {"note": "The value is cut here. The model got the tool's own text."}
-        return replace(result, content="", value=_with_ends(fields, to_json(result.value), limit))
+        return replace(result, value=_with_ends(fields, to_json(result.value), limit))
     return result
 
 
@@ -57,11 +57,11 @@ def _cut(
         text = result.value
     value = _with_ends(fields | _failure_fields(result.value, limit), text, limit)
     if not result.rendered:
-        return replace(result, content="", value=value)
+        return replace(result, value=value)
     start, end = value["start"], value["end"]
     kept = join_ends(start, end, len(text) - len(start) - len(end)).removesuffix("\n")
     rendered = "\n".join([kept, *(labelled(name, remark) for name, remark in fields.items())])
-    return replace(result, content="", value=value, rendered=rendered)
+    return replace(result, value=value, rendered=rendered)
 
 
 def _with_ends(fields: Json, text: str, limit: int) -> Json:

@@ -73,7 +73,7 @@ def carry_on(conversation, message, then, images):
     conversation.add(message)
     if then == "result" and message.calls:
         for call in message.calls:
-            conversation.add(ToolMessage(call.id, '"ok"', images=images))
+            conversation.add(ToolMessage(call.id, value="ok", images=images))
         return
     if then == "undo":
         conversation.add(Undo())

@@ -27,7 +27,7 @@ def search_with(*tools):
 
 
 def result(tools, tool=FIND, /, **arguments):
-    return json.loads(asyncio.run(run_tool(tools, tool, arguments)).content)
+    return asyncio.run(run_tool(tools, tool, arguments)).value
 
 
 def names(found):

@@ -300,7 +300,10 @@ def test_unreadable_files_are_counted_and_named(handbook):
 def test_a_passage_names_an_encoding_that_was_guessed(handbook):
     handbook.write({"old.txt": "Müller pays £50".encode("cp1252"), "new.txt": "Müller pays £60"})
     notes = {each["file"]: each.get("note") for each in handbook.search("Müller")["passages"]}
-    assert notes == {"old.txt": "old.txt was read as Windows-1252.", "new.txt": None}
+    assert notes == {
+        "old.txt": "old.txt was read as Windows-1252, since it is not UTF-8.",
+        "new.txt": None,
+    }
 
 
 def test_an_empty_query_names_all_unreadable_files(handbook):

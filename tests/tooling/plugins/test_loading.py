@@ -1,6 +1,5 @@
 import asyncio
 import importlib.util
-import json
 import os
 import py_compile
 import signal
@@ -100,7 +99,7 @@ def load(directory, files):
 
 
 def result(tools, name, **options):
-    return json.loads(asyncio.run(run_tool(tools, name, {}, **options)).content)
+    return asyncio.run(run_tool(tools, name, {}, **options)).value
 
 
 @pytest.mark.parametrize(
