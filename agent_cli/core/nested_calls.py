@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +32,10 @@ MAX_CHARACTERS_IN_EVENTS = 2000
 """Of one argument, result or streamed output. A script can make thousands of calls."""
 
 # A result's size is known only once it is in memory, so calls widen out as results prove small.
-_FIRST_CONCURRENT_CALLS = 10
+_FIRST_CONCURRENT_CALLS = 16
 _CALLS_ADDED_BY_A_SMALL_RESULT = 3
 _SMALL_RESULT_BYTES = 1_000_000
+_SECONDS_BETWEEN_GATHERED_CALLS = 0.05
 _MAX_NOTES_ON_A_TOPIC = 20
 
 
@@ -81,7 +82,7 @@ class _ScriptCalls:
         self._outer = outer
         self._tools = _tools_for_a_script(outer.tools)
         self._limits = replace(outer.limits, result_bytes=MAX_RESULT_BYTES)
-        self._numbers = count(1)
+        self._calls_made = 0
         self._width = _FIRST_CONCURRENT_CALLS
         self._semaphore = asyncio.Semaphore(self._width)
         self._unfinished = 0
@@ -95,7 +96,8 @@ class _ScriptCalls:
         return self._tools.keys()
 
     async def call(self, name: str, arguments: str) -> Any:
-        call_id = f"{self._outer.call.id}.{next(self._numbers)}"
+        self._calls_made += 1
+        call_id = f"{self._outer.call.id}.{self._calls_made}"
         call = repair_arguments(Call(call_id, name, arguments), self._tools)
         if not self._unfinished:
             self._gathered_bytes = 0
@@ -103,9 +105,21 @@ class _ScriptCalls:
         try:
             async with self._semaphore:
                 self._check_gathered("The call did not run")
-                return self._value_of(call, await self._run_and_report(call))
+                value = self._value_of(call, await self._run_and_report(call))
+            await self._wait_for_the_rest_of_a_gather()
+            return value
         finally:
             self._unfinished -= 1
+
+    async def _wait_for_the_rest_of_a_gather(self) -> None:
+        """Its calls arrive one by one, and their results stay in memory until the last has come.
+
+        A call that ended before the next arrived would pass for one step of a loop.
+        """
+        seen = 0
+        while seen != self._calls_made and self._gathered_bytes > _SMALL_RESULT_BYTES:
+            seen = self._calls_made
+            await asyncio.sleep(_SECONDS_BETWEEN_GATHERED_CALLS)
 
     def add_to(self, result: ToolMessage) -> ToolMessage:
         """The script's result with what its calls left, which counts even if the script failed."""

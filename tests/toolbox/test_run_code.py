@@ -222,6 +222,18 @@ def test_gathered_results_have_a_limit_together_and_a_loop_has_none(play, monkey
     assert "Gather fewer calls" in error(gathered)
 
 
+def test_the_limit_holds_for_gathered_calls_that_end_at_once(play, monkeypatch):
+    monkeypatch.setattr(nested_calls, "MAX_GATHERED_BYTES", 10_000_000)
+
+    @tool(mutates=False)
+    async def export() -> str:
+        return "x" * 2_000_000
+
+    script = "import asyncio\nlen(await asyncio.gather(*[export() for _ in range(64)]))"
+    (gathered,) = play(script, tools=[export])
+    assert "Gather fewer calls" in error(gathered)
+
+
 def test_a_script_gets_the_value_and_the_model_the_notes_and_the_user_the_files(play):
     result = ToolResult([1, 2], "one, two", notes=["Mind the gap."], files=[File("x", "a.txt")])
     (seen,) = play("sum(await pair())", tools=[tool(name="pair")(lambda: result)])
