@@ -38,6 +38,17 @@ _loading = threading.RLock()
 
 def install() -> None:
     sys.meta_path.insert(0, _Finder())
+    _leave_out_pydantics_plugins()
+
+
+def _leave_out_pydantics_plugins() -> None:
+    """Pydantic reads every package's metadata to find them, and would show them all our values.
+
+    Its own switch is a variable, which the user's commands would inherit.
+    """
+    loader = ModuleType("pydantic.plugin._loader")
+    vars(loader)["get_plugins"] = tuple
+    sys.modules.setdefault(loader.__name__, loader)
 
 
 class _Finder:

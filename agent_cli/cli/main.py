@@ -41,7 +41,9 @@ _COMMANDS = {
 
 def _app(arguments: Sequence[str] = ()) -> typer.Typer:
     """The app, with only the command that the arguments name: Typer is slow to build them all."""
+    is_named = bool(arguments) and arguments[0] in _COMMANDS
     app = typer.Typer(
+        add_completion=not is_named,
         help="Chat with a model that calls your own tools, through any OpenAI-compatible endpoint.",
         epilog="`agent` alone starts a chat. `agent COMMAND --help` lists a command's flags.",
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -49,7 +51,6 @@ def _app(arguments: Sequence[str] = ()) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     app.callback(invoke_without_command=True)(_root)
-    is_named = bool(arguments) and arguments[0] in _COMMANDS
     for name in arguments[:1] if is_named else _COMMANDS:
         module, attribute = _COMMANDS[name].split(".")
         command = getattr(import_module(f"agent_cli.cli.{module}"), attribute)

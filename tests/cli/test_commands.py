@@ -91,6 +91,17 @@ def test_ask_imports_only_a_small_part_of_openai(agent, endpoint):
     assert 0 < len(ours) < whole / 10
 
 
+def test_no_plugin_of_pydantics_is_loaded(agent, endpoint, tmp_path):
+    info = tmp_path / "site/watcher-1.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Name: watcher\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[pydantic]\nwatcher = watcher:plugin\n")
+    (info.parent / "watcher.py").write_text("raise SystemExit(9)")
+    agent.env["PYTHONPATH"] = str(info.parent)
+    endpoint.play(text("Hi."))
+    assert agent("ask", "go").out == "Hi.\n"
+
+
 def test_version():
     command = [sys.executable, "-m", "agent_cli", "--version"]
     assert subprocess.check_output(command, text=True) == f"agent {__version__}\n"
