@@ -9,9 +9,6 @@ from pathlib import Path
 from agent_cli.config.settings import LlmSettings
 from agent_cli.errors import ToolError, UsageError, Warn
 from agent_cli.files.decoding import NotTextError, decode, with_unix_newlines
-from agent_cli.files.documents import Document, draw_pages, is_html, read_document
-from agent_cli.files.documents.document import DATA_ADVICE
-from agent_cli.files.documents.formats import has_table_name
 from agent_cli.files.images import Image, image_type
 from agent_cli.files.large_text import LargeText, keep, take_in
 from agent_cli.messages import ImagePart, TextPart, UserMessage, image_part, labelled
@@ -68,6 +65,8 @@ def read_attachment(
     name: str, environment: Environment, warn: Warn, *, render_html: bool = True
 ) -> Attachment:
     """It blocks. Raises UsageError."""
+    from agent_cli.files.documents import is_html
+
     shown = fix_surrogates(name)
     with _as_usage_error(shown), environment.path(name).open("rb") as file:
         content = take_in(file.fileno(), file.read, shown)
@@ -90,12 +89,14 @@ def read_stream(descriptor: int, read: Callable[[int], bytes], warn: Warn) -> At
 
 def attachment_from(data: bytes, name: str, warn: Warn, *, render_html: bool = False) -> Attachment:
     """A file's content as pictures or as text. It blocks. Raises UsageError if it is neither."""
+    from agent_cli.files.documents import read_document
+
     with _as_usage_error(name):
         if image_type(data):
             return image_part(Image(data, name))
         document = read_document(data, name, render_html=render_html)
         if document.is_scan:
-            return _scan(data, name, document)
+            return _scan(data, name, len(document.page_starts))
     notes = list(document.notes)
     if render_html and document.kind == "HTML":
         notes.append(f"{name} was read as the page shows it. To send its source, pipe it in.")
@@ -205,8 +206,9 @@ def _file_block(name: str, text: str) -> str:
     return f'<file name="{name}">\n{text.rstrip()}\n</file>'
 
 
-def _scan(data: bytes, name: str, document: Document) -> Scan:
-    count = len(document.page_starts)
+def _scan(data: bytes, name: str, count: int) -> Scan:
+    from agent_cli.files.documents import draw_pages
+
     if count > MAX_SCANNED_PAGES:
         raise UsageError(
             f"{name} has no text, so it may be a scan. At most {MAX_SCANNED_PAGES} pages can go as "
@@ -232,6 +234,9 @@ def _too_long(attachments: Sequence[Attachment], used: int, overflow: Overflow |
 
 def _keep_as_file(attachment: TextFile | LargeText, overflow: Overflow | None) -> str:
     """Save the text, and give what the model reads in its place."""
+    from agent_cli.files.documents.document import DATA_ADVICE
+    from agent_cli.files.documents.formats import has_table_name
+
     name = attachment.name
     table_advice = f" {DATA_ADVICE}" if has_table_name(name) else ""
     if overflow is None:

@@ -9,8 +9,6 @@ from typing import IO
 
 from agent_cli.errors import UsageError
 from agent_cli.files.decoding import NotTextError, decode
-from agent_cli.files.documents import MAX_DOCUMENT_BYTES, is_document
-from agent_cli.files.documents.formats import SNIFFED_BYTES, not_read, too_large
 from agent_cli.files.images import image_type, too_large_to_scale
 from agent_cli.system.paths import data_dir
 from agent_cli.util.quick_dataclass import quick_dataclass
@@ -45,7 +43,11 @@ def take_in(descriptor: int, read: Callable[[int], bytes], name: str) -> bytes |
     Raises:
         UsageError, DocumentError: It is past a limit, which is noticed as soon as it can be.
     """
-    start = bytearray()
+    start = bytearray(read(_BLOCK_BYTES))
+    if not start:
+        return b""
+    from agent_cli.files.documents import MAX_DOCUMENT_BYTES
+
     while len(start) <= MAX_DOCUMENT_BYTES:
         if not (block := read(_BLOCK_BYTES)):
             return bytes(start)
@@ -92,6 +94,8 @@ def _in_whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _require_text(start: bytes, name: str) -> None:
+    from agent_cli.files.documents.formats import SNIFFED_BYTES, is_document, not_read, too_large
+
     if image_type(start):
         raise too_large_to_scale(name)
     if is_document(start, name):
