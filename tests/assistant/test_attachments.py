@@ -89,7 +89,7 @@ def test_a_scan_goes_as_pictures_to_a_model_that_can_see(attach):
 def test_a_long_log_is_kept_whole_as_a_file(attach, tmp_path, monkeypatch, way, fits_in_memory):
     protect(KEY)
     if not fits_in_memory:
-        monkeypatch.setattr(large_text, "MAX_DOCUMENT_BYTES", 1000)
+        monkeypatch.setattr("agent_cli.files.documents.MAX_DOCUMENT_BYTES", 1000)
     content = f"{LOG}{KEY} failed\n".encode()
     log = piped(content) if way == "piped" else attach("app.log", content)
     notes = []
@@ -113,7 +113,7 @@ def test_a_long_table_points_to_the_database(attach, tmp_path, monkeypatch):
     ("content", "cause"), [(LOG.encode(), "limit"), (bytes(9999), "binary")], ids=["long", "binary"]
 )
 def test_a_stream_past_the_limit_is_refused(monkeypatch, content, cause):
-    monkeypatch.setattr(large_text, "MAX_DOCUMENT_BYTES", 1000)
+    monkeypatch.setattr("agent_cli.files.documents.MAX_DOCUMENT_BYTES", 1000)
     monkeypatch.setattr(large_text, "MAX_TEXT_BYTES", 100_000)
     with pytest.raises(UsageError, match=cause):
         piped(content)
